@@ -1,0 +1,69 @@
+"""The one interface through which rlkit steps several environments at once."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+
+class End(NamedTuple):
+    """Something that ended in one environment during a step.
+
+    `terminated` and `truncated` end an episode; with both flags set, the kind is `terminated`.
+    `life` is a lost life in a game that goes on. `reset` marks a step that a vector environment
+    spent on resetting, which is no transition at all.
+    """
+
+    env: int
+    kind: Literal["terminated", "truncated", "life", "reset"]
+    observation: Any = None  # the true last observation of an episode
+    mask: Any = None  # the action mask that goes with it
+    info: dict[str, Any] | None = None  # the info of an episode's last step
+
+
+class Step(NamedTuple):
+    """What to act on next, and what the last actions led to. Valid until the next step."""
+
+    observations: Sequence[Any] | np.ndarray  # one each; a new episode's first where one ended
+    rewards: Sequence[float] | np.ndarray  # raw: never clipped or scaled
+    masks: Sequence[Any] | None  # `info["action_mask"]` of each, where the environment has masks
+    ends: list[End]
+
+
+class EnvBatch(ABC):
+    """Environments that step together and start their next episodes by themselves."""
+
+    name: str
+    num_envs: int
+    observation_space: gym.Space[Any]  # of one environment
+    action_space: gym.Space[Any]
+
+    @abstractmethod
+    def reset(self) -> Step:
+        """Starts a new episode in every environment."""
+
+    @abstractmethod
+    def step(self, actions: Sequence[Any] | np.ndarray) -> Step:
+        """Takes one action, a member of the action space, in each environment."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Releases the environments that this batch made."""
+
+    def get_state(self) -> dict[str, Any]:
+        """Plain data and arrays from which `rebuild` can return to this moment."""
+        return {}
+
+    def rebuild(self, state: dict[str, Any]) -> Step | None:
+        """Returns to the moment of `get_state`, or gives None if that cannot be done."""
+        return None
+
+
+def derive_seed(*keys: int) -> int:
+    """A seed below 2**31 that is independent of the seed for any other sequence of keys."""
+    # The length is a key too, since SeedSequence ignores trailing zeros.
+    return int(np.random.SeedSequence([len(keys), *keys]).generate_state(1)[0] >> 1)
