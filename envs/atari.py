@@ -1,0 +1,189 @@
+"""Atari games under one protocol: four frames a step, grey stacked screens, whole games, raw scores."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from rlkit.envs.atari_twin import FRAME_SKIP, AtariTwin
+from rlkit.envs.batch import End, EnvBatch, Step, derive_seed
+from rlkit.errors import EnvError, SettingError, SpaceError, install_hint, suggest
+
+# The keyword arguments that a user may give, under ALE's names. The id overrides these defaults.
+_DEFAULTS: dict[str, Any] = {
+    "repeat_action_probability": 0.25,
+    "full_action_space": False,
+    "noop_max": 30,
+    "use_fire_reset": True,
+    "max_num_frames_per_episode": 108_000,
+}
+_RANGES = {
+    "repeat_action_probability": (0, 1),
+    "noop_max": (0, 10_000),
+    "max_num_frames_per_episode": (1, 2**31 - 2),
+}
+_SCREEN_WIDTH = 160
+
+
+def is_atari(env_id: str) -> bool:
+    """Whether the id names an ALE game. Imports ale_py only for an id that Gymnasium does not know."""
+    return _game_spec(env_id) is not None
+
+
+def _game_spec(env_id: str) -> EnvSpec | None:
+    module, _, name = env_id.rpartition(":")
+    if module not in ("", "ale_py"):
+        return None
+    if (spec := _registered(name)) is None:
+        try:
+            importlib.import_module("ale_py")  # registers the games
+        except ImportError as error:
+            if module or name.startswith("ALE/") or "NoFrameskip" in name or "Deterministic" in name:
+                hint = install_hint("ale-py", "atari")
+                raise EnvError(f"{env_id} is an Atari game and needs ale-py. {hint}") from error
+        spec = _registered(name)
+    if spec is None or not str(spec.entry_point).startswith("ale_py"):
+        return None
+    # A user's own registration that asks for more, such as RAM observations, is an ordinary environment.
+    return spec if spec.kwargs.keys() <= {"game", "frameskip", *_DEFAULTS} else None
+
+
+def _registered(name: str) -> EnvSpec | None:
+    """The spec of an id. As in `gymnasium.make`, an id without a version means the latest."""
+    if name in gym.registry:
+        return gym.registry[name]
+    versions = (spec for spec in gym.registry.values() if spec.id == f"{name}-v{spec.version}")
+    return max(versions, key=lambda spec: spec.version or 0, default=None)
+
+
+@dataclass(frozen=True)
+class Atari:
+    """A game and the way it is played. Only the methods need ale_py."""
+
+    id: str
+    size: int = 42  # the side of a frame, in pixels
+    frames: int = 4  # how many frames an observation stacks, newest last
+    life_loss: bool = False  # whether a batch reports lost lives
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.size <= _SCREEN_WIDTH:
+            raise SettingError(f"An Atari frame's size must be from 1 to {_SCREEN_WIDTH}, not {self.size}.")
+        if self.frames < 1:
+            raise SettingError(f"An Atari observation needs at least 1 frame, not {self.frames}.")
+        for name, value in self.kwargs.items():
+            if name not in _DEFAULTS:
+                raise EnvError(f"{self.id} takes no argument {name!r}. Choose from {', '.join(_DEFAULTS)}.")
+            if wanted := _unmet(name, value):
+                raise EnvError(f"{name} of {self.id} must be {wanted}, not {value!r}.")
+
+    def protocol(self) -> dict[str, Any]:
+        """What a score depends on besides the policy, as plain data."""
+        options = self._options()
+        return {
+            "sticky_actions": options["repeat_action_probability"],
+            "frame_skip": FRAME_SKIP,
+            "noop_max": options["noop_max"],
+            "fire_on_reset": options["use_fire_reset"],
+            "max_episode_frames": options["max_num_frames_per_episode"],
+            "full_action_space": options["full_action_space"],
+            "size": self.size,
+            "frames": self.frames,
+        }
+
+    def make_batch(self, num_envs: int, seed: int, threads: int = 1) -> EnvBatch:
+        """Games that ALE steps and preprocesses in `threads` native threads."""
+        return _AtariBatch(self, self._options(), num_envs, seed, threads)
+
+    def make_env(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
+        """One game that looks to a policy as those of a batch do, and can be rendered."""
+        return AtariTwin(size=self.size, frames=self.frames, render_mode=render_mode, **self._options())
+
+    def _options(self) -> dict[str, Any]:
+        """The keyword arguments that ALE's vector environment and its twin share."""
+        if (spec := _game_spec(self.id)) is None:
+            games = (name for name in gym.registry if is_atari(name))
+            raise EnvError(f"{self.id} is not an installed Atari game. {suggest(self.id, games)}")
+        given = _DEFAULTS | spec.kwargs | self.kwargs
+        return {"game": given["game"]} | {name: type(like)(given[name]) for name, like in _DEFAULTS.items()}
+
+
+def _unmet(name: str, value: Any) -> str | None:
+    """What a keyword argument should be, if it is not."""
+    is_flag = isinstance(value, bool | np.bool_)
+    if name not in _RANGES:
+        return None if is_flag else "true or false"
+    low, high = _RANGES[name]
+    whole = isinstance(_DEFAULTS[name], int)
+    kinds = (int, np.integer) if whole else (int, float, np.integer, np.floating)
+    if isinstance(value, kinds) and not is_flag and low <= value <= high:
+        return None
+    return f"a {'whole ' if whole else ''}number from {low} to {high}"
+
+
+class _AtariBatch(EnvBatch):
+    """ALE's vector environment. Within a game, each observation is the last one moved on by a frame."""
+
+    def __init__(self, atari: Atari, options: dict[str, Any], num_envs: int, seed: int, threads: int) -> None:
+        if num_envs < 1:  # ALE would crash the process
+            raise SettingError(f"num_envs must be at least 1, not {num_envs}.")
+        from ale_py import AtariVectorEnv
+
+        class Games(AtariVectorEnv):
+            # ALE writes its autoreset mode here, and would otherwise do so in Gymnasium's base class.
+            metadata: dict[str, Any] = {}  # noqa: RUF012
+
+        # ALE's own life-loss modes either restart the game or look just like its end, so both stay off.
+        self._games = Games(
+            num_envs=num_envs,
+            num_threads=max(1, min(threads, num_envs)),
+            autoreset_mode="SameStep",
+            img_height=atari.size,
+            img_width=atari.size,
+            stack_num=atari.frames,
+            frameskip=FRAME_SKIP,
+            reward_clipping=False,
+            **options,
+        )
+        self.name = atari.id
+        self.num_envs = num_envs
+        self.observation_space = self._games.single_observation_space
+        self.action_space = self._games.single_action_space
+        self._seeds: np.ndarray | None = np.array([derive_seed(seed, env) for env in range(num_envs)])
+        self._valid = frozenset(range(self._games.single_action_space.n))
+        self._life_loss = atari.life_loss
+        self._lives: list[int] = []
+
+    def reset(self) -> Step:
+        observations, info = self._games.reset(seed=self._seeds)
+        self._seeds = None  # later games draw on from the same generators
+        self._lives = info["lives"].tolist()
+        return Step(observations, np.zeros(self.num_envs), None, [])
+
+    def step(self, actions: Sequence[Any] | np.ndarray) -> Step:
+        actions = np.ascontiguousarray(actions, np.int64)
+        # ALE waits for ever on an action that it does not have.
+        if actions.shape != (self.num_envs,) or not self._valid.issuperset(actions.tolist()):
+            raise SpaceError(f"{self.name} needs {self.num_envs} actions in {self.action_space}: {actions}.")
+        observations, rewards, terminated, truncated, info = self._games.step(actions)
+        ends = []
+        if "final_obs" in info:
+            for env in np.flatnonzero(terminated | truncated).tolist():
+                last = info["final_obs"][env]
+                ends.append(End(env, "terminated" if terminated[env] else "truncated", last, None, {}))
+                self._lives[env] = 0  # `info` is already the next game's, whose lives are no loss
+        if self._life_loss and (lives := info["lives"].tolist()) != self._lives:
+            # Some games run on briefly with no lives left. Their end reports that last loss.
+            ends += [End(env, "life") for env, left in enumerate(lives) if 0 < left < self._lives[env]]
+            self._lives = lives
+        return Step(observations, rewards.astype(np.float64), None, ends)
+
+    def close(self) -> None:
+        # ALE's threads end when its object is freed; its `close` leaves them running.
+        self._games.ale = None
