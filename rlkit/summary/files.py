@@ -1,0 +1,98 @@
+"""The two files that summaries are appended to: TensorBoard's events and JSON Lines."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import secrets
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from rlkit.errors import FileError
+
+_METRICS = "metrics.jsonl"
+_EVENTS = "events.out.tfevents"
+
+
+class LogFiles:
+    """A new event file and the folder's `metrics.jsonl`. Each record is flushed as it is written."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._closed = False
+        # TensorBoard reads a folder's files in the order of their names, so a later file must sort later.
+        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+        name = f"{_EVENTS}.{seconds}.{nanoseconds:09d}{secrets.token_hex(3)}"
+        with self.writing(), ExitStack() as stack:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._metrics = stack.enter_context((folder / _METRICS).open("a+b"))
+            self._events = stack.enter_context((folder / name).open("xb"))
+            self._records = RecordWriter(self._events)
+            self._end_torn_line()
+            self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
+            self._open_files = stack.pop_all()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Refuses to go on once closed, and explains a failure of the file system."""
+        if self._closed:
+            raise FileError(f"The summary writer of {self._folder} is closed. Open a new Writer.")
+        try:
+            yield
+        except OSError as error:
+            raise FileError(
+                f"Cannot write summaries to {self._folder}: {error}. "
+                "Choose a folder that is writable and has free space."
+            ) from error
+
+    def event(self, step: int, values: Sequence[Summary.Value]) -> None:
+        """Appends one event that holds all of `values`, if there are any."""
+        with self.writing():
+            if values:
+                self._write(Event(wall_time=time.time(), step=step, summary=Summary(value=values)))
+
+    def line(self, numbers: Mapping[str, float]) -> None:
+        """Appends one line of strict JSON, in which a non-finite number is null."""
+        strict = {key: number if math.isfinite(number) else None for key, number in numbers.items()}
+        with self.writing():
+            self._metrics.write(f"{json.dumps(strict)}\n".encode())
+            self._metrics.flush()
+
+    def flush(self) -> None:
+        """Puts both files on the disk. Closing has done so already."""
+        if not self._closed:
+            with self.writing():
+                for file in (self._events, self._metrics):
+                    file.flush()
+                    os.fsync(file.fileno())
+
+    def sizes(self) -> dict[str, int]:
+        self.flush()
+        paths = [self._folder / _METRICS, *sorted(self._folder.glob(f"{_EVENTS}.*"))]
+        return {path.name: path.stat().st_size for path in paths if path.is_file()}
+
+    def close(self) -> None:
+        if not self._closed:
+            try:
+                with self.writing(), self._open_files:
+                    self.flush()
+            finally:
+                self._closed = True
+
+    def _write(self, event: Event) -> None:
+        self._records.write(event.SerializeToString())
+        self._records.flush()
+
+    def _end_torn_line(self) -> None:
+        """Keeps half a line, left by a process that was killed, from spoiling the next one too."""
+        if self._metrics.seek(0, os.SEEK_END):
+            self._metrics.seek(-1, os.SEEK_END)
+            if self._metrics.read(1) != b"\n":
+                self._metrics.write(b"\n")
