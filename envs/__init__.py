@@ -1,0 +1,1 @@
+"""Making, checking and stepping environments. Importing this package itself imports nothing."""

@@ -29,7 +29,7 @@ class Step(NamedTuple):
     """What to act on next, and what the last actions led to. Valid until the next step."""
 
     observations: Sequence[Any] | np.ndarray  # one each; a new episode's first where one ended
-    rewards: Sequence[float] | np.ndarray  # raw: never clipped or scaled
+    rewards: Sequence[Any] | np.ndarray  # raw: never clipped or scaled
     masks: Sequence[Any] | None  # `info["action_mask"]` of each, where the environment has masks
     ends: list[End]
 

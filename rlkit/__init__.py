@@ -1,1 +1,54 @@
+"""Reinforcement learning for TensorFlow, Keras 3 and Gymnasium.
+
+Each name is imported when first used, so `import rlkit` needs neither TensorFlow nor Gymnasium.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from rlkit.errors import Error
+
+if TYPE_CHECKING:
+    from rlkit.acting.policy import Policy
+    from rlkit.loading import load_policy
+    from rlkit.scopes import scope_var, scope_vars, sync_vars
+    from rlkit.training.api import Run, resume, train
+    from rlkit.training.evaluation import Evaluation, evaluate
+
 __version__ = "0.1.0"
+__all__ = [
+    "Error",
+    "Evaluation",
+    "Policy",
+    "Run",
+    "evaluate",
+    "load_policy",
+    "resume",
+    "scope_var",
+    "scope_vars",
+    "sync_vars",
+    "train",
+]
+
+_HOMES = {
+    "acting.policy": ("Policy",),
+    "loading": ("load_policy",),
+    "scopes": ("scope_var", "scope_vars", "sync_vars"),
+    "training.api": ("Run", "resume", "train"),
+    "training.evaluation": ("Evaluation", "evaluate"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("agents", "summary"):
+        return importlib.import_module(f"rlkit.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"rlkit.{home}"), name)
+    raise AttributeError(f"module 'rlkit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -51,3 +51,8 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 def install_hint(package: str, extra: str) -> str:
     """A sentence that says how to get an optional dependency."""
     return f"Install it with `pip install '{package}'`, or `pip install '.[{extra}]'` in rlkit's folder."
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelt out, so that a terminal shows them and does not obey them."""
+    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)

@@ -1,0 +1,1 @@
+"""Tuned settings: one TOML file for each agent."""

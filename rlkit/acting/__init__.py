@@ -1,0 +1,1 @@
+"""Acting in NumPy: policies, exploration and workers. Nothing here imports TensorFlow."""

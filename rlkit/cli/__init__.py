@@ -1,0 +1,41 @@
+"""The command line. Each verb is a module with `main(words)`, which parses, calls the Python API and prints."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from rlkit import __version__
+from rlkit.errors import Error, SettingError, TrainingError, printable, suggest
+
+VERBS = {
+    "train": "Train an agent on an environment",
+    "resume": "Continue or extend a run",
+    "eval": "Measure a policy's return",
+    "list": "Show the agents, recipes and environments",
+}
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """Exits with 2 on a user's mistake, 1 if training failed, and 130 on Ctrl-C."""
+    verb, *rest = list(sys.argv[1:] if words is None else words) or ["--help"]
+    try:
+        if verb in ("-h", "--help"):
+            lines = "\n".join(f"  {name:<10}{purpose}" for name, purpose in VERBS.items())
+            print(f"usage: rlkit VERB ...\n\n{lines}\n\n`rlkit VERB --help` explains each.")
+        elif verb == "--version":
+            print(f"rlkit {__version__}")
+        elif verb in VERBS:
+            importlib.import_module(f"rlkit.cli.{verb}").main(rest)
+        else:
+            raise SettingError(f"There is no command {verb!r}. {suggest(verb, VERBS)}")
+    except Error as error:
+        print(f"rlkit: {printable(str(error))}", file=sys.stderr)
+        return 1 if isinstance(error, TrainingError) else 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as with `rlkit list envs | head`
+        sys.stdout = None
+        return 141
+    return 0

@@ -1,0 +1,1 @@
+"""Learning in TensorFlow, which is imported when the first agent is made."""

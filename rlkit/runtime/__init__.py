@@ -1,0 +1,1 @@
+"""Where workers run. A runtime places jobs and carries messages; it knows nothing of agents."""

@@ -75,9 +75,7 @@ class RunningMean:
             value = tf.convert_to_tensor(value, dtype_hint=tf.float64)
         value = tf.cast(value, tf.float64)
         rank = value.shape.rank
-        if rank is not None and not value.shape[max(rank - len(self.shape), 0) :].is_compatible_with(
-            self.shape
-        ):
+        if rank is not None and not value.shape[max(rank - len(self.shape), 0) :].is_compatible_with(self.shape):
             raise SettingError(
                 f"Cannot add a value of shape {value.shape} to a RunningMean of shape {self.shape}. "
                 f"Pass a value whose shape ends in {self.shape}."

@@ -24,7 +24,7 @@ _EVENTS = "events.out.tfevents"
 class LogFiles:
     """A new event file and the folder's `metrics.jsonl`. Each record is flushed as it is written."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, tensorboard: bool) -> None:
         self._folder = folder
         self._closed = False
         # TensorBoard reads a folder's files in the order of their names, so a later file must sort later.
@@ -33,8 +33,7 @@ class LogFiles:
         with self.writing(), ExitStack() as stack:
             folder.mkdir(parents=True, exist_ok=True)
             self._metrics = stack.enter_context((folder / _METRICS).open("a+b"))
-            self._events = stack.enter_context((folder / name).open("xb"))
-            self._records = RecordWriter(self._events)
+            self._events = stack.enter_context((folder / name).open("xb")) if tensorboard else None
             self._end_torn_line()
             self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
             self._open_files = stack.pop_all()
@@ -69,7 +68,7 @@ class LogFiles:
         """Puts both files on the disk. Closing has done so already."""
         if not self._closed:
             with self.writing():
-                for file in (self._events, self._metrics):
+                for file in filter(None, (self._events, self._metrics)):
                     file.flush()
                     os.fsync(file.fileno())
 
@@ -87,8 +86,9 @@ class LogFiles:
                 self._closed = True
 
     def _write(self, event: Event) -> None:
-        self._records.write(event.SerializeToString())
-        self._records.flush()
+        if self._events:
+            RecordWriter(self._events).write(event.SerializeToString())
+            self._events.flush()
 
     def _end_torn_line(self) -> None:
         """Keeps half a line, left by a process that was killed, from spoiling the next one too."""

@@ -32,8 +32,7 @@ def as_number(value: Any, name: str) -> float:
     array = as_array(value, name)
     if array.size != 1:
         raise SettingError(
-            f"{name!r} has shape {array.shape}, but a scalar is one number. "
-            "Take its mean, or write a histogram."
+            f"{name!r} has shape {array.shape}, but a scalar is one number. Take its mean, or write a histogram."
         )
     return float(array.item())
 

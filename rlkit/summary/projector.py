@@ -18,9 +18,7 @@ from rlkit.errors import FileError, SettingError
 def write_embedding(folder: Path, name: str, matrix: np.ndarray, labels: Iterable[Any] | None) -> None:
     """Adds the embedding to those that the folder has, in place of any of the same name."""
     if matrix.ndim != 2 or not matrix.size:
-        raise SettingError(
-            f"The embedding {name!r} has shape {matrix.shape}. Pass a non-empty [N, D] matrix."
-        )
+        raise SettingError(f"The embedding {name!r} has shape {matrix.shape}. Pass a non-empty [N, D] matrix.")
     matrix = matrix.astype(np.float32)
     if not np.isfinite(matrix).all():
         raise SettingError(f"The embedding {name!r} has non-finite values. Leave those rows out.")

@@ -17,6 +17,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.proto.types_pb2 import DT_STRING
 
 from rlkit.errors import SettingError
+from rlkit.scopes import scope_vars
 from rlkit.summary.averages import MovingAverage
 from rlkit.summary.files import LogFiles
 from rlkit.summary.histograms import histogram_proto
@@ -29,14 +30,14 @@ class Writer:
     """Writes summaries to a new TensorBoard event file in `folder`, and scalars to `metrics.jsonl` too.
 
     Values may be numbers, arrays, eager tensors or variables. Each is written at the attribute `step`,
-    unless the call gives a step of its own.
+    unless the call gives a step of its own. With `tensorboard=False` there is no event file.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], *, step: int = 0) -> None:
+    def __init__(self, folder: str | os.PathLike[str], *, step: int = 0, tensorboard: bool = True) -> None:
         self.folder = Path(folder)
         self.step = as_step(step)
         self._averages: defaultdict[str, MovingAverage] = defaultdict(MovingAverage)
-        self._files = LogFiles(self.folder)
+        self._files = LogFiles(self.folder, tensorboard)
 
     def scalar(self, tag: str, value: Any, step: int | None = None) -> None:
         """Writes one number."""
@@ -59,9 +60,7 @@ class Writer:
         self._files.event(step, [Summary.Value(tag=tag, simple_value=x) for tag, x in numbers.items()])
         self._files.line(line)
 
-    def losses(
-        self, values: Mapping[str, Any], step: int | None = None, *, write: bool = True
-    ) -> dict[str, float]:
+    def losses(self, values: Mapping[str, Any], step: int | None = None, *, write: bool = True) -> dict[str, float]:
         """Writes and returns each loss's mean, `loss/NAME`, and moving average, `loss/NAME/average`.
 
         A loss of several elements also gets the histogram `loss/NAME/batch`. With `write=False` the
@@ -86,12 +85,8 @@ class Writer:
         family = as_tag(family)
         self._files.event(self._step(step), [_histogram(f"{family}/{path}", x) for path, x in values.items()])
 
-    def weights(
-        self, model: Any, scope: str | re.Pattern[str] | None = None, step: int | None = None
-    ) -> None:
+    def weights(self, model: Any, scope: str | re.Pattern[str] | None = None, step: int | None = None) -> None:
         """Writes a histogram `weights/PATH` for each variable in `scope` of an agent or a Keras model."""
-        from rlkit.scopes import scope_vars
-
         self.histograms("weights", scope_vars(model, scope), step)
 
     def activations(
@@ -123,9 +118,7 @@ class Writer:
         """Writes the channels of `[H, W, C]` tiled, each scaled to its own range, small ones enlarged."""
         self.image(tag, tile_channels(as_array(array, tag), tag), step)
 
-    def embedding(
-        self, name: str, matrix: Any, labels: Iterable[Any] | None = None, step: int | None = None
-    ) -> None:
+    def embedding(self, name: str, matrix: Any, labels: Iterable[Any] | None = None, step: int | None = None) -> None:
         """Writes `[N, D]`, with a label per row, for TensorBoard's projector.
 
         The projector has no steps, so `step` has no effect and writing a name again replaces it.

@@ -143,9 +143,7 @@ def test_wrong_actions_raise_and_the_batch_goes_on():
         assert batch.step([0, 5]).observations.shape == (2, 4, 42, 42)
 
 
-@pytest.mark.parametrize(
-    ("env_id", "sticky"), [("ALE/Pong-v5", 0.25), (PONG, 0), ("Pong-v0", 0.25), ("Pong-v4", 0)]
-)
+@pytest.mark.parametrize(("env_id", "sticky"), [("ALE/Pong-v5", 0.25), (PONG, 0), ("Pong-v0", 0.25), ("Pong-v4", 0)])
 def test_four_frames_a_step_and_sticky_actions_follow_the_id(env_id, sticky):
     game = Atari(env_id, kwargs={"noop_max": 0, "max_num_frames_per_episode": 400})
     assert game.protocol()["sticky_actions"] == sticky
@@ -276,9 +274,7 @@ def test_twin_has_the_same_random_starts_as_the_batch():
         _, info = twin.reset(seed=None if episode else 0)
         by_wait[info["episode_frame_number"]] = [twin.step(0)[0] for _ in range(22)][-1].astype(int)
     assert sorted(by_wait) == [1, 2, 3]
-    matches = {
-        tuple(wait for wait, seen in by_wait.items() if abs(seen - last).max() <= 1) for last in finals
-    }
+    matches = {tuple(wait for wait, seen in by_wait.items() if abs(seen - last).max() <= 1) for last in finals}
     assert matches == {(1,), (2,), (3,)}
 
 

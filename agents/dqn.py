@@ -1,0 +1,68 @@
+"""DQN (Mnih et al., 2015), with double Q-learning, dueling heads and n-step returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rlkit.acting.exploration import EpsilonGreedy
+from rlkit.acting.heads import QValues
+from rlkit.acting.layers import Dense, Dueling
+from rlkit.learning import losses
+from rlkit.learning.agent import Plan
+from rlkit.learning.backend import tf
+from rlkit.learning.objective import Loss, Objective
+from rlkit.learning.off_policy import Hard, OffPolicyAgent, OffPolicySettings, Soft, Transitions
+from rlkit.schedules import Schedule
+from rlkit.settings import setting
+
+
+@dataclass(frozen=True)
+class DQNSettings(OffPolicySettings):
+    loss: Literal["huber", "squared"] = setting("huber", "What is minimised of the TD error.")
+    double: bool = setting(True, "Let the online network choose the next action, and the target value it.")
+    dueling: bool = setting(True, "Learn a state's value and each action's advantage apart.")
+    epsilon: Schedule = setting("linear:1,0.05,20%", "The share of random actions.", low=0, high=1)
+    target_period: int = setting(500, "Steps between copies to the target network.", low=1)
+    tau: float | None = setting(None, "Instead, move the target by this share each update.", above=0, high=1)
+
+
+class DQN(OffPolicyAgent):
+    """Learns the value of each discrete action from replay."""
+
+    Settings = DQNSettings
+    actions = ("discrete",)
+    settings: DQNSettings
+
+    @classmethod
+    def defaults(cls, images: bool, continuous: bool) -> dict[str, Any]:
+        if images:
+            pace = {"num_envs": 8, "update_every": 32, "updates": 2, "target_period": 2000, "warmup": 5000}
+            return pace | {"lr": 5e-4, "n_step": 3, "replay_size": 100_000, "normalize_obs": True}
+        return {"num_envs": 4, "lr": 5e-4}
+
+    def build(self) -> Plan:
+        s, count = self.settings, self.codec.width
+        head = [Dense("head", 1 + count), Dueling("dueling")] if s.dueling else [Dense("head", count)]
+        self.online = self.network("q/online", self.torso(widths=(128, 128)) + head, {"q": head[-1].name})
+        self.frozen = self.target("q/target", follows="q/online")
+        return Plan(
+            acting=("q/online",),
+            head=QValues(noise=s.epsilon(2**62)),
+            objectives=[Objective(self.loss, scopes=("q/online",))],
+            exploration=EpsilonGreedy(s.epsilon, s.warmup),
+        )
+
+    def sync_rule(self) -> Hard | Soft:
+        return Hard(self.settings.target_period) if self.settings.tau is None else Soft(self.settings.tau)
+
+    def loss(self, batch: Transitions) -> Loss:
+        next_q = self.frozen(batch.next_obs)["q"]
+        chooser = self.online(batch.next_obs)["q"] if self.settings.double else next_q
+        next_value = losses.greedy_value(next_q, chooser, batch.next_mask)
+
+        q = self.online(batch.obs, training=True)["q"]
+        value = losses.select(q, batch.action[:, 0])
+        error = losses.td_error(value, batch.reward, batch.discount, next_value)
+        penalty = losses.huber if self.settings.loss == "huber" else losses.squared
+        return Loss({"td": penalty(error)}, {"q": value, "td_error": tf.abs(error)}, {"q": q, "td_error": error})

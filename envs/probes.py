@@ -1,0 +1,112 @@
+"""Tiny tasks with known answers, which show in seconds whether an agent learns the right thing.
+
+Importing this module registers them, so `rlkit.envs.probes:Probe/Cue-v0` works as an environment id.
+"""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+Result = tuple[Any, float, bool, bool, dict[str, Any]]
+
+
+class Probe(gym.Env[Any, Any]):
+    """Counts episodes and steps. With `continuous`, the action is one number in [-1, 1]; else 0 or 1."""
+
+    def __init__(self, continuous: bool = False, size: int = 1, bound: float = 1.0) -> None:
+        self.observation_space = spaces.Box(-bound, bound, (size,), np.float32)
+        self.action_space = spaces.Box(-1, 1, (1,), np.float32) if continuous else spaces.Discrete(2)
+        self.episode, self.time, self.sign = -1, 0, 1.0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.episode, self.time = self.episode + 1, 0
+        self.sign = 1.0 if self.np_random.random() < 0.5 else -1.0
+        return np.array(self.observe(), np.float32), {}
+
+    def step(self, action: Any) -> Result:
+        self.time += 1
+        choice = 2.0 * action - 1 if isinstance(self.action_space, spaces.Discrete) else action[0]
+        reward, terminated, truncated = self.judge(float(choice))
+        return np.array(self.observe(), np.float32), reward, terminated, truncated, {}
+
+    def observe(self) -> list[float]:
+        raise NotImplementedError
+
+    def judge(self, choice: float) -> tuple[float, bool, bool]:
+        """The reward and the two flags for a choice in [-1, 1]."""
+        raise NotImplementedError
+
+
+class Constant(Probe):
+    """One state and a reward of 1, truncated after `length` steps: the value is 1 / (1 - γ).
+
+    With `terminate`, the last step sets both flags. Each step sleeps for `delay` seconds.
+    """
+
+    def __init__(self, continuous: bool = False, length: int = 5, terminate: bool = False, delay: float = 0.0) -> None:
+        super().__init__(continuous)
+        self.length, self.terminate, self.delay = length, terminate, delay
+
+    def observe(self) -> list[float]:
+        return [1.0]
+
+    def judge(self, choice: float) -> tuple[float, bool, bool]:
+        if self.delay:
+            time.sleep(self.delay)
+        last = self.time >= self.length
+        return 1.0, last and self.terminate, last
+
+
+class Counting(Probe):
+    """The observation is (episode, step) and the reward is the step.
+
+    Episodes last 1, 2, ... `longest` steps in turn. Even ones terminate and odd ones are truncated.
+    """
+
+    def __init__(self, continuous: bool = False, longest: int = 6) -> None:
+        super().__init__(continuous, size=2, bound=np.inf)
+        self.longest = longest
+
+    def observe(self) -> list[float]:
+        return [self.episode, self.time]
+
+    def judge(self, choice: float) -> tuple[float, bool, bool]:
+        last = self.time > self.episode % self.longest
+        return float(self.time), last and self.episode % 2 == 0, last and self.episode % 2 == 1
+
+
+class Cue(Probe):
+    """Shows -1 or 1, then zeros for `wait` steps. The last action earns itself times the cue.
+
+    The best return is 1. With `wait` above 0, a policy without memory earns 0 on average.
+    """
+
+    def __init__(self, continuous: bool = False, wait: int = 0) -> None:
+        super().__init__(continuous)
+        self.wait = wait
+
+    def observe(self) -> list[float]:
+        return [self.sign if self.time == 0 else 0.0]
+
+    def judge(self, choice: float) -> tuple[float, bool, bool]:
+        last = self.time > self.wait
+        return choice * self.sign if last else 0.0, last, False
+
+
+def blind_cartpole(render_mode: str | None = None) -> gym.Env[Any, Any]:
+    """CartPole with its two velocities hidden, which takes memory to balance."""
+    env = gym.make("CartPole-v1", render_mode=render_mode).unwrapped
+    full: Any = env.observation_space
+    space = spaces.Box(full.low[::2], full.high[::2], dtype=np.float32)
+    return gym.wrappers.TransformObservation(env, lambda observation: observation[::2], space)
+
+
+for _name in ("Constant", "Counting", "Cue"):
+    gym.register(f"Probe/{_name}-v0", f"{__name__}:{_name}")
+gym.register("Probe/BlindCartPole-v0", f"{__name__}:blind_cartpole", max_episode_steps=500)

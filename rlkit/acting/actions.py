@@ -1,0 +1,115 @@
+"""Translates between an environment's actions and the codes that networks work with.
+
+A discrete code counts from 0. A continuous code spans [-1, 1] wherever the dimension has bounds.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rlkit.acting.observations import Space
+from rlkit.errors import SpaceError
+
+ILLEGAL = -1e9  # the score of a masked action; finite, so that products with a probability of 0 are 0
+_HUGE = 1e30  # bounds beyond this, such as float32's largest, mean no bound
+
+
+class Choices:
+    """Discrete, MultiDiscrete and MultiBinary actions: one choice, or several at once."""
+
+    def __init__(self, space: Space) -> None:
+        self.shape, self.dtype = tuple(space["shape"]), np.dtype(space["dtype"])
+        self.binary = space["kind"] == "multi_binary"
+        self.sizes: list[int] = [2] * math.prod(self.shape) if self.binary else space["sizes"]
+        self.starts = np.array([0] * len(self.sizes) if self.binary else space["starts"])
+        self.width = sum(self.sizes)  # of a network's output, and of a mask
+        ends = np.cumsum(self.sizes).tolist()
+        self.groups = [slice(end - size, end) for end, size in zip(ends, self.sizes)]
+        self._plain = self.shape == () and self.dtype == np.int64 and not self.starts.any()
+
+    def best(self, scores: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        """Codes [batch, choices] of the legal actions with the highest scores [batch, width]."""
+        if masks is not None:
+            scores = np.where(masks, scores, -np.inf)
+        if len(self.groups) == 1:
+            return scores.argmax(1, keepdims=True)
+        return np.stack([scores[:, group].argmax(1) for group in self.groups], axis=1)
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        if self._plain:
+            return codes[:, 0]
+        return (codes + self.starts).astype(self.dtype).reshape(len(codes), *self.shape)
+
+    def encode(self, action: Any) -> np.ndarray:
+        code = _flat(action, len(self.sizes)) - self.starts
+        if (code != code.round()).any() or (code < 0).any() or (code >= self.sizes).any():
+            raise SpaceError(f"The action {action!r} is outside the action space.")
+        return code.astype(np.int64)
+
+    def masks(self, masks: Sequence[Any] | np.ndarray | None) -> np.ndarray | None:
+        """Booleans [batch, width] from masks as Gymnasium writes them. None, or no legal action, allows all."""
+        if masks is None:
+            return None
+        legal = np.ones((len(masks), self.width), bool)
+        for row, mask in zip(legal, masks):
+            if mask is not None:
+                row[:] = self._mask(mask)
+        for group in self.groups:
+            legal[~legal[:, group].any(1), group] = True
+        return legal
+
+    def _mask(self, mask: Any) -> np.ndarray:
+        def flatten(part: Any) -> np.ndarray:
+            nested = isinstance(part, tuple | list)
+            return np.concatenate([flatten(item) for item in part]) if nested else np.ravel(part)
+
+        flat = flatten(mask)
+        if self.binary and len(flat) == len(self.sizes):  # 0 and 1 force that value, and 2 leaves it free
+            return np.stack([flat != 1, flat != 0], axis=1).ravel()
+        if len(flat) != self.width:
+            raise SpaceError(f"action mask must have {self.width} entries, but has {len(flat)}")
+        return flat != 0
+
+
+class Ranges:
+    """Box actions of any shape."""
+
+    def __init__(self, space: Space) -> None:
+        self.shape, self.dtype = tuple(space["shape"]), np.dtype(space["dtype"])
+        self.width = math.prod(self.shape)
+        self.low = np.broadcast_to(np.array(space["low"], np.float64), self.width)
+        self.high = np.broadcast_to(np.array(space["high"], np.float64), self.width)
+        self.bounded = (self.low > -_HUGE) & (self.high < _HUGE)
+        low, high = np.where(self.bounded, self.low, -1), np.where(self.bounded, self.high, 1)
+        self.centre, self.radius = (high + low) / 2, (high - low) / 2
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        actions = np.minimum(np.maximum(codes * self.radius + self.centre, self.low), self.high)
+        if self.dtype.kind != "f":
+            actions = actions.round()
+        return actions.astype(self.dtype).reshape(len(codes), *self.shape)
+
+    def encode(self, action: Any) -> np.ndarray:
+        radius = np.where(self.radius > 0, self.radius, 1)
+        return ((_flat(action, self.width) - self.centre) / radius).astype(np.float32)
+
+    def masks(self, masks: Any) -> None:
+        """Masks do not apply to continuous actions."""
+
+
+Codec = Choices | Ranges
+
+
+def codec_for(space: Space) -> Codec:
+    return Ranges(space) if space["kind"] == "box" else Choices(space)
+
+
+def _flat(action: Any, size: int) -> np.ndarray:
+    flat = np.asarray(action, np.float64).ravel()
+    if len(flat) != size or not np.isfinite(flat).all():
+        raise SpaceError(f"An action must be {size} finite number(s), but received {action!r:.80}.")
+    return flat

@@ -1,0 +1,204 @@
+"""Turns observations of any space into the few arrays that a network reads.
+
+`vector` holds all plain numbers and one-hot codes, `index` the discrete values that go through an
+embedding, and each image has an entry of its own, channels first.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlkit.errors import SpaceError, suggest
+
+Arrays = dict[str, np.ndarray]
+Space = dict[str, Any]  # as `rlkit.envs.spaces.describe` gives it
+
+MOST_ONE_HOT = 64
+MOST_EMBEDDED = 2**24  # indices reach the learner as float32, which is exact up to here
+
+
+class Input(NamedTuple):
+    """One array that networks read, without its batch axis."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    scale: float = 1.0  # brings an image's pixels to [0, 1]
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) == 3
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """One array within an observation, and the input that it goes to."""
+
+    path: tuple[Any, ...]
+    space: Space
+    shape: tuple[int, ...]
+    input: str
+    dtype: str  # what it is cast to on receipt
+    layout: str | None = None  # of an image: "hw", "hwc" or "chw"; a leading axis counts as more channels
+    offsets: np.ndarray | None = None  # of discrete values: where each one's codes begin
+
+    @property
+    def label(self) -> str:
+        return "observation" + "".join(f"[{key!r}]" for key in self.path)
+
+    @property
+    def width(self) -> int:
+        """Its number of columns in `vector`."""
+        return math.prod(self.shape) if self.offsets is None else sum(self.space["sizes"])
+
+
+class Encoder:
+    """`keys` selects Dict entries, nested ones as `outer/inner`. `layout` overrides how images are read."""
+
+    def __init__(self, space: Space, keys: Sequence[str] = (), layout: str = "auto") -> None:
+        self.leaves: list[Leaf] = []
+        self.inputs: dict[str, Input] = {}
+        self.notices: list[str] = []
+        self.vocabulary = 0
+        for path, part in _select(list(_walk(space, ())), keys):
+            self._add(path, part, layout)
+        if not self.leaves:
+            raise SpaceError(
+                "The observation has nothing that rlkit can encode. Wrap the environment so that it gives "
+                "Box, Discrete, MultiDiscrete or MultiBinary values, alone or in a Dict or Tuple."
+            )
+        if self.vocabulary > MOST_EMBEDDED:
+            raise SpaceError(
+                f"The observation has {self.vocabulary} discrete values, and an embedding holds at most "
+                f"{MOST_EMBEDDED}. Wrap the environment so that it gives their factors as MultiDiscrete."
+            )
+        if width := sum(leaf.width for leaf in self.leaves if leaf.input == "vector"):
+            self.inputs["vector"] = Input((width,), "float32")
+        if count := sum(math.prod(leaf.shape) for leaf in self.leaves if leaf.input == "index"):
+            self.inputs["index"] = Input((count,), "int32")
+
+    def __call__(self, observations: Any) -> Arrays:
+        """New arrays from a list of observations, or from a batch as a vector environment gives it."""
+        if len(self.leaves) == 1:
+            return {self.leaves[0].input: _encode(self.leaves[0], observations)}
+        parts: dict[str, list[np.ndarray]] = {name: [] for name in self.inputs}
+        for leaf in self.leaves:
+            parts[leaf.input].append(_encode(leaf, observations))
+        return {name: np.concatenate(arrays, axis=1) for name, arrays in parts.items()}
+
+    def _add(self, path: tuple[Any, ...], space: Space, layout: str) -> None:
+        label = "/".join(map(str, path)) or "observation"
+        if space["kind"] == "other":
+            self.notices.append(f"Left out {label}: a {space['name']} space cannot be encoded.")
+            return
+        shape = tuple(space["shape"])
+        if "sizes" in space:
+            embedded = max(space["sizes"]) > MOST_ONE_HOT
+            offsets = np.cumsum([0, *space["sizes"][:-1]]) + (self.vocabulary if embedded else 0)
+            self.vocabulary += sum(space["sizes"]) if embedded else 0
+            name = "index" if embedded else "vector"
+            self.leaves.append(Leaf(path, space, shape, name, "int64", offsets=offsets))
+        elif found := _image_layout(space, layout):
+            name = "image" if "image" not in self.inputs else f"image{len(self.inputs) + 1}"
+            dtype = "uint8" if space["dtype"] in ("uint8", "bool") else "float32"
+            height, width = shape[-3:-1] if found == "hwc" else shape[-2:]
+            channels = math.prod(shape) // (height * width)
+            high = float(np.array(space["high"], float).max())
+            scale = 1 / high if 1 < high < 2**16 else 1.0
+            self.inputs[name] = Input((channels, height, width), dtype, scale)
+            self.leaves.append(Leaf(path, space, shape, name, dtype, found))
+            self.notices.append(
+                f"Reading {label} {shape} as a {height}x{width} image with {channels} channels "
+                f"({found}); image_layout overrides this."
+            )
+        else:
+            self.leaves.append(Leaf(path, space, shape, "vector", "float32"))
+
+
+def _walk(space: Space, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Space]]:
+    if "spaces" in space:
+        for key, part in zip(space["keys"], space["spaces"]):
+            yield from _walk(part, (*path, key))
+    else:
+        yield path, space
+
+
+def _select(parts: list[tuple[tuple[Any, ...], Space]], keys: Sequence[str]) -> list[Any]:
+    def prefixes(path: tuple[Any, ...]) -> set[str]:
+        return {"/".join(map(str, path[: depth + 1])) for depth in range(len(path))}
+
+    valid = sorted(set().union(*(prefixes(path) for path, _ in parts)))
+    for key in keys:
+        if key not in valid:
+            remedy = suggest(key, valid) if valid else "It is not a Dict or Tuple, so leave obs_keys out."
+            raise SpaceError(f"The observation has no key {key!r}. {remedy}")
+    return [part for part in parts if not keys or prefixes(part[0]) & set(keys)]
+
+
+def _image_layout(space: Space, wanted: str) -> str | None:
+    shape = space["shape"]
+    if space["kind"] != "box" or not 2 <= len(shape) <= 4 or wanted == "flat":
+        return None
+    if len(shape) == 2:
+        pixels = space["low"] == [0] and space["high"] in ([1], [255]) and min(shape) >= 16
+        return "hw" if pixels or wanted != "auto" else None
+    if wanted != "auto":
+        return wanted
+    first, middle, last = shape[-3:]
+    channels_last = first == middle or (middle != last and last <= first)
+    if min(middle, first if channels_last else last) < 5:
+        return None
+    return "hwc" if channels_last else "chw"
+
+
+def _encode(leaf: Leaf, observations: Any) -> np.ndarray:
+    array = _receive(leaf, observations)
+    if leaf.layout:
+        if leaf.layout == "hwc":
+            array = np.moveaxis(array, -1, -3)
+        return array.reshape(len(array), -1, *array.shape[-2:])
+    if array.ndim != 2:
+        array = array.reshape(len(array), -1)
+    if leaf.offsets is None:
+        return array
+    array -= leaf.space["starts"]
+    if ((array < 0) | (array >= leaf.space["sizes"])).any():
+        raise SpaceError(f"{leaf.label} is {array + leaf.space['starts']}, which is outside its space")
+    array += leaf.offsets
+    if leaf.input == "index":
+        return array.astype(np.int32)
+    codes = np.zeros((len(array), leaf.width), np.float32)
+    codes[np.arange(len(array))[:, None], array] = 1
+    return codes
+
+
+def _receive(leaf: Leaf, observations: Any) -> np.ndarray:
+    """A checked copy of one leaf of each observation, stacked."""
+    try:
+        for key in leaf.path:
+            is_list = isinstance(observations, list)
+            observations = [item[key] for item in observations] if is_list else observations[key]
+    except (KeyError, IndexError, TypeError):
+        raise SpaceError(f"{leaf.label} is missing") from None
+    try:
+        array = np.array(observations, leaf.dtype)
+    except (ValueError, TypeError, OverflowError):
+        array = np.empty(())
+    if array.ndim == 0 or array.shape[1:] != leaf.shape:
+        raise SpaceError(f"{leaf.label} must be numbers of shape {leaf.shape}, {_misfit(leaf, observations)}")
+    # A sum of squares is the quickest test, and only its overflow needs a second look.
+    if leaf.dtype == "float32" and not math.isfinite(np.vdot(array, array)) and not np.isfinite(array).all():
+        raise SpaceError(f"{leaf.label} must be finite, but holds {array[~np.isfinite(array)][0]}")
+    return array
+
+
+def _misfit(leaf: Leaf, observations: Any) -> str:
+    try:
+        shapes = [np.array(item, leaf.dtype).shape for item in observations]
+        return f"but has shape {next(shape for shape in shapes if shape != leaf.shape)}"
+    except (ValueError, TypeError, OverflowError, StopIteration):
+        return f"but received {observations!r:.80}"

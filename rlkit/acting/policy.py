@@ -1,0 +1,148 @@
+"""A trained policy, as research code uses it. It needs NumPy alone."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rlkit.acting.actions import Choices, codec_for
+from rlkit.acting.heads import Head
+from rlkit.acting.model import KerasBinder, Model
+from rlkit.acting.network import Network
+from rlkit.acting.observations import Arrays, Encoder, Space
+from rlkit.errors import SettingError, SpaceError
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """Everything about a policy but its numbers."""
+
+    agent: str
+    observation_space: Space
+    action_space: Space
+    obs_keys: tuple[str, ...]
+    image_layout: str
+    network: Network
+    head: Head
+    env: dict[str, Any] = field(default_factory=dict)  # as `EnvSource.describe` gives it
+
+
+class Policy:
+    """Maps raw observations to actions. Get one from `rlkit.load_policy`, `run.policy` or `agent.policy`.
+
+    `info` holds the step at which it was saved and, if it was evaluated there, its mean return.
+    """
+
+    def __init__(self, blueprint: Blueprint, bind_keras: KerasBinder | None = None) -> None:
+        # The names with an underscore are for the rest of rlkit, and no part of the public interface.
+        self.info: dict[str, Any] = {}
+        self._blueprint, self._head = blueprint, blueprint.head
+        self._encoder = Encoder(blueprint.observation_space, blueprint.obs_keys, blueprint.image_layout)
+        self._codec = codec_for(blueprint.action_space)
+        self._model = Model(blueprint.network, self._encoder.inputs, bind_keras)
+        self._run = self._model.runner(self._head.needs)
+        self._run_all = self._model.runner(blueprint.network.outputs)
+        self._rng = np.random.default_rng()
+        self._state = self._model.initial_state(1)
+
+    @property
+    def weights(self) -> Mapping[str, np.ndarray]:
+        """Every weight, by path. Changing an array in place changes the policy."""
+        return self._model.weights
+
+    def reset(self, seed: int | None = None) -> None:
+        """Starts an episode: clears the recurrent state. A seed makes later sampling repeatable."""
+        self._state = self._model.initial_state(1)
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+
+    def act(self, obs: Any, mask: Any = None, deterministic: bool = True) -> Any:
+        """A member of the action space, for one observation. Advances the recurrent state."""
+        inputs, masks = self._encode([obs], None if mask is None else [mask])
+        outputs, self._state = self._run(inputs, self._state)
+        return self._choose(outputs, masks, deterministic)[0]
+
+    def act_batch(
+        self,
+        batch: Any,
+        state: np.ndarray | None = None,
+        episode_start: Any = None,
+        mask: Any = None,
+        deterministic: bool = True,
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Actions and the next recurrent state, for a list of observations or a vector environment's batch.
+
+        `state` is None at first, and always for a policy without memory. Rows flagged in `episode_start`
+        begin from a cleared state. The state that `act` keeps is untouched.
+        """
+        inputs, masks = self._encode(batch, mask)
+        size = len(next(iter(inputs.values())))
+        before = self._model.initial_state(size)
+        if before is not None and state is not None:
+            starts = np.zeros(size, bool) if episode_start is None else np.asarray(episode_start, bool)
+            if np.shape(state) != before.shape or starts.shape != (size,):
+                raise SpaceError(
+                    f"For {size} observations, state must have shape {before.shape} and episode_start "
+                    f"{(size,)}, but they have {np.shape(state)} and {starts.shape}. Pass state=None to start."
+                )
+            before[~starts] = np.asarray(state)[~starts]
+        outputs, after = self._run(inputs, before)
+        return self._choose(outputs, masks, deterministic), after
+
+    def outputs(self, obs: Any, mask: Any = None) -> dict[str, np.ndarray]:
+        """What the network computes for one observation, without advancing the recurrent state.
+
+        DQN gives `q`. A3C gives `probs`, or `mean` and `std`, and `value`. DDPG gives `action`.
+        """
+        inputs, masks = self._encode([obs], None if mask is None else [mask])
+        outputs, _ = self._run_all(inputs, self._state)
+        report = self._head.report(self._codec, outputs, masks)
+        return {name: array[0, 0] if name == "value" else array[0] for name, array in report.items()}
+
+    def top_k(self, obs: Any, k: int, mask: Any = None) -> list[tuple[int, float]]:
+        """Up to `k` legal actions, best first, each with its Q-value or probability."""
+        if not isinstance(self._codec, Choices) or self._codec.shape:
+            raise SpaceError("top_k needs a Discrete action space. Use outputs() for others.")
+        if k < 1:
+            raise SettingError(f"k is {k}, but must be at least 1.")
+        outputs, legal = self.outputs(obs, mask), self._codec.masks([mask])
+        assert legal is not None
+        scores = outputs["q"] if "q" in outputs else outputs["probs"]
+        order = [code for code in np.argsort(-scores, kind="stable") if legal[0, code]]
+        return [(int(code + self._codec.starts[0]), float(scores[code])) for code in order[:k]]
+
+    def make_env(self, env: Any = None, render_mode: str | None = None) -> Any:
+        """One environment, wrapped as in training: the one trained on, or the id or callable `env`."""
+        from rlkit.envs.source import EnvSource
+
+        return EnvSource.from_description(self._blueprint.env, env).make_env(render_mode)
+
+    def __getstate__(self) -> dict[str, Any]:
+        model = self._model
+        kept = {"info": self.info, "_rng": self._rng, "_state": self._state}
+        return {
+            "made": (self._blueprint, model.bind_keras),
+            "numbers": (model.parameters, model.statistics),
+        } | kept
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Policy.__init__(self, *state.pop("made"))
+        self._model.parameters[:], self._model.statistics = state.pop("numbers")
+        vars(self).update(state)
+
+    def __repr__(self) -> str:
+        return f"<Policy of {self._blueprint.agent} with {len(self._model.parameters):,} parameters>"
+
+    def _encode(self, observations: Any, masks: Any) -> tuple[Arrays, np.ndarray | None]:
+        try:
+            return self._encoder(observations), self._codec.masks(masks)
+        except SpaceError as error:
+            raise SpaceError(f"The {error}. Pass it as the environment from make_env() gives it.") from None
+
+    def _choose(self, outputs: Arrays, masks: np.ndarray | None, deterministic: bool) -> np.ndarray:
+        if deterministic:
+            return self._codec.decode(self._head.best(self._codec, outputs, masks))
+        return self._codec.decode(self._head.sample(self._codec, outputs, masks, self._rng))

@@ -1,0 +1,156 @@
+"""A whole policy in one safetensors file: weights by path, statistics, and a JSON description."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from rlkit.acting.heads import HEADS
+from rlkit.acting.model import KerasBinder
+from rlkit.acting.network import Network
+from rlkit.acting.observations import Arrays
+from rlkit.acting.policy import Blueprint, Policy
+from rlkit.errors import Error, FileError
+from rlkit.files import write_atomically
+
+FORMAT = 1
+STATISTICS = "normalization/"
+MOST_BYTES = 4 * 2**30
+MOST_HEADER_BYTES = 16 * 2**20
+MOST_LAYERS = 1000
+MOST_VALUES = 10**8  # in one space, or in one layer's output
+
+
+def write_policy(policy: Policy, path: Path, info: dict[str, Any]) -> None:
+    blueprint = policy._blueprint
+    arrays = dict(policy.weights) | {STATISTICS + k: v for k, v in policy._model.statistics.items()}
+    description = vars(blueprint) | {
+        "format": FORMAT,
+        "network": blueprint.network.describe(),
+        "head": {"kind": blueprint.head.kind, **dataclasses.asdict(blueprint.head)},
+        "statistics": sorted(policy._model.statistics),
+        "checksum": _checksum(arrays),
+        "info": info,
+    }
+    write_atomically(path, safetensors.numpy.save(arrays, {"rlkit": json.dumps(description)}))
+
+
+def find_policy(path: Path, last: bool) -> Path:
+    """The file that a path means: itself, or a run's best policy, or its last if none was evaluated."""
+    if path.is_file():
+        return path
+    if not path.is_dir():
+        raise FileError(f"{path} does not exist. Give a run folder or a policy's .safetensors file.")
+    for name in ("last",) if last else ("best", "last"):
+        if (path / f"{name}.safetensors").exists():
+            return path / f"{name}.safetensors"
+    if (path / "run.json").exists():
+        raise FileError(f"The run {path} has saved no such policy yet. Let it train, or `rlkit resume` it.")
+    raise FileError(f"The folder {path} holds no run and no policy. Give the folder that training wrote.")
+
+
+def read_policy(path: Path, bind_keras: KerasBinder | None = None) -> Policy:
+    description, arrays = _open(path)
+    try:
+        policy = Policy(_blueprint(description, arrays, path), bind_keras)
+        for name, weight in policy.weights.items():
+            weight[...] = arrays[name]
+        policy._model.statistics = {name: arrays[STATISTICS + name] for name in description["statistics"]}
+        policy.info = dict(description["info"])
+    except FileError:
+        raise
+    except (Error, LookupError, TypeError, ValueError, AttributeError) as error:
+        raise _damaged(path, f"its description is wrong ({type(error).__name__}: {error})") from None
+    return policy
+
+
+def read_policy_arrays(path: Path) -> Arrays:
+    """A policy's weights by path, and its statistics, without building it."""
+    description, arrays = _open(path)
+    _verify(description, arrays, path)
+    return arrays
+
+
+def read_policy_info(path: Path) -> dict[str, Any]:
+    """The `info` of a policy file; empty if the file is missing or damaged."""
+    try:
+        description, arrays = _open(path)
+        _verify(description, arrays, path)
+    except FileError:
+        return {}
+    return dict(description["info"])
+
+
+def _open(path: Path) -> tuple[dict[str, Any], Arrays]:
+    """The description and the arrays of a policy file of a known format."""
+    try:
+        _check_size(path)
+        with safetensors.safe_open(path, "numpy") as file:
+            text = (file.metadata() or {}).get("rlkit")
+            if text is None:
+                raise FileError(f"{path} is a safetensors file, but not a policy. Give a file that rlkit wrote.")
+            description = json.loads(text)
+            if description["format"] > FORMAT:
+                raise FileError(
+                    f"{path} has policy format {description['format']}, and this rlkit reads up to {FORMAT}. "
+                    "Upgrade rlkit."
+                )
+            return description, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except OSError as error:
+        raise FileError(f"Cannot read {path}: {error}.") from None
+    except (safetensors.SafetensorError, LookupError, TypeError, ValueError, RecursionError) as error:
+        raise _damaged(path, f"it is cut short or is no policy file ({error})") from None
+
+
+def _check_size(path: Path) -> None:
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        header = int.from_bytes(file.read(8), "little")
+    if size > MOST_BYTES or MOST_HEADER_BYTES < header < size:
+        raise FileError(
+            f"{path} is too large: a policy may have {MOST_BYTES >> 30} GiB, "
+            f"of which its description may take {MOST_HEADER_BYTES >> 20} MiB. Check that it is a policy."
+        )
+
+
+def _blueprint(description: dict[str, Any], arrays: Arrays, path: Path) -> Blueprint:
+    if len(description["network"]["layers"]) > MOST_LAYERS:
+        raise FileError(f"{path} describes more than the {MOST_LAYERS} layers that a policy may have.")
+    network = Network.from_description(description["network"])
+    shapes = [*network.shapes.values(), description["action_space"]["shape"]]
+    if max(map(math.prod, shapes)) > MOST_VALUES:
+        raise FileError(f"{path} describes an array of more than the {MOST_VALUES:,} values allowed.")
+    for name in [*network.paths, *(STATISTICS + name for name in description["statistics"])]:
+        if name not in arrays:
+            raise _damaged(path, f"the weight {name} is missing")
+        if arrays[name].shape != network.paths.get(name, arrays[name].shape):
+            raise _damaged(path, f"the weight {name} has shape {arrays[name].shape}, not {network.paths[name]}")
+    _verify(description, arrays, path)
+    head = dict(description["head"])
+    fields = {field.name: description[field.name] for field in dataclasses.fields(Blueprint)}
+    fields["network"], fields["head"] = network, HEADS[head.pop("kind")](**head)
+    return Blueprint(**fields)
+
+
+def _verify(description: dict[str, Any], arrays: Arrays, path: Path) -> None:
+    if _checksum(arrays) != description.get("checksum"):
+        raise _damaged(path, "its weights do not match their checksum")
+
+
+def _checksum(arrays: Arrays) -> int:
+    checksum = 0
+    for name in sorted(arrays):
+        checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
+    return checksum
+
+
+def _damaged(path: Path, cause: str) -> FileError:
+    return FileError(f"{path} is damaged: {cause}. Copy it again, or use the run's other policy.")

@@ -1,0 +1,30 @@
+"""`rlkit list`."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+from collections.abc import Sequence
+
+import gymnasium as gym
+
+from rlkit import registry
+from rlkit.cli.parsing import Parser
+from rlkit.training.config import recipes
+
+
+def main(words: Sequence[str]) -> None:
+    parser = Parser("list")
+    parser.add_argument("what", nargs="?", choices=("agents", "envs"), default="agents")
+    if parser.parse(words).what == "envs":
+        with contextlib.suppress(ImportError):
+            importlib.import_module("ale_py")
+        print("\n".join(sorted(gym.registry)))
+        return
+    for name in registry.agent_names():
+        agent = registry.find(name)
+        print(f"{name}: {(agent.__doc__ or '').strip().partition(chr(10))[0]}")
+        print(f"  actions: {', '.join(agent.actions)}")
+        for recipe, values in recipes(name).items():
+            print(f"  recipe {recipe}: {', '.join(values['envs'])}")
+    print("\n`rlkit list envs` shows the environment ids, and `rlkit train AGENT --help` the settings.")

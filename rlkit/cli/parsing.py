@@ -1,0 +1,36 @@
+"""What the verbs share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from typing import NoReturn
+
+from rlkit.cli import VERBS
+from rlkit.errors import SettingError, nearest
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes flags in either case and with `-` or `_`, and raises rlkit's errors."""
+
+    def __init__(self, verb: str, usage: str | None = None) -> None:
+        super().__init__(f"rlkit {verb}", usage, f"{VERBS[verb]}.", allow_abbrev=False)
+
+    def parse(self, words: Sequence[str]) -> argparse.Namespace:
+        flags = [flag for action in self._actions for flag in action.option_strings]
+        words = [spell_flag(word) for word in words]
+        for flag in (word.partition("=")[0] for word in words if word.startswith("--")):
+            if flag not in flags and flag != "--":
+                close = nearest(flag, flags)
+                self.error(f"There is no flag {flag}" + (f". Did you mean {' or '.join(close)}?" if close else ""))
+        return self.parse_args(words)
+
+    def error(self, message: str) -> NoReturn:
+        raise SettingError(f"{message}{'' if message.endswith('?') else '.'} See `{self.prog} --help`.")
+
+
+def spell_flag(word: str) -> str:
+    if not word.startswith("--"):
+        return word
+    flag, equals, value = word.partition("=")
+    return flag.lower().replace("_", "-") + equals + value

@@ -1,0 +1,74 @@
+"""`rlkit train`. Every field of the run's and the agent's settings is a flag."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import re
+import types
+import typing
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import rlkit
+from rlkit import registry, settings
+from rlkit.cli.parsing import Parser
+from rlkit.errors import printable
+from rlkit.training.settings import RunSettings
+
+
+def main(words: Sequence[str]) -> None:
+    parser = Parser("train", "rlkit train AGENT ENV [--SETTING VALUE ...]")
+    parser.add_argument("agent", metavar="AGENT", help="`rlkit train AGENT --help` shows its settings too")
+    parser.add_argument("env", metavar="ENV", help="a Gymnasium id, or module:Id")
+    parser.add_argument("--out", metavar="DIR", help="the run's folder; by default a new one under runs/")
+    parser.add_argument("--config", metavar="FILE", help="settings in TOML; flags win over them")
+    _add_flags(parser, "settings of the run", RunSettings)
+    if words and not words[0].startswith("-"):
+        _add_flags(
+            parser,
+            "settings of the agent (defaults may adapt to the spaces)",
+            registry.find(words[0]).Settings,
+        )
+    # argparse takes a negative number such as -1e2 for a flag, unless a space goes before it.
+    values = vars(parser.parse([f" {word}" if re.match(r"-[\d.]", word) else word for word in words]))
+    run = rlkit.train(values.pop("agent"), values.pop("env"), **{k: _lone(v) for k, v in values.items()})
+    print(printable(str(run.path)))
+
+
+def _add_flags(parser: Parser, title: str, cls: type) -> None:
+    group = parser.add_argument_group(title)
+    defaults = settings.plain(settings.build(cls, {}, title))
+    for field in dataclasses.fields(cls):
+        flag, options = field.name.replace("_", "-"), list(_options(settings.hints(cls)[field.name]))
+        default = defaults[field.name]
+        shown = (
+            ""
+            if default in ("none", [], {})
+            else f" [{' '.join(map(str, default)) if type(default) is list else default}]"
+        )
+        common: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": field.name}
+        help_text = (field.metadata.get("help", "") + shown).replace("%", "%%")
+        if bool in options:
+            group.add_argument(f"--{flag}", nargs="?", const=True, metavar="BOOL", help=help_text, **common)
+            group.add_argument(f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **common)
+            continue
+        if tuple in options or dict in options:
+            common |= {"nargs": "*", "action": "extend"}
+        choices = [option for option in options if isinstance(option, str)]
+        metavar = "|".join(choices) or ("N" if int in options else "X")
+        group.add_argument(f"--{flag}", metavar=metavar, help=help_text, **common)
+
+
+def _options(hint: Any) -> Iterator[Any]:
+    """The types and the choices within a field's type."""
+    origin = typing.get_origin(hint)
+    if origin not in (typing.Union, types.UnionType, typing.Literal):
+        yield origin or hint
+    for argument in typing.get_args(hint):
+        yield from _options(argument)
+
+
+def _lone(value: Any) -> Any:
+    """One word stands for itself, so that `none` and a lone number reach settings that also take lists."""
+    return value[0] if isinstance(value, list) and len(value) == 1 else value

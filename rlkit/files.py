@@ -1,0 +1,46 @@
+"""Writing files so that a crash leaves either the old content or the new."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+
+from rlkit.errors import FileError
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Writes, flushes and then renames. On failure `path` is as it was."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        write_flushed(partial, data)
+        partial.replace(path)
+        flush_folder(path.parent)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise cannot_write(path, error) from None
+
+
+def write_flushed(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def flush_folder(folder: Path) -> None:
+    """Makes a rename in `folder` survive a power cut."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def cannot_write(path: Path, error: OSError) -> FileError:
+    return FileError(
+        f"Cannot write {path}: {error.strerror or error}. What was saved before is whole. "
+        "Check the free space and the permissions there."
+    )

@@ -1,0 +1,348 @@
+"""What all agents have in common: networks by scope, a Learner, a Policy, and the user's own loop."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rlkit import registry, settings
+from rlkit.acting.actions import codec_for
+from rlkit.acting.exploration import Exploration
+from rlkit.acting.heads import Head
+from rlkit.acting.layers import KerasModel, Layer, Shape, Weights
+from rlkit.acting.network import Network
+from rlkit.acting.normalizer import Normalizer
+from rlkit.acting.observations import Arrays, Encoder
+from rlkit.acting.own_loop import OwnLoop
+from rlkit.acting.policy import Blueprint, Policy
+from rlkit.acting.rollout import Rollout
+from rlkit.envs import spaces
+from rlkit.envs.batch import derive_seed
+from rlkit.errors import SettingError, SpaceError
+from rlkit.learning import backend, custom, torsos
+from rlkit.learning.backend import Tensor, tf
+from rlkit.learning.freezing import freeze
+from rlkit.learning.learner import Inspection, Learner
+from rlkit.learning.networks import KerasNetwork, Tensors
+from rlkit.learning.objective import Descent, Objective, UserTerm
+from rlkit.learning.optimizers import check_optimizer, make_optimizer, own_rate
+from rlkit.learning.settings import AgentSettings
+from rlkit.learning.transfer import load_weights
+from rlkit.replay.uniform import Replay
+from rlkit.schedules import Schedule, fix_schedules
+from rlkit.scopes import scope_vars, sync_vars
+
+NOMINAL_STEPS = 100_000  # what a schedule's share of the run refers to where there is no run
+_TRANSFERRED_SAMPLES = 10_000  # how much a loaded policy's normalisation counts for
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What an agent's `build` decides. The networks in `acting` make up the policy."""
+
+    acting: tuple[str, ...]
+    head: Head
+    objectives: list[Objective]
+    exploration: Exploration = dataclasses.field(default_factory=Exploration)
+
+
+class Agent(ABC):
+    """Keyword arguments are the fields of the agent's settings, and these objects:
+
+    `torso` is a Keras model that reads the observation. `optimizer` may be a Keras optimizer. `losses` and
+    `metrics` map names to functions of the batch and the networks' outputs.
+    """
+
+    Settings: ClassVar[Any] = AgentSettings
+    actions: ClassVar[tuple[str, ...]]  # the kinds of action space that it handles
+    learns_in_workers: ClassVar[bool] = False  # whether workers send gradients, not experience
+    replay: Replay | None = None
+
+    def __init__(
+        self,
+        observation_space: Any,
+        action_space: Any,
+        *,
+        seed: int = 0,
+        torso: Any = None,
+        losses: Mapping[str, UserTerm] | None = None,
+        metrics: Mapping[str, UserTerm] | None = None,
+        **values: Any,
+    ) -> None:
+        values = settings.canonical_keys(values)
+        optimizer = None if isinstance(values.get("optimizer", ""), str) else values.pop("optimizer")
+        if optimizer is not None:
+            check_optimizer(optimizer)
+            values = {"lr": own_rate(optimizer) or 0.0} | values
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise SettingError(f"seed is {seed!r}, but must be a whole number, at least 0.")
+        self.seed, self.steps, self.updates = int(seed), 0, 0
+        observed, acted = spaces.describe(observation_space), spaces.describe(action_space)
+        resolved, self.encoder = self.resolve(observation_space, action_space, values)
+        self.settings: Any = fix_schedules(resolved, NOMINAL_STEPS)
+        s = self.settings
+        self.codec: Any = codec_for(acted)
+        self.notices = list(self.encoder.notices)
+        self.normalizer = Normalizer(self.encoder, s.normalize_obs, s.normalize_reward, s.clip_reward, s.gamma)
+        self.networks: dict[str, KerasNetwork] = {}
+        self.targets: dict[str, str] = {}  # the scope that each target network follows
+        self.variables: dict[str, Any] = {}
+        self.own_torso: KerasModel | None = torso
+        self._torso_weights: Weights = {}
+        self._schedules = {k: v for k, v in vars(s).items() if isinstance(v, Schedule)}
+        device = backend.find_device(s.device)
+        with tf.device(device), backend.kept_random_state(self.seed):
+            if torso is not None and not isinstance(torso, KerasModel):
+                shapes = torsos.input_shapes(self.encoder)
+                self.own_torso, self._torso_weights = custom.describe(torso, shapes, self.seed)
+            self.plan = self.build()
+            network = Network.join({scope: self.networks[scope].network for scope in self.plan.acting})
+            self._start_weights()
+            descents = self._descents(optimizer or s.optimizer, losses or {}, metrics or {})
+        published = [self.variables[path] for path in network.paths]
+        self.learner = Learner(descents, self.networks, published, s, device, self.read, self.after_update)
+        name = type(self).__name__.lower()
+        blueprint = Blueprint(name, observed, acted, s.obs_keys, s.image_layout, network, self.plan.head)
+        self.acting = Policy(blueprint, custom.bind)  # what workers act with; `finish` keeps it current
+        self._pending: Tensor = None
+        self._latest: Arrays | None = None  # the arrays of the last call, for `inspect`
+        self._exposed = False
+        self._own_loop: OwnLoop | None = None
+        self._refresh()
+
+    # What users call.
+
+    @property
+    def policy(self) -> Policy:
+        """A copy of the policy as it is now."""
+        self._refresh()
+        return copy.deepcopy(self.acting)
+
+    def act(self, obs: Any, mask: Any = None, deterministic: bool = False) -> Any:
+        """A member of the action space. It explores unless `deterministic`."""
+        if self._exposed:
+            self._refresh()
+        return self._loop().act(obs, mask, deterministic, self.steps)
+
+    def observe(
+        self,
+        obs: Any,
+        action: Any,
+        reward: float,
+        next_obs: Any,
+        terminated: bool,
+        truncated: bool,
+        next_mask: Any = None,
+    ) -> None:
+        """Records one step of one environment."""
+        if rollout := self._loop().observe(obs, action, reward, next_obs, terminated, truncated, next_mask):
+            self.store(rollout)
+
+    def update(self) -> dict[str, float]:
+        """Learns if that is due, and returns the metrics of those updates; otherwise `{}`."""
+        self.learn()
+        return self.pop_metrics() if self.finish() else {}
+
+    def variables_by_path(self) -> dict[str, Any]:
+        """For `scope_vars`. The caller may assign to these at any time, so `act` reads them anew from now on."""
+        self._exposed = True
+        return self.variables
+
+    # What an algorithm defines, and what it builds with.
+
+    @classmethod
+    def defaults(cls, images: bool, continuous: bool) -> dict[str, Any]:
+        """Settings of the agent or of the run that suit these spaces better than the fields' defaults."""
+        return {}
+
+    @classmethod
+    def refusal(cls, action_space: Mapping[str, Any]) -> str | None:
+        """Why it cannot act in a described space of one of its kinds, with the remedy."""
+        return None
+
+    @abstractmethod
+    def build(self) -> Plan:
+        """Makes the networks, with `torso`, `network` and `target`."""
+
+    def torso(self, **choices: Any) -> list[Layer]:
+        """The layers that read the observation. `describe_torso` explains the choices."""
+        return torsos.describe_torso(self.settings, self.encoder, self.own_torso, **choices)
+
+    def network(
+        self, scope: str, layers: list[Layer], outputs: Mapping[str, str], **more_inputs: Shape
+    ) -> KerasNetwork:
+        """Builds a network under `scope`. `outputs` maps the names of its results to layers."""
+        described = Network(torsos.input_shapes(self.encoder) | more_inputs, layers, outputs)
+        seed = derive_seed(self.seed, zlib.crc32(scope.encode()))
+        self.networks[scope] = network = KerasNetwork(described, seed, self.settings.precision)
+        self.variables |= {f"{scope}/{path}": variable for path, variable in network.variables.items()}
+        for path, weight in self._torso_weights.items() if "torso" in network.layers else ():
+            network.variables[f"torso/{path}"].assign(weight)
+        return network
+
+    def target(self, scope: str, follows: str) -> KerasNetwork:
+        """Builds a copy of the network `follows` that learns only by being synced with it."""
+        original = self.networks[follows].network
+        self.targets[scope] = follows
+        return self.network(scope, original.layers, original.outputs, **original.inputs)
+
+    def sync_targets(self, tau: float = 1.0) -> None:
+        for target, source in self.targets.items():
+            sync_vars(self.variables, source, target, tau)
+
+    # What a family of algorithms defines.
+
+    @abstractmethod
+    def expect(self, num_envs: int, frames: int) -> int:
+        """Gets ready for rollouts of so many environments and stacked frames, and gives their length."""
+
+    @abstractmethod
+    def remember(self, rollout: Rollout) -> None:
+        """Keeps a rollout to learn from."""
+
+    @abstractmethod
+    def learn(self) -> None:
+        """Starts the updates that are due, with `start`."""
+
+    @abstractmethod
+    def read(self, tensors: Tensors) -> Any:
+        """The batch that losses get, from the tensors of one update."""
+
+    def after_update(self) -> None:  # noqa: B027
+        """Runs in compiled code after each step of the last objective."""
+
+    # What the training loop calls.
+
+    @classmethod
+    def resolve(cls, observation_space: Any, action_space: Any, values: Mapping[str, Any]) -> tuple[Any, Encoder]:
+        """The settings for these spaces, and their encoder. Refuses what it cannot handle, without TensorFlow."""
+        name, acted = cls.__name__, spaces.describe(action_space)
+        if acted["kind"] not in cls.actions:
+            able = [other for other in registry.agent_names() if acted["kind"] in registry.find(other).actions]
+            remedy = f"Use {' or '.join(able)}." if able else "Wrap the environment to take Box or Discrete ones."
+            raise SpaceError(f"{name} cannot take actions in {action_space}. {remedy}")
+        if reason := cls.refusal(acted):
+            raise SpaceError(f"{name} cannot take actions in {action_space}: {reason}")
+        given = settings.build(cls.Settings, values, name)
+        encoder = Encoder(spaces.describe(observation_space), given.obs_keys, given.image_layout)
+        suited = cls.defaults(torsos.image_side(encoder) > 0, acted["kind"] == "box")
+        suited = {key: value for key, value in suited.items() if key in settings.hints(cls.Settings)}
+        return settings.build(cls.Settings, suited | dict(values), name), encoder
+
+    def store(self, rollout: Rollout) -> None:
+        self.count(rollout.steps, self.normalizer.measure(rollout))
+        self.remember(rollout)
+
+    def count(self, steps: int, moments: dict[str, Any]) -> None:
+        """Takes note of steps taken, and of the statistics measured on them."""
+        self.steps += steps
+        if moments:
+            self.normalizer.merge(moments)
+            self.acting._model.statistics = self.normalizer.statistics()
+
+    def shared_arrays(self) -> Arrays:
+        """What every call of the Learner gets: the schedules' present values, and the normalisation."""
+        scheduled = {name: np.array(schedule(self.steps)) for name, schedule in self._schedules.items()}
+        return scheduled | self.acting._model.statistics
+
+    def scheduled(self, tensors: Tensors) -> Tensors:
+        return {name: tensors[name] for name in self._schedules}
+
+    def start(self, arrays: Arrays, count: int = 1) -> None:
+        """Starts `count` updates in one call."""
+        self._latest = arrays | self.shared_arrays()
+        self._pending = self.learner.update(self._latest, self.steps, self.updates, count)
+        self.updates += count
+
+    def finish(self) -> bool:
+        """Waits for the updates under way, if any, and passes the new weights on to the policy."""
+        pending, self._pending = self._pending, None
+        if pending is not None:
+            self.acting._model.parameters[:] = self.learner.finish(pending)
+        return pending is not None
+
+    def pop_metrics(self) -> dict[str, float]:
+        """The means since the last call, and the present values of the schedules."""
+        rates = {f"train/{name}": self._schedules[name](self.steps) for name in self._rate_names()}
+        counts = {"gradients/skipped": float(self.learner.skipped)}
+        return self.learner.pop_metrics() | rates | self.plan.exploration.levels(self.steps) | counts
+
+    def inspect(self) -> Inspection | None:
+        return None if self._latest is None else self.learner.inspect(self._latest)
+
+    def get_state(self) -> dict[str, Any]:
+        """All but the rows of a replay."""
+        return {
+            "weights": {path: variable.numpy() for path, variable in self.variables.items()},
+            "learner": self.learner.get_state(),
+            "normalizer": self.normalizer.get_state(),
+            "steps": self.steps,
+            "updates": self.updates,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        for path, variable in self.variables.items():
+            variable.assign(state["weights"][path])
+        self.learner.set_state(state["learner"])
+        self.normalizer.set_state(state["normalizer"])
+        self.steps, self.updates = state["steps"], state["updates"]
+        self._refresh()
+
+    def _rate_names(self) -> list[str]:
+        return [descent.objective.lr for descent in self.learner.descents]
+
+    def _loop(self) -> OwnLoop:
+        if self._own_loop is None:
+            seed = derive_seed(self.seed, self.steps)
+            self._own_loop = OwnLoop(self.acting, self.plan.exploration, self.expect(1, 1), seed)
+        return self._own_loop
+
+    def _refresh(self) -> None:
+        self.acting._model.parameters[:] = self.learner.published()
+        self.acting._model.statistics = self.normalizer.statistics()
+
+    def _start_weights(self) -> None:
+        s = self.settings
+        if s.init_from:
+            targets = {path for scope in self.targets for path in scope_vars(self.variables, scope)}
+            report, statistics = load_weights({k: v for k, v in self.variables.items() if k not in targets}, s)
+            ours = self.normalizer.statistics()
+            if {k: v.shape for k, v in statistics.items()} != {k: v.shape for k, v in ours.items()}:
+                report.append("Those weights learnt under another normalisation of observations (normalize_obs).")
+            elif ours:
+                self.normalizer.adopt(statistics, _TRANSFERRED_SAMPLES)
+                report.append("Loaded the normalisation of observations too.")
+            self.notices += report
+        self.sync_targets()
+        layers = [layer for network in self.networks.values() for layer in network.all_layers()]
+        freeze(self.variables, layers, [*s.freeze, *self.targets], s.trainable)
+
+    def _descents(self, optimizer: Any, *extra: Mapping[str, UserTerm]) -> list[Descent]:
+        s, objectives = self.settings, self.plan.objectives
+        if not all(isinstance(terms, Mapping) and all(map(callable, terms.values())) for terms in extra):
+            raise SettingError("losses and metrics must each be a dict of functions of (batch, outputs).")
+
+        def own(objective: Objective, terms: Mapping[str, UserTerm]) -> dict[str, UserTerm]:
+            """A name such as `actor/smooth` goes to that objective, and any other to the first."""
+            homes = {o.name: o for o in objectives}
+            mine = {k: f for k, f in terms.items() if homes.get(k.split("/")[0], objectives[0]) is objective}
+            return {name.removeprefix(f"{objective.name}/"): function for name, function in mine.items()}
+
+        descents = []
+        for objective in objectives:
+            if any(scope_vars(self.variables, scope, trainable_only=True) for scope in objective.scopes):
+                optimizers = [make_optimizer(optimizer, s.optimizer_args)]
+                if s.switch_optimizer:
+                    optimizers.append(make_optimizer(s.switch_optimizer, s.switch_optimizer_args))
+                terms = (own(objective, extra[0]), own(objective, extra[1]))
+                descents.append(Descent(objective, self.networks, self.variables, s, optimizers, terms))
+        if not descents:
+            raise SettingError("freeze and trainable leave nothing to learn. Leave at least one scope free.")
+        return descents

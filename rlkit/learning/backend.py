@@ -1,0 +1,122 @@
+"""TensorFlow and Keras, imported quietly and only when first used.
+
+`tf` and `keras` stand in for the modules, so an agent's settings can be read without the seconds that
+importing them takes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import os
+import random
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from rlkit.errors import Error, SettingError, suggest
+
+
+class _Module:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        load()
+        return getattr(sys.modules[self._name], attribute)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Module, (self._name,)
+
+
+tf: Any = _Module("tensorflow")
+keras: Any = _Module("keras")
+Tensor = Any
+
+
+@functools.cache
+def load() -> None:
+    """Imports both. Set TF_CPP_MIN_LOG_LEVEL to see what TensorFlow says while it starts."""
+    quiet = contextlib.nullcontext() if "TF_CPP_MIN_LOG_LEVEL" in os.environ else _quiet()
+    with quiet, _environment(KERAS_BACKEND="tensorflow"), kept_random_state():
+        tensorflow, loaded = importlib.import_module("tensorflow"), importlib.import_module("keras")
+        for gpu in tensorflow.config.list_physical_devices("GPU"):
+            with contextlib.suppress(RuntimeError, ValueError):  # the caller has already set it up
+                tensorflow.config.experimental.set_memory_growth(gpu, True)
+    if loaded.backend.backend() != "tensorflow":
+        raise Error(
+            f"Keras was imported with the {loaded.backend.backend()} backend, and rlkit needs TensorFlow's. "
+            "Set KERAS_BACKEND=tensorflow before importing Keras."
+        )
+
+
+def limit_threads(count: int) -> None:
+    """Sizes TensorFlow's thread pool, which is possible only until it first runs."""
+    with contextlib.suppress(RuntimeError):
+        tf.config.threading.set_intra_op_parallelism_threads(count)
+
+
+def find_device(name: str) -> str:
+    """The logical device for `auto`, `cpu`, `gpu` or a name such as `gpu:1`."""
+    known = [device.name.removeprefix("/device:").lower() for device in tf.config.list_logical_devices()]
+    wanted = name.lower().removeprefix("/").removeprefix("device:")
+    if wanted == "auto":
+        wanted = "gpu" if "gpu:0" in known else "cpu"
+    wanted = wanted if ":" in wanted else f"{wanted}:0"
+    if wanted not in known:
+        raise SettingError(f"TensorFlow sees no device {name!r}. {suggest(wanted, known)}")
+    return f"/device:{wanted.upper()}"
+
+
+@contextlib.contextmanager
+def asynchronous() -> Iterator[None]:
+    """Within this, this thread's calls into TensorFlow return at once, and reading a result waits for it."""
+    before = tf.config.experimental.get_synchronous_execution()
+    tf.config.experimental.set_synchronous_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.set_synchronous_execution(before)
+
+
+@contextlib.contextmanager
+def kept_random_state(seed: int | None = None) -> Iterator[None]:
+    """Keras draws missing seeds from Python's global generator. This seeds it, and then puts it back."""
+    before = random.getstate()
+    if seed is not None:
+        random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(before)
+
+
+@contextlib.contextmanager
+def _environment(**values: str) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Some notices come from C++ before any setting is read, so standard error itself is turned off."""
+    sys.stderr.flush()
+    kept = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere, _environment(TF_CPP_MIN_LOG_LEVEL="3"):
+            os.dup2(nowhere.fileno(), 2)
+            yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)

@@ -1,0 +1,76 @@
+"""Calls into TensorFlow with as little overhead as it allows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rlkit.learning.backend import Tensor, tf
+
+_LARGEST_PACKED = 2**16
+_LONGEST_UNROLLED = 16
+
+
+class Compiled:
+    """A function from a dict of tensors to one tensor, called with a dict of arrays.
+
+    Each argument of a call costs tens of microseconds, so the small arrays travel packed in one. It is
+    traced once for each set of shapes. Floats arrive as float32 and signed integers as int32.
+    """
+
+    def __init__(self, function: Callable[[dict[str, Tensor]], Tensor], device: str, xla: bool, eager: bool):
+        self._function, self._device, self._xla, self._eager = function, device, xla, eager
+        self.traces: dict[Any, Callable[[Mapping[str, np.ndarray]], Tensor]] = {}
+
+    def __call__(self, arrays: Mapping[str, np.ndarray]) -> Tensor:
+        key = tuple([(name, array.shape) for name, array in arrays.items()])
+        if key not in self.traces:
+            self.traces[key] = self._trace(arrays)
+        return self.traces[key](arrays)
+
+    def _trace(self, example: Mapping[str, np.ndarray]) -> Callable[[Mapping[str, np.ndarray]], Tensor]:
+        small = {k: a.shape for k, a in example.items() if a.size <= _LARGEST_PACKED and a.dtype != np.uint8}
+        large = [name for name in example if name not in small]
+        dtypes = {k: {"f": "float32", "i": "int32"}.get(a.dtype.kind, a.dtype.name) for k, a in example.items()}
+
+        def pack(arrays: Mapping[str, np.ndarray]) -> list[Tensor]:
+            packed = np.concatenate([(), *[arrays[name] for name in small]], axis=None, dtype=np.float32)
+            return [tf.constant(packed), *[tf.constant(arrays[name]) for name in large]]
+
+        def unpacked(packed: Tensor, *rest: Tensor) -> Tensor:
+            with tf.device(self._device):
+                tensors = dict(zip(small, unflatten(packed, list(small.values())))) | dict(zip(large, rest))
+                return self._function({name: tf.cast(x, dtypes[name]) for name, x in tensors.items()})
+
+        if self._eager:
+            return lambda arrays: unpacked(*pack(arrays))
+        function = tf.function(unpacked, jit_compile=self._xla, autograph=False)
+        concrete = function.get_concrete_function(*pack(example))
+        return lambda arrays: concrete(*pack(arrays))
+
+
+def flatten(tensors: Sequence[Tensor]) -> Tensor:
+    """One float32 vector."""
+    return tf.concat([tf.reshape(tf.cast(tensor, "float32"), [-1]) for tensor in tensors], 0)
+
+
+def unflatten(vector: Tensor, shapes: Sequence[Sequence[int]]) -> list[Tensor]:
+    pieces = tf.split(vector, [math.prod(shape) for shape in shapes]) if shapes else []
+    return [tf.reshape(piece, shape) for piece, shape in zip(pieces, shapes)]
+
+
+def scan(step: Callable[..., Tensor], first: Tensor, *sequences: Tensor, reverse: bool = False) -> Tensor:
+    """Each value of `carry = step(carry, *rows)` along the leading axis, stacked.
+
+    Short sequences are unrolled, which runs faster; long ones loop, which compiles faster.
+    """
+    if sequences[0].shape[0] > _LONGEST_UNROLLED:
+        return tf.scan(lambda carry, rows: step(carry, *rows), sequences, first, reverse=reverse)
+    order = -1 if reverse else 1
+    carries = [first]
+    for rows in list(zip(*map(tf.unstack, sequences)))[::order]:
+        carries.append(step(carries[-1], *rows))
+    return tf.stack(carries[1:][::order])

@@ -1,0 +1,213 @@
+"""Turns batches into clipped gradients and applies them, in few, large, compiled calls."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlkit.acting.observations import Arrays
+from rlkit.errors import TrainingError
+from rlkit.learning.backend import Tensor, tf
+from rlkit.learning.compiled import Compiled, flatten, unflatten
+from rlkit.learning.networks import KerasNetwork, Tensors
+from rlkit.learning.objective import Descent
+from rlkit.learning.settings import AgentSettings
+
+EACH = "each:"  # marks an array with one row for each update of a call
+
+
+class Inspection(NamedTuple):
+    """What one batch gives, for histograms and images."""
+
+    losses: Arrays
+    gradients: Arrays
+    activations: dict[str, tuple[np.ndarray, np.ndarray]]  # before and after, by layer
+
+
+class Learner:
+    """`read` makes a loss's batch from tensors, and `after` runs behind each step of the last objective.
+
+    A call's arrays must hold each objective's learning rate under the name of its setting. Each call returns
+    one vector, which `finish` splits: the `published` variables, then the guards' counts.
+    """
+
+    def __init__(
+        self,
+        descents: Sequence[Descent],
+        networks: Mapping[str, KerasNetwork],
+        published: Sequence[Any],
+        settings: AgentSettings,
+        device: str,
+        read: Callable[[Tensors], Any],
+        after: Callable[[], None],
+    ) -> None:
+        self.descents, self._networks, self._published = descents, networks, published
+        self._settings, self._device, self._read, self._after = settings, device, read, after
+        kinds = {layer.kind for network in networks.values() for layer in network.network.layers}
+        # On a CPU, oneDNN's convolutions beat XLA's; and a user's model may hold what XLA cannot compile.
+        suits_xla = "keras" not in kinds and ("conv" not in kinds or "GPU" in device)
+        self._xla = suits_xla if settings.xla is None else settings.xla
+        self._cycle = math.lcm(*(descent.objective.every for descent in descents))
+        self._size = sum(math.prod(variable.shape) for variable in published)
+        self.compiled: dict[Any, Compiled] = {}
+        self.skipped = 0
+
+    def update(self, arrays: Arrays, step: int, done: int, count: int = 1) -> Tensor:
+        """Makes `count` updates after the `done` so far. Under `asynchronous`, it returns before they end."""
+        if self._cycle > 1:
+            arrays["phase"] = np.array(done % self._cycle)
+        return self._compile(self._updates, self._stage(step), count)(arrays)
+
+    def gradients(self, arrays: Arrays, parameters: np.ndarray) -> np.ndarray:
+        """Takes over the global parameters and gives clipped gradients, for their owner's `apply`."""
+        return np.asarray(self._compile(self._gradients)(arrays | {"parameters": parameters}))
+
+    def apply(self, arrays: Arrays, gradients: np.ndarray, step: int) -> Tensor:
+        return self._compile(self._apply, self._stage(step), xla=True)(arrays | {"gradients": gradients})
+
+    def published(self) -> np.ndarray:
+        """The published variables as they are now."""
+        return np.concatenate([variable.numpy() for variable in self._published], axis=None)
+
+    def run(self, function: Callable[[], None]) -> None:
+        """Compiles and runs something else that assigns variables, such as a hard sync."""
+        self._compile(self._call, function, xla=False)({})
+
+    def finish(self, result: Tensor) -> np.ndarray:
+        """Waits for a call and gives the published variables. Stops a run of non-finite gradients."""
+        vector = np.asarray(result)
+        guards = vector[self._size :].tolist()
+        self.skipped = int(sum(guards[2::3]))
+        for descent, streak, position in zip(self.descents, guards[::3], guards[1::3]):
+            if streak >= self._settings.max_skipped:
+                raise TrainingError(
+                    f"{streak:.0f} updates in a row had non-finite gradients, the last one first in "
+                    f"{list(descent.variables)[int(position)]}. They were skipped, so the weights are as before "
+                    "them. Lower lr, normalise observations or rewards, or check your own losses with eager."
+                )
+        return vector[: self._size]
+
+    def pop_metrics(self) -> dict[str, float]:
+        return {tag: mean for descent in self.descents for tag, mean in descent.pop_metrics().items()}
+
+    def inspect(self, arrays: Arrays) -> Inspection:
+        """Runs the losses eagerly on a call's first batch, and leaves every variable as it was."""
+        changing = [v for n in self._networks.values() for v in n.variables.values() if not v.trainable]
+        changing += [v for network in self._networks.values() for v in network.seed_states()]
+        kept = [tf.identity(variable.value) for variable in changing]
+        found = Inspection({}, {}, {})
+
+        def look(tensors: Tensors) -> None:
+            for descent in self.descents:
+                gradients, _, terms = descent.gradients(self._read(_row(tensors, 0)))
+                found.gradients.update({path: np.asarray(g) for path, g in gradients.items()})
+                found.losses.update({name: np.asarray(term) for name, term in terms.items()})
+
+        for network in self._networks.values():
+            network.taps = {}
+        try:
+            Compiled(look, self._device, xla=False, eager=True)(arrays)
+        finally:
+            for scope, network in self._networks.items():
+                for name, (before, after) in (network.taps or {}).items():
+                    found.activations[f"{scope}/{name}"] = (np.asarray(before, "f"), np.asarray(after, "f"))
+                network.taps = None
+            for variable, value in zip(changing, kept):
+                variable.assign(value)
+        return found
+
+    def get_state(self) -> list[np.ndarray]:
+        return [np.asarray(variable.numpy()) for variable in self._state_variables()]
+
+    def set_state(self, state: list[np.ndarray]) -> None:
+        for variable, value in zip(self._state_variables(), state, strict=True):
+            variable.assign(value)
+
+    def _state_variables(self) -> list[Any]:
+        seeds = [variable for network in self._networks.values() for variable in network.seed_states()]
+        return seeds + [variable for descent in self.descents for variable in descent.state_variables()]
+
+    def _stage(self, step: int) -> int:
+        return int(self._settings.switch_at is not None and step >= self._settings.switch_at)
+
+    def _compile(self, method: Callable[..., Tensor], *arguments: Any, xla: bool | None = None) -> Compiled:
+        key = (method.__name__, *arguments)
+        if key not in self.compiled:
+            xla = self._xla if xla is None else xla and self._settings.xla is not False
+            function = functools.partial(method, *arguments)
+            self.compiled[key] = Compiled(function, self._device, xla, self._settings.eager)
+        return self.compiled[key]
+
+    def _fused(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Elementwise work gains from XLA even where the networks do not."""
+        if self._xla or self._settings.eager or self._settings.xla is False:
+            return function
+        return tf.function(function, jit_compile=True, autograph=False)
+
+    def _updates(self, stage: int, count: int, tensors: Tensors) -> Tensor:
+        def descend(descent: Descent, batch: Any) -> None:
+            def step(gradients: Tensors, scalars: Tensors, lr: Tensor) -> None:
+                descent.apply(*descent.clip(gradients, scalars), lr, stage)
+                if descent is self.descents[-1]:
+                    self._after()
+
+            gradients, scalars, _ = descent.gradients(batch)
+            self._fused(step)(gradients, scalars, tensors[descent.objective.lr])
+
+        def update(index: Tensor) -> list[Tensor]:
+            batch = self._read(_row(tensors, index))
+            for descent in self.descents:
+                if (every := descent.objective.every) == 1:
+                    descend(descent, batch)
+                else:
+                    due = (tensors["phase"] + index + 1) % every == 0
+                    tf.cond(due, functools.partial(descend, descent, batch), lambda: None)
+            return [index + 1]
+
+        if count == 1:
+            update(0)
+        else:
+            tf.while_loop(lambda index: index < count, update, [tf.constant(0)], parallel_iterations=1)
+        return self._result()
+
+    def _gradients(self, tensors: Tensors) -> Tensor:
+        (descent,) = self.descents
+        shapes = [variable.shape for variable in self._published]
+        for variable, value in zip(self._published, unflatten(tensors["parameters"], shapes)):
+            variable.assign(tf.cast(value, variable.dtype))
+        paths = {id(variable): path for path, variable in descent.variables.items()}
+
+        def pack(gradients: Tensors, scalars: Tensors) -> Tensor:
+            # A variable that does not train sends its value instead, which carries BatchNorm's statistics.
+            gradients, bad = descent.clip(gradients, scalars)
+            parts = [
+                gradients.get(paths[id(v)], tf.zeros(v.shape)) if id(v) in paths else v.value for v in self._published
+            ]
+            return flatten([*parts, bad])
+
+        return self._fused(pack)(*descent.gradients(self._read(tensors))[:2])
+
+    def _apply(self, stage: int, tensors: Tensors) -> Tensor:
+        (descent,) = self.descents
+        *parts, bad = unflatten(tensors["gradients"], [*(v.shape for v in self._published), ()])
+        received = {id(variable): part for variable, part in zip(self._published, parts)}
+        gradients = {path: received.pop(id(variable)) for path, variable in descent.variables.items()}
+        descent.apply(gradients, tf.cast(bad, "int32"), tensors[descent.objective.lr], stage)
+        for variable in self._published:
+            if id(variable) in received:
+                variable.assign(tf.where(bad < 0, tf.cast(received[id(variable)], variable.dtype), variable.value))
+        return self._result()
+
+    def _call(self, function: Callable[[], None], tensors: Tensors) -> None:
+        function()
+
+    def _result(self) -> Tensor:
+        return flatten([*(v.value for v in self._published), *(descent.guard for descent in self.descents)])
+
+
+def _row(tensors: Tensors, index: Tensor) -> Tensors:
+    return {k.removeprefix(EACH): x[index] if k.startswith(EACH) else x for k, x in tensors.items()}

@@ -1,0 +1,73 @@
+"""Losses and returns, as pure functions of tensors.
+
+B is a batch, T the steps of a rollout, N its environments and A the actions. Each loss keeps the batch's
+shape, and none lets a gradient reach its target. A discount includes γ, and is 0 where nothing follows.
+"""
+
+from __future__ import annotations
+
+from rlkit.acting.actions import ILLEGAL
+from rlkit.learning.backend import Tensor, tf
+from rlkit.learning.compiled import scan
+
+
+def td_error(value: Tensor, reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
+    """reward + discount · next_value - value. All are [B]."""
+    _same_shapes(value, reward, discount, next_value)
+    return tf.stop_gradient(reward + discount * next_value) - value
+
+
+def select(values: Tensor, index: Tensor) -> Tensor:
+    """values [B, A] at index [B]."""
+    _same_shapes(values[:, 0], index)
+    return tf.reduce_sum(values * tf.one_hot(index, values.shape[1]), 1)
+
+
+def greedy_value(values: Tensor, chooser: Tensor, mask: Tensor = None) -> Tensor:
+    """values [B, A] at the legal action that chooser [B, A] rates highest.
+
+    With the online network as the chooser and the target network's values, this is double Q-learning.
+    """
+    return select(values, tf.argmax(chooser if mask is None else tf.where(mask, chooser, ILLEGAL), 1))
+
+
+def squared(error: Tensor) -> Tensor:
+    """error² / 2."""
+    return 0.5 * tf.square(error)
+
+
+def huber(error: Tensor) -> Tensor:
+    """error² / 2 within ±1, and growing with slope 1 beyond."""
+    within = tf.stop_gradient(tf.clip_by_value(error, -1.0, 1.0))
+    return within * (error - 0.5 * within)
+
+
+def advantages(
+    value: Tensor, next_value: Tensor, reward: Tensor, discount: Tensor, reset: Tensor, lam: float
+) -> Tensor:
+    """Generalised advantage estimates. All are [T, N], and nothing is carried back across a reset.
+
+    With `lam` 1, each is the return up to the end of the rollout, less the value.
+    """
+    errors = tf.stop_gradient(td_error(value, reward, discount, next_value))
+    carries = lam * discount * tf.cast(tf.logical_not(reset), "float32")
+    last = tf.zeros_like(errors[0])
+    return scan(lambda later, error, carry: error + carry * later, last, errors, carries, reverse=True)
+
+
+def policy_gradient(log_prob: Tensor, advantage: Tensor) -> Tensor:
+    """-log_prob · advantage. Both are [B]."""
+    _same_shapes(log_prob, advantage)
+    return -log_prob * tf.stop_gradient(advantage)
+
+
+def explained_variance(value: Tensor, target: Tensor) -> Tensor:
+    """1 - Var(target - value) / Var(target): 1 is a perfect value, and 0 no better than a constant."""
+    return 1 - tf.math.reduce_variance(target - value) / tf.math.reduce_variance(target)
+
+
+def _same_shapes(*tensors: Tensor) -> None:
+    """Refuses what would otherwise broadcast, such as [B] with [B, 1]."""
+    shapes = [tuple(tensor.shape) for tensor in tensors]
+    if len(set(shapes)) > 1:
+        raise ValueError(f"These tensors must have the same shape, but have {shapes}.")

@@ -1,0 +1,113 @@
+"""Agents that learn from each rollout once, as it arrives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlkit.acting.observations import Arrays
+from rlkit.acting.rollout import Rollout
+from rlkit.learning.agent import Agent
+from rlkit.learning.backend import Tensor, tf
+from rlkit.learning.networks import Tensors, prepare
+from rlkit.learning.settings import AgentSettings
+from rlkit.settings import setting
+
+
+@dataclass(frozen=True)
+class OnPolicySettings(AgentSettings):
+    rollout_length: int = setting(5, "Steps of each environment in one update.", low=1)
+
+
+class Sequences(NamedTuple):
+    """T steps of N environments, as losses get them. What networks read is flat, with B = T × N."""
+
+    obs: Tensors  # [B, ...], normalised, by input: `vector`, `image`, `index`
+    mask: Tensor  # [B, A], or None
+    action: Tensor  # [B, choices] counted from 0, or [B, D] with the bounds at ±1
+    reward: Tensor  # [T, N]
+    discount: Tensor  # [T, N]: γ, or 0 where nothing follows
+    reset: Tensor  # [T, N]: whether a new episode follows
+    final_value: Tensor  # [T, N]: the value of a truncated episode's last observation
+    last_obs: Tensors  # [N, ...], after the last step
+    state: Tensor  # [N, size], before the first step; or None
+    weight: Tensor  # [B]: 0 for steps that a vector environment spent on a reset; or None
+    scheduled: Tensors  # the present value of each setting that is a schedule
+
+    def next_values(self, value: Tensor, last_value: Tensor) -> Tensor:
+        """The value [T, N] of what follows each step, from value [T, N] and last_value [N]."""
+        return tf.where(self.reset, self.final_value, tf.concat([value[1:], last_value[None]], 0))
+
+
+class OnPolicyAgent(Agent):
+    Settings = OnPolicySettings
+
+    def __init__(self, observation_space: Any, action_space: Any, **arguments: Any) -> None:
+        super().__init__(observation_space, action_space, **arguments)
+        self._waiting: Arrays | None = None
+
+    def expect(self, num_envs: int, frames: int) -> int:
+        return int(self.settings.rollout_length)
+
+    def remember(self, rollout: Rollout) -> None:
+        self._waiting = self._arrays(rollout)
+
+    def learn(self) -> None:
+        if self._waiting is not None:
+            self.start(self._waiting)
+            self._waiting = None
+
+    def gradients(self, rollout: Rollout) -> np.ndarray:
+        """In a worker: the clipped gradients of a rollout, at the weights that acted."""
+        self._latest = self._arrays(rollout) | self.shared_arrays()
+        return self.learner.gradients(self._latest, self.acting._model.parameters)
+
+    def apply(self, gradients: np.ndarray) -> None:
+        """In the owner of the global parameters: starts a step along a worker's gradients."""
+        rates = {name: array for name, array in self.shared_arrays().items() if name in self._rate_names()}
+        self._pending = self.learner.apply(rates, gradients, self.steps)
+        self.updates += 1
+
+    def read(self, tensors: Tensors) -> Sequences:
+        inputs = self.encoder.inputs
+        return Sequences(
+            prepare(inputs, tensors), tensors.get("mask"), tensors["action"], tensors["reward"],
+            self.settings.gamma * tensors["discount"], tensors["reset"], tensors["final_value"],
+            prepare(inputs, tensors, "last/"), tensors.get("state"), tensors.get("weight"), self.scheduled(tensors),
+        )  # fmt: skip
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {"waiting": self._waiting}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self._waiting = state["waiting"]
+
+    def _arrays(self, rollout: Rollout) -> Arrays:
+        size = rollout.rewards.size
+        arrays = {
+            "action": rollout.actions.reshape(size, -1),
+            "reward": self.normalizer.scale(self.normalizer.clip(rollout.rewards)),
+            "discount": rollout.discounts,
+            "reset": rollout.resets,
+            "final_value": self._final_values(rollout),
+        }
+        for name, array in rollout.observations.items():
+            arrays[name], arrays[f"last/{name}"] = array[:-1].reshape(size, *array.shape[2:]), array[-1]
+        if rollout.masks is not None:
+            arrays["mask"] = rollout.masks[:-1].reshape(size, -1)
+        if rollout.state is not None:
+            arrays["state"] = rollout.state
+        if rollout.valid is not None:
+            arrays["weight"] = rollout.valid.ravel() * (size / max(rollout.steps, 1))
+        return arrays
+
+    def _final_values(self, rollout: Rollout) -> np.ndarray:
+        """Truncations are rare, so NumPy values them, and the compiled call keeps one shape."""
+        values = np.zeros(rollout.rewards.shape, np.float32)
+        for final in rollout.finals:
+            if rollout.discounts[final.time, final.env] and "value" in self.acting._blueprint.network.outputs:
+                values[final.time, final.env] = self.acting._run_all(final.inputs, final.state)[0]["value"][0, 0]
+        return values

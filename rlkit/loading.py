@@ -1,0 +1,28 @@
+"""Loads a policy. Only one with a user's Keras torso needs more than NumPy and safetensors."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from pathlib import Path
+from typing import Any
+
+from rlkit.acting.policy import Policy
+from rlkit.acting.policy_file import find_policy, read_policy
+from rlkit.errors import FileError, SettingError
+
+
+def load_policy(path: str | os.PathLike[str], last: bool = False) -> Policy:
+    """The policy in a file, or a run's best evaluated one; with `last`, its final one."""
+    return read_policy(find_policy(Path(path).expanduser(), last), _bind_keras)
+
+
+def _bind_keras(*arguments: Any) -> Any:
+    if importlib.util.find_spec("tensorflow") is None:
+        raise FileError("This policy has a Keras torso, which needs TensorFlow. Install rlkit in full.")
+    from rlkit.learning import custom
+
+    try:
+        return custom.bind(*arguments)
+    except SettingError as error:
+        raise FileError(f"Cannot load this policy. {error}") from None

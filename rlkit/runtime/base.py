@@ -1,0 +1,48 @@
+"""What every runtime offers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+
+class Job(Protocol):
+    """Answers each request with one reply."""
+
+    def __call__(self, request: Any) -> Any: ...
+
+    def close(self) -> None: ...
+
+
+class Lost(NamedTuple):
+    """Takes the place of the reply of a worker that is gone."""
+
+    cause: str  # a phrase, such as "was killed by SIGKILL"
+    traceback: str = ""
+    killed: bool = False  # from outside, as by the kernel or a scheduler
+    error: Exception | None = None  # one of rlkit's own, which another worker would only raise again
+
+
+class Runtime(ABC):
+    """Workers have numbers. Each gets one request at a time."""
+
+    @abstractmethod
+    def start(self, index: int, make_job: Callable[[], Job]) -> None:
+        """Gives a job to worker `index`, in place of any that it had."""
+
+    @abstractmethod
+    def send(self, index: int, request: Any) -> None:
+        """Never waits for the worker."""
+
+    @abstractmethod
+    def receive(self, timeout: float) -> tuple[int, Any] | None:
+        """A worker's number with its reply or `Lost`; None if there is none within `timeout` seconds."""
+
+    @abstractmethod
+    def answered(self, index: int) -> bool:
+        """Whether a reply of this worker is waiting to be received."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Ends all workers."""

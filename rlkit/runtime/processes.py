@@ -1,0 +1,126 @@
+"""Runs each job in a process of its own on this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+
+from rlkit.errors import SettingError
+from rlkit.runtime.base import Job, Lost, Runtime
+from rlkit.runtime.channel import Channel
+
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+_SECONDS_TO_CLOSE = 2.0
+
+
+@dataclass
+class _Process:
+    popen: subprocess.Popen[bytes]
+    channel: Channel
+    factory: bytes | None  # goes with the first request
+
+
+class Processes(Runtime):
+    """A worker is a new interpreter. Nothing is forked and the user's script is not run again, so this is
+    safe after TensorFlow has started, in a script without a main guard, and in a notebook."""
+
+    def __init__(self, threads: int) -> None:
+        if os.name != "posix":
+            raise SettingError("Worker processes need Linux or macOS. Use workers=1 with more num_envs, or WSL.")
+        self._environment = os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads))
+        self._environment |= {"CUDA_VISIBLE_DEVICES": "", "TF_NUM_INTEROP_THREADS": "1"}
+        self._workers: dict[int, _Process] = {}
+        self._waiting: list[int] = []  # those with a request, the earliest first
+
+    def start(self, index: int, make_job: Callable[[], Job]) -> None:
+        try:
+            factory = cloudpickle.dumps(make_job)
+        except Exception as error:
+            raise SettingError(
+                f"Cannot send the environment or the losses to a worker process: {error}. "
+                "Make such objects inside the factory, or use workers=1."
+            ) from None
+        if index in self._workers:
+            self._kill(index)
+        channel, descriptors = Channel.pair()
+        try:
+            popen = subprocess.Popen(
+                [sys.executable, "-P", "-m", "rlkit.runtime.child", *map(str, (os.getpid(), *descriptors))],
+                stdin=subprocess.DEVNULL,
+                env=self._environment | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                pass_fds=descriptors,
+                start_new_session=True,  # Ctrl-C is the parent's to handle
+            )
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+        self._workers[index] = _Process(popen, channel, factory)
+
+    def send(self, index: int, request: Any) -> None:
+        worker = self._workers[index]
+        with contextlib.suppress(ConnectionError):  # `receive` reports the loss
+            worker.channel.send((worker.factory, request))
+        worker.factory = None
+        self._waiting.append(index)
+
+    def receive(self, timeout: float) -> tuple[int, Any] | None:
+        if not (ready := self._ready(self._waiting, timeout)):
+            return None
+        index = ready[0]
+        self._waiting.remove(index)
+        try:
+            return index, self._workers[index].channel.receive()
+        except (EOFError, ConnectionError):
+            return index, self._obituary(index)
+
+    def answered(self, index: int) -> bool:
+        return bool(self._ready([index], 0))
+
+    def close(self) -> None:
+        """Lets workers close their environments, and kills those that take too long."""
+        workers, self._workers, self._waiting = list(self._workers.values()), {}, []
+        for worker in workers:
+            worker.channel.close()
+        deadline = time.monotonic() + _SECONDS_TO_CLOSE
+        for worker in workers:
+            _end(worker.popen, deadline - time.monotonic())
+
+    def _ready(self, indices: list[int], timeout: float) -> list[int]:
+        poll = select.poll()
+        for index in indices:
+            poll.register(self._workers[index].channel, select.POLLIN)
+        ready = dict(poll.poll(1000 * timeout))
+        return [index for index in indices if self._workers[index].channel.fileno() in ready]
+
+    def _kill(self, index: int, patience: float = 0.0) -> int:
+        worker = self._workers.pop(index)
+        if index in self._waiting:
+            self._waiting.remove(index)
+        code = _end(worker.popen, patience)
+        worker.channel.close()
+        return code
+
+    def _obituary(self, index: int) -> Lost:
+        code = self._kill(index, _SECONDS_TO_CLOSE)
+        if code >= 0:
+            return Lost(f"exited with code {code}")
+        return Lost(f"was ended by {signal.Signals(-code).name}", killed=-code in (signal.SIGKILL, signal.SIGTERM))
+
+
+def _end(popen: subprocess.Popen[bytes], patience: float) -> int:
+    """Waits a little, then kills the worker and whatever it started. Gives its exit code."""
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        popen.wait(max(patience, 0))
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(popen.pid, signal.SIGKILL)
+    return popen.wait()

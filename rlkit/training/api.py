@@ -1,0 +1,169 @@
+"""`train` and `resume`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rlkit.acting.policy import Policy
+from rlkit.envs.source import EnvLike
+from rlkit.errors import FileError, SettingError
+from rlkit.learning import backend
+from rlkit.learning.agent import Agent
+from rlkit.learning.objective import UserTerm
+from rlkit.loading import load_policy
+from rlkit.settings import canonical_keys
+from rlkit.training.checkpoints import Checkpoints
+from rlkit.training.config import read_config
+from rlkit.training.crew import cores
+from rlkit.training.folder import RunFolder, to_toml
+from rlkit.training.journal import shown_variables
+from rlkit.training.loop import Loop
+from rlkit.training.progress import Progress
+from rlkit.training.setup import NO_TRANSFER, Setup, resolve
+
+Callback = Callable[[dict[str, float]], bool | None]
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    """`agent` is the agent as training left it, and `path` the run's folder."""
+
+    agent: Agent
+    path: Path
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        """The best evaluated policy, as `load_policy` gives it."""
+        return load_policy(self.path)
+
+
+def train(
+    agent: str | type[Agent],
+    env: EnvLike,
+    *,
+    out: PathLike | None = None,
+    config: PathLike | None = None,
+    eval_env: EnvLike | None = None,
+    torso: Any = None,
+    losses: Mapping[str, UserTerm] | None = None,
+    metrics: Mapping[str, UserTerm] | None = None,
+    callback: Callback | None = None,
+    **settings: Any,
+) -> Run:
+    """Trains an agent in the new folder `out`. Keywords are settings, and win over the TOML file `config`.
+
+    `env` is an id, a callable that makes an environment, or a vector environment. `callback` gets each line
+    of metrics, and stops the run by returning True. `Agent` explains the other objects.
+    """
+    values = (read_config(Path(config).expanduser()) if config else {}) | canonical_keys(settings)
+    out = out or values.get("out")
+    values.pop("out", None)
+    optimizer = None if isinstance(values.get("optimizer", ""), str) else values.pop("optimizer")
+    objects = _given(
+        eval_env=eval_env, torso=torso, losses=losses, metrics=metrics, optimizer=optimizer, callback=callback
+    )
+    setup = resolve(agent, env, values, objects)
+    to_toml(setup.config())
+    folder = RunFolder(out) if out else RunFolder.default(setup)
+    folder.check_new()
+    with contextlib.closing(Progress(setup.run.steps, setup.run.progress)) as progress:
+        made, loop = _assemble(setup, progress, fresh=True)
+        existed = folder.path.exists()
+        with folder.locked():
+            folder.create(setup)
+            recipe = "no recipe" if setup.run.recipe == "none" else f"the recipe {setup.run.recipe}"
+            progress.notice(f"Training {setup.agent_name} on {setup.source.name} with {recipe}, in {folder.path}")
+            try:
+                loop.run(folder, Checkpoints(folder.path, setup.run.keep_checkpoints))
+            except Exception:
+                if made.steps == 0 and not existed and not (folder.path / "checkpoints").exists():
+                    folder.discard()
+                raise
+    return Run(made, folder.path)
+
+
+def resume(
+    path: PathLike,
+    *,
+    steps: int | None = None,
+    env: EnvLike | None = None,
+    agent: type[Agent] | None = None,
+    eval_env: EnvLike | None = None,
+    torso: Any = None,
+    losses: Mapping[str, UserTerm] | None = None,
+    metrics: Mapping[str, UserTerm] | None = None,
+    optimizer: Any = None,
+    callback: Callback | None = None,
+) -> Run:
+    """Continues a run from its newest checkpoint. `steps` is the new total.
+
+    Objects are not saved, so pass again those that `train` got, and `env` if it was not an id.
+    """
+    folder = RunFolder(path)
+    description = folder.description()
+    objects = _given(
+        eval_env=eval_env, torso=torso, losses=losses, metrics=metrics, optimizer=optimizer, callback=callback
+    )
+    env = description["env"]["id"] if env is None else env
+    missing = [name for name in description["objects"] if name not in objects] + (["env"] if env is None else [])
+    if missing:
+        again = ", ".join(f"{name}=..." for name in missing)
+        raise SettingError(f"This run was given Python objects. Pass them again: rlkit.resume({str(path)!r}, {again}).")
+    with folder.locked():
+        before = folder.config()
+        values = before | ({} if steps is None else {"steps": steps})
+        setup = resolve(agent or description["agent"], env, values, objects, apply_recipe=False)
+        with contextlib.closing(Progress(setup.run.steps, setup.run.progress)) as progress:
+            checkpoints = Checkpoints(folder.path, setup.run.keep_checkpoints)
+            checkpoint = checkpoints.newest(progress.warn)
+            made, loop = _assemble(setup, progress, fresh=checkpoint is None)
+            if checkpoint:
+                try:
+                    loop.restore(checkpoint, extended=setup.run.steps > before["steps"])
+                except (KeyError, ValueError) as error:
+                    raise FileError(
+                        f"{checkpoint.path} does not fit this agent ({str(error)[:200]}). Resume with the "
+                        "environment, the objects and the networks' settings that the run began with."
+                    ) from None
+            if steps is not None and setup.run.steps < min(made.steps, before["steps"]):
+                raise SettingError(f"steps is the new total, and the run is already at {made.steps:,}. Give more.")
+            if loop.finished:
+                progress.notice(f"{folder.path} is finished at step {made.steps:,}. More steps would extend it.")
+                return Run(made, folder.path)
+            folder.write_config(setup.config())
+            progress.notice(
+                f"Resuming {folder.path} at step {made.steps:,}"
+                + ("" if checkpoint else ", since it has no checkpoint")
+            )
+            if checkpoint and made.replay is not None and not checkpoint.chunks:
+                progress.warn("The checkpoint has no replay, so it refills for `warmup` steps before learning.")
+            loop.run(folder, checkpoints)
+    return Run(made, folder.path)
+
+
+def _given(**objects: Any) -> dict[str, Any]:
+    if objects["callback"] is not None and not callable(objects["callback"]):
+        raise SettingError(f"callback must be a function of the metrics, but is {objects['callback']!r:.80}.")
+    return {name: value for name, value in objects.items() if value is not None}
+
+
+def _assemble(setup: Setup, progress: Progress, fresh: bool) -> tuple[Agent, Loop]:
+    run = setup.run
+    if run.threads or run.workers > 1:
+        backend.limit_threads(run.threads or max(cores() - run.workers, 1))
+    agent = setup.agent_factory(**({} if fresh else NO_TRANSFER))()
+    blueprint = agent.acting._blueprint
+    agent.acting._blueprint = dataclasses.replace(blueprint, agent=setup.agent_name, env=setup.source.describe())
+    shown_variables(agent, run)
+    loop = Loop(setup, agent, progress)
+    for notice in agent.notices:
+        progress.notice(notice)
+    return agent, loop

@@ -1,0 +1,181 @@
+"""Checkpoints: folders of arrays and JSON, each whole or absent.
+
+A checkpoint is written under another name, flushed and then renamed. Its manifest holds a checksum of every
+file. Full chunks of the replay never change, so checkpoints share them as hard links.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from rlkit.acting.observations import Arrays
+from rlkit.errors import FileError
+from rlkit.files import cannot_write, flush_folder, write_flushed
+from rlkit.replay.uniform import Replay
+
+FORMAT = 1
+CHUNK_BYTES = 16 * 2**20
+_ARRAY = "$array"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    checksums: dict[str, int]
+    chunks: list[dict[str, Any]]  # of the replay: `file`, `start`, `stop`, and whether it is `full`
+
+    def state(self) -> dict[str, Any]:
+        """What was saved, with the weights under `agent`."""
+        state = _join(json.loads((self.path / "state.json").read_bytes()), self._arrays("state.safetensors"))
+        state["agent"]["weights"] = self._arrays("weights.safetensors")
+        return dict(state)
+
+    def restore_rows(self, replay: Replay) -> None:
+        for chunk in self.chunks:
+            replay.restore_rows(chunk["start"], self._arrays(chunk["file"]))
+
+    def _arrays(self, name: str) -> Arrays:
+        return {key: np.array(array) for key, array in safetensors.numpy.load_file(self.path / name).items()}
+
+
+class _Damaged(Exception):
+    pass
+
+
+class Checkpoints:
+    def __init__(self, run: Path, keep: int) -> None:
+        self._folder, self._keep = run / "checkpoints", keep
+        self._last: Checkpoint | None = None
+
+    def save(self, step: int, state: dict[str, Any], replay: Replay | None) -> None:
+        final, partial = self._folder / f"step-{step}", self._folder / ".partial"
+        if self._last and self._last.path == final:
+            return
+        checksums: dict[str, int] = {}
+
+        def write(name: str, data: bytes) -> None:
+            write_flushed(partial / name, data)
+            checksums[name] = zlib.crc32(data)
+
+        try:
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir(parents=True)
+            agent, arrays = dict(state["agent"]), {}  # type: ignore[var-annotated]
+            write("weights.safetensors", _serialise(agent.pop("weights")))
+            write("state.json", json.dumps(_split(state | {"agent": agent}, arrays)).encode())
+            write("state.safetensors", _serialise(arrays))
+            chunks = [] if replay is None else self._save_rows(replay, partial, checksums, write)
+            body = {"checksums": checksums, "chunks": chunks}
+            manifest = {"format": FORMAT, **body, "checksum": zlib.crc32(json.dumps(body).encode())}
+            write_flushed(partial / "manifest.json", json.dumps(manifest, indent=1).encode())
+            flush_folder(partial)
+            partial.rename(final)
+            flush_folder(self._folder)
+            self._last = Checkpoint(final, checksums, chunks)
+            for old in self._all()[self._keep :]:
+                shutil.rmtree(old.rename(partial))  # renamed first, so that half of it is never seen
+        except OSError as error:
+            shutil.rmtree(partial, ignore_errors=True)
+            raise cannot_write(final, error) from None
+
+    def newest(self, warn: Callable[[str], None]) -> Checkpoint | None:
+        """The newest that is whole. Failing that, the newest of which only the replay is damaged."""
+        paths, faults = self._all(), {}
+        for with_replay in (True, False):
+            for position, path in enumerate(paths):
+                try:
+                    self._last = _open(path, with_replay)
+                except _Damaged as fault:
+                    faults[path] = str(fault)
+                    continue
+                for damaged in paths[:position]:
+                    warn(f"The checkpoint {damaged} is damaged ({faults[damaged]}). Using {path.name} instead.")
+                    damaged.rename(self._folder / f"damaged-{damaged.name}-{os.urandom(2).hex()}")
+                if not with_replay:
+                    warn(f"The replay in {path} is damaged ({faults[path]}). Going on without it.")
+                return self._last
+        if paths:
+            raise FileError(
+                f"Every checkpoint in {self._folder} is damaged (in the newest, {faults[paths[0]]}). "
+                "Restore one from a copy, or move that folder away to start the run over."
+            )
+        return None
+
+    def _all(self) -> list[Path]:
+        """The newest first."""
+        paths = [path for path in self._folder.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
+        return sorted(paths, key=lambda path: -int(path.name[5:]))
+
+    def _save_rows(
+        self, replay: Replay, partial: Path, checksums: dict[str, int], write: Callable[[str, bytes], None]
+    ) -> list[dict[str, Any]]:
+        chunks, start, last = [], replay.live.start, self._last
+        for chunk in last.chunks if last else ():
+            name = chunk["file"]
+            if last and chunk["full"] and chunk["start"] <= start < chunk["stop"] and (last.path / name).exists():
+                try:
+                    os.link(last.path / name, partial / name)
+                except OSError:  # a file system without hard links
+                    write_flushed(partial / name, (last.path / name).read_bytes())
+                checksums[name], start = last.checksums[name], chunk["stop"]
+                chunks.append(chunk)
+        size = max(CHUNK_BYTES // replay.row_bytes, 1)
+        for first in range(start, replay.total, size):
+            stop = min(first + size, replay.total)
+            name = f"replay-{first}-{stop}.safetensors"
+            write(name, _serialise(replay.rows(range(first, stop))))
+            chunks.append({"file": name, "start": first, "stop": stop, "full": stop - first == size})
+        return chunks
+
+
+def _open(path: Path, with_replay: bool) -> Checkpoint:
+    name = "manifest.json"
+    try:
+        manifest = json.loads((path / name).read_bytes())
+        if manifest["format"] > FORMAT:
+            raise FileError(
+                f"{path} has checkpoint format {manifest['format']}, and this rlkit reads up to {FORMAT}. "
+                "Upgrade rlkit."
+            )
+        body = {"checksums": manifest["checksums"], "chunks": manifest["chunks"]}
+        if zlib.crc32(json.dumps(body).encode()) != manifest["checksum"]:
+            raise ValueError
+        for name, checksum in body["checksums"].items():
+            if (with_replay or not name.startswith("replay-")) and zlib.crc32((path / name).read_bytes()) != checksum:
+                raise ValueError
+    except FileNotFoundError:
+        raise _Damaged(f"{name} is missing") from None
+    except (OSError, ValueError, LookupError, TypeError):
+        raise _Damaged(f"{name} is cut short or altered") from None
+    return Checkpoint(path, body["checksums"], body["chunks"] if with_replay else [])
+
+
+def _serialise(arrays: Arrays) -> bytes:
+    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
+
+
+def _split(tree: Any, arrays: Arrays) -> Any:
+    """The tree as JSON, with its arrays moved to `arrays`."""
+    if isinstance(tree, np.ndarray | np.generic):
+        arrays[name := str(len(arrays))] = np.asarray(tree)
+        return {_ARRAY: name}
+    if isinstance(tree, dict):
+        return {key: _split(value, arrays) for key, value in tree.items()}
+    return [_split(item, arrays) for item in tree] if isinstance(tree, list | tuple) else tree
+
+
+def _join(tree: Any, arrays: Arrays) -> Any:
+    if isinstance(tree, dict):
+        return arrays[tree[_ARRAY]] if _ARRAY in tree else {k: _join(v, arrays) for k, v in tree.items()}
+    return [_join(item, arrays) for item in tree] if isinstance(tree, list) else tree

@@ -1,0 +1,59 @@
+"""Reads config files and recipes."""
+
+from __future__ import annotations
+
+import codecs
+import fnmatch
+import tomllib
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from rlkit.envs.atari import is_atari
+from rlkit.errors import FileError, SettingError, suggest
+from rlkit.settings import canonical, canonical_keys
+
+MOST_BYTES = 2**20
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The settings in a TOML file, whichever editor saved it."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise FileError(f"Cannot read the config {path}: {error.strerror}. Check the path.") from None
+    if len(data) > MOST_BYTES:
+        raise FileError(f"{path} is larger than the {MOST_BYTES >> 20} MiB that a config may have. Check the path.")
+    try:
+        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+        return canonical_keys(tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n")))
+    except UnicodeDecodeError as error:
+        raise FileError(f"{path} is not Unicode text (see byte {error.start}). Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise FileError(
+            f'{path} is not valid TOML: {error}. Write `key = value`, with text and counts such as "1M" in quotes.'
+        ) from None
+
+
+def recipes(agent: str) -> dict[str, dict[str, Any]]:
+    """An agent's recipes by name. In each, `envs` lists the ids that it is for, or `atari` for any game."""
+    file = resources.files("rlkit.agents.recipes") / f"{agent}.toml"
+    return tomllib.loads(file.read_text("utf-8")) if file.is_file() else {}
+
+
+def find_recipe(agent: str, wanted: str, env_id: str | None) -> tuple[str, dict[str, Any]]:
+    """The name and settings of the recipe `wanted`. For `auto`, it is the first that lists the id."""
+    known, name = recipes(agent), canonical(wanted)
+    if name == "auto":
+        name = next((key for key, recipe in known.items() if env_id and _lists(recipe, env_id)), "none")
+    if name == "none":
+        return name, {}
+    if name not in known:
+        raise SettingError(f"{agent} has no recipe {wanted!r}. {suggest(name, [*known, 'none'])}")
+    return name, {key: value for key, value in known[name].items() if key != "envs"}
+
+
+def _lists(recipe: dict[str, Any], env_id: str) -> bool:
+    bare = env_id.rpartition(":")[2]
+    return any(is_atari(env_id) if env == "atari" else fnmatch.fnmatchcase(bare, env) for env in recipe["envs"])

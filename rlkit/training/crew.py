@@ -1,0 +1,189 @@
+"""Keeps a run's workers busy, hands their results to the agent, and replaces those that fail."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import psutil
+
+from rlkit.acting.worker import Episode
+from rlkit.envs.batch import derive_seed
+from rlkit.errors import TrainingError
+from rlkit.learning.agent import Agent
+from rlkit.learning.backend import keras
+from rlkit.learning.learner import Inspection
+from rlkit.runtime.base import Lost, Runtime
+from rlkit.runtime.in_process import InProcess
+from rlkit.runtime.processes import Processes
+from rlkit.training.job import Assignment, Gradients, Report, Request, WorkerJob
+from rlkit.training.setup import NO_TRANSFER, Setup
+
+_POLL_SECONDS = 0.2
+_SECONDS_TO_START = 120  # on top of the time-out, for imports and compiling
+_SECONDS_TO_FORGIVE = 60  # a worker that served this long did not fail "in a row"
+
+
+class WorkersFailed(TrainingError):
+    """The learner is sound, so the run can still be saved."""
+
+
+@dataclass
+class _Member:
+    failures: int = 0
+    deadline: float | None = None  # for its reply; None while it is idle
+    serving_since: float | None = None
+    version: int = -1  # the update whose weights it has
+
+
+def cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+
+
+class Crew:
+    def __init__(self, setup: Setup, agent: Agent, notify: Callable[[str], None]) -> None:
+        self._setup, self._agent, self._notify = setup, agent, notify
+        run = setup.run
+        self.remote = run.workers > 1
+        self.learns = self.remote and agent.learns_in_workers
+        self._threads = max(cores() // run.workers, 1)
+        self._length = agent.expect(run.num_envs, setup.source.frames)
+        self._runtime: Runtime = Processes(self._threads) if self.remote else InProcess()
+        self._members = [_Member() for _ in range(run.workers)]
+        self._local: WorkerJob | None = None
+        self._started = 0  # workers in all the run's life; each has a seed of its own
+        self.restarts = 0
+        self._metrics: dict[str, list[float]] = defaultdict(list)
+        self._inspection: Inspection | None = None
+        self._wants_inspection = True
+
+    def start(self, state: dict[str, Any] | None) -> None:
+        """Starts the workers. One in this process goes on with the episodes in `state`, if it can."""
+        if state:
+            self._started, self.restarts = state["started"], state["restarts"]
+            if self._rebuild(state["worker"]):
+                return
+            self._notify("The episodes that were under way cannot be rebuilt, so new ones begin.")
+        for index in range(len(self._members)):
+            self._hire(index)
+
+    def dispatch(self) -> None:
+        """Asks each idle worker for a rollout."""
+        agent = self._agent
+        if not self.remote:
+            self._runtime.send(0, Request(agent.steps))
+            return
+        for index, member in enumerate(self._members):
+            if member.deadline is None:
+                model = agent.acting._model
+                parameters = None if member.version == agent.updates else model.parameters
+                scale, inspect = agent.normalizer.reward_scale, self.learns and self._wants_inspection
+                self._runtime.send(index, Request(agent.steps, parameters, model.statistics, scale, inspect))
+                allowance = self._setup.run.worker_timeout + (0 if member.serving_since else _SECONDS_TO_START)
+                member.deadline, member.version = time.monotonic() + allowance, agent.updates
+
+    def receive(self) -> Report | None:
+        """A worker's report, or None if there is none for a moment."""
+        received = self._runtime.receive(_POLL_SECONDS)
+        if not self.remote:
+            return received and received[1]
+        now = time.monotonic()
+        if received is not None:
+            index, reply = received
+            if isinstance(reply, Lost):
+                self._replace(index, reply)
+                return None
+            member = self._members[index]
+            member.deadline, member.serving_since = None, member.serving_since or now
+        for index, member in enumerate(self._members):
+            if member.deadline is not None and now > member.deadline and not self._runtime.answered(index):
+                self._replace(index, Lost(f"gave no answer within {self._setup.run.worker_timeout:g} seconds"))
+        return received and received[1]
+
+    def deliver(self, report: Report) -> list[Episode]:
+        """Hands a report to the agent."""
+        result, agent = report.result, self._agent
+        if not isinstance(result, Gradients):
+            agent.store(result)
+            return report.episodes
+        agent.count(result.steps, result.moments)
+        agent.apply(result.vector)  # type: ignore[attr-defined]
+        for tag, mean in result.metrics.items():
+            self._metrics[tag].append(mean)
+        if result.inspection is not None:
+            self._inspection, self._wants_inspection = result.inspection, False
+        return report.episodes
+
+    def pop_metrics(self) -> dict[str, float]:
+        """The means of what workers that learn have sent since the last call."""
+        metrics = {tag: float(np.mean(means)) for tag, means in self._metrics.items()}
+        self._metrics.clear()
+        return metrics | ({"train/worker_restarts": self.restarts} if self.remote else {})
+
+    def inspect(self) -> Inspection | None:
+        """The latest batch's gradients and activations. Where workers learn, they are one call behind."""
+        if not self.learns:
+            return self._agent.inspect()
+        self._wants_inspection = True
+        return self._inspection
+
+    def get_state(self) -> dict[str, Any]:
+        worker = self._local.worker.get_state() if self._local else None
+        return {"started": self._started, "restarts": self.restarts, "worker": worker}
+
+    def close(self) -> None:
+        self._runtime.close()
+
+    def _rebuild(self, worker: dict[str, Any] | None) -> bool:
+        if self.remote or not self._setup.run.rebuild_episodes or not worker or not worker["envs"]:
+            return False
+        self._started -= 1  # the same seed again
+        self._hire(0)
+        assert self._local is not None
+        return self._local.worker.set_state(worker)
+
+    def _hire(self, index: int) -> None:
+        setup, agent = self._setup, self._agent
+        local_copy = setup.agent_factory(torso=agent.own_torso, device="cpu", **NO_TRANSFER)
+        assignment = Assignment(
+            index=index,
+            seed=derive_seed(setup.run.seed, self._started),
+            source=setup.source,
+            num_envs=setup.run.num_envs,
+            length=self._length,
+            threads=self._threads,
+            info_keys=setup.run.info_keys,
+            blueprint=agent.acting._blueprint,
+            exploration=agent.plan.exploration,
+            make_agent=local_copy if self.learns else None,
+            keras_objects=dict(keras.saving.get_custom_objects()) if agent.own_torso else None,
+        )
+        self._started += 1
+        self._members[index] = _Member(self._members[index].failures)
+        if self.remote:
+            self._runtime.start(index, assignment)
+        else:
+            job = self._local = WorkerJob(assignment, agent.acting)
+            self._runtime.start(index, lambda: job)
+
+    def _replace(self, index: int, lost: Lost) -> None:
+        if lost.error is not None:
+            raise lost.error
+        member = self._members[index]
+        since = member.serving_since
+        served = (member.deadline or 0) - self._setup.run.worker_timeout - (since or 0)  # up to its last request
+        forgiven = since is not None and (lost.killed or served > _SECONDS_TO_FORGIVE)
+        member.failures = 1 if forgiven else member.failures + 1
+        if member.failures > self._setup.run.max_restarts:
+            raise WorkersFailed(
+                f"Worker {index} failed {member.failures} times in a row. The last time, it {lost.cause}. "
+                f"Mend the cause, then resume the run.\n{lost.traceback}".rstrip()
+            )
+        self.restarts += 1
+        self._notify(f"Worker {index} {lost.cause}; a new one takes over.\n{lost.traceback}".rstrip())
+        self._hire(index)

@@ -1,0 +1,136 @@
+"""Measures a policy's return on whole episodes."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from rlkit.acting.exploration import Exploration, Greedy
+from rlkit.acting.observations import Encoder
+from rlkit.acting.policy import Policy
+from rlkit.acting.worker import Episode, Worker
+from rlkit.envs import spaces
+from rlkit.envs.batch import derive_seed
+from rlkit.envs.source import EnvSource
+from rlkit.errors import SettingError, SpaceError
+from rlkit.settings import build, setting
+
+CAP = 10_000  # steps of an episode, where the environment is not known to have a time limit
+_MOST_ENVS = 10
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The raw return and the length of each episode. `capped` counts those that the cap ended."""
+
+    returns: list[float]
+    lengths: list[int]
+    capped: int = 0
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.returns))
+
+    @property
+    def std(self) -> float:
+        return float(np.std(self.returns))
+
+
+@dataclass(frozen=True)
+class _Protocol:
+    episodes: int = setting(10, "", low=1)
+    seed: int = setting(0, "", low=0)
+    max_steps: int | None = setting(None, "", low=1)
+
+
+def evaluate(
+    policy: Policy,
+    env: Any = None,
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    deterministic: bool = True,
+    max_steps: int | None = None,
+) -> Evaluation:
+    """Plays whole episodes. An id, by default the one trained on, is wrapped as in training; a callable is not.
+
+    Episodes are cut at `max_steps`, by default 10,000 where the environment is not known to have a time limit.
+    """
+    if not isinstance(policy, Policy):
+        raise SettingError(f"Expected a policy, but received {policy!r:.80}. Load one with rlkit.load_policy.")
+    protocol = build(_Protocol, {"episodes": episodes, "seed": seed, "max_steps": max_steps}, "evaluate")
+    by_id = env is None or isinstance(env, str)
+    source = EnvSource.from_description(policy._blueprint.env, env) if by_id else EnvSource(env)
+    evaluator = Evaluator(policy, source, protocol.episodes, protocol.seed, protocol.max_steps)
+    with contextlib.closing(evaluator), threadpool_limits(1, "blas"):
+        result, _ = evaluator.run(deterministic)
+    if result.capped:
+        warnings.warn(evaluator.cap_notice(result), stacklevel=2)
+    return result
+
+
+class Interrupted(Exception):
+    """An evaluation was asked to stop."""
+
+
+class Evaluator:
+    """Each environment plays a number of episodes fixed beforehand, so short ones are not over-counted."""
+
+    def __init__(self, policy: Policy, source: EnvSource, episodes: int, seed: int, cap: int | None) -> None:
+        if source.vector is not None:
+            raise SettingError("Evaluation makes its own environments. Pass an id or a callable.")
+        self._policy, self._seed = policy, seed
+        self._cap = cap or (None if source.time_limited else CAP)
+        count = min(episodes, _MOST_ENVS)
+        self._quotas = [len(range(index, episodes, count)) for index in range(count)]
+        source = source.capped(self._cap) if self._cap else source
+        self._envs = source.make_batch(count, derive_seed(seed, 0, 0, 0))  # apart from any seed of training
+        try:
+            self._check_spaces()
+        except SpaceError:
+            self.close()
+            raise
+
+    def run(
+        self, deterministic: bool = True, info_keys: tuple[str, ...] = (), stop: Callable[[], bool] = bool
+    ) -> tuple[Evaluation, list[Episode]]:
+        """Plays new episodes at each call."""
+        exploration = Greedy() if deterministic else Exploration()
+        worker = Worker(self._envs, self._policy, exploration, self._seed, info_keys=info_keys)
+        played: list[list[Episode]] = [[] for _ in self._quotas]
+        steps = 0
+        while any(len(episodes) < quota for episodes, quota in zip(played, self._quotas)):
+            if stop():
+                raise Interrupted
+            rollout, ended = worker.collect(8, steps)
+            steps += rollout.steps
+            for episode in ended:
+                played[episode.env].append(episode)
+        counted = [episode for episodes, quota in zip(played, self._quotas) for episode in episodes[:quota]]
+        lengths = [episode.length for episode in counted]
+        return Evaluation([episode.score for episode in counted], lengths, lengths.count(self._cap or 0)), counted
+
+    def cap_notice(self, result: Evaluation) -> str:
+        return (
+            f"{result.capped} of {len(result.returns)} evaluation episodes were stopped at the cap of "
+            f"{self._cap:,} steps. Give the environment a time limit, or set another cap."
+        )
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _check_spaces(self) -> None:
+        blueprint, envs = self._policy._blueprint, self._envs
+        encoder = Encoder(spaces.describe(envs.observation_space), blueprint.obs_keys, blueprint.image_layout)
+        ours, theirs = ({k: v.shape for k, v in e.inputs.items()} for e in (self._policy._encoder, encoder))
+        if ours != theirs or spaces.describe(envs.action_space) != blueprint.action_space:
+            raise SpaceError(
+                f"The policy reads {ours} and acts in {blueprint.action_space}, but {envs.name} gives {theirs} "
+                f"and takes {envs.action_space}. Use an environment with the spaces that it was trained on."
+            )

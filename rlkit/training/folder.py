@@ -1,0 +1,148 @@
+"""The run folder: making it, opening it, and keeping other processes out of it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import platform
+import re
+import shutil
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+import tomli_w
+
+from rlkit import __version__
+from rlkit.errors import FileError, SettingError
+from rlkit.files import cannot_write, write_atomically
+from rlkit.training.config import read_config
+from rlkit.training.setup import Setup
+
+FORMAT = 1
+_LOCK = ".lock"
+_LIBRARIES = ("tensorflow", "keras", "gymnasium", "numpy", "ale-py", "mujoco")
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+
+    @classmethod
+    def default(cls, setup: Setup) -> RunFolder:
+        """A new name under `runs/`."""
+        env = re.sub(r"[^\w.-]+", "-", setup.source.name.rpartition(":")[2])
+        stem = f"{setup.agent_name}-{env}-{time.strftime('%Y%m%d-%H%M%S')}"
+        return cls(Path("runs", f"{stem}-{os.urandom(2).hex()}"))
+
+    def check_new(self) -> None:
+        try:
+            taken = self.path.exists() and (not self.path.is_dir() or any(self._contents()))
+        except OSError as error:
+            raise cannot_write(self.path, error) from None
+        if taken:
+            remedy = ", or continue it with `rlkit resume`" if (self.path / "run.json").exists() else ""
+            raise FileError(f"{self.path} already exists, and is never overwritten. Choose another folder{remedy}.")
+        home = next(folder for folder in (self.path.absolute(), *self.path.absolute().parents) if folder.exists())
+        if not home.is_dir() or not os.access(home, os.W_OK):
+            raise FileError(f"Cannot make {self.path}: {home} is no folder that you may write to. Choose another.")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system holds the lock, so it ends with the process."""
+        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise FileError(f"Another process is training in {self.path}. Wait for it, or stop it.") from None
+        except OSError as error:
+            raise cannot_write(self.path, error) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def create(self, setup: Setup) -> None:
+        """`run.json` alone is enough to resume from, so there is no moment at which a kill spoils the folder."""
+        self.check_new()
+        description = {
+            "format": FORMAT,
+            "agent": setup.agent_name,
+            "env": setup.source.describe(),
+            "objects": sorted(setup.objects.keys() - {"callback"}),
+            "command": sys.argv,
+            "first_config": setup.config(),
+            "versions": {"rlkit": __version__, "python": platform.python_version(), **_versions()},
+        }
+        write_atomically(self.path / "run.json", json.dumps(description, indent=2).encode())
+        self.write_config(setup.config())
+
+    def discard(self) -> None:
+        """Takes back `create`, for a run that failed before its first step."""
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        write_atomically(self.path / "config.toml", to_toml(config).encode())
+
+    def description(self) -> dict[str, Any]:
+        file = self.path / "run.json"
+        try:
+            description = json.loads(file.read_bytes())
+            version, _, _, _ = (description[key] for key in ("format", "agent", "env", "objects"))
+            newer = version > FORMAT
+        except (FileNotFoundError, NotADirectoryError):
+            state = "holds no run" if self.path.exists() else "does not exist"
+            raise FileError(f"{self.path} {state}. Give the folder that training wrote.") from None
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise FileError(f"{file} is damaged ({error!r}). Restore it from a copy.") from None
+        if newer:
+            raise FileError(
+                f"{self.path} has run format {version}, and this rlkit reads up to {FORMAT}. Upgrade rlkit."
+            )
+        return dict(description)
+
+    def config(self) -> dict[str, Any]:
+        file = self.path / "config.toml"
+        return read_config(file) if file.exists() else dict(self.description()["first_config"])
+
+    def cut_logs(self, sizes: Mapping[str, int]) -> None:
+        """Takes the logs back to a checkpoint's sizes, so that no step is logged twice."""
+        for file in [
+            *self.path.glob("events.out.*"),
+            self.path / "metrics.jsonl",
+            self.path / "episodes.jsonl",
+        ]:
+            if file.name not in sizes:
+                file.unlink(missing_ok=True)
+            elif file.exists() and file.stat().st_size > sizes[file.name]:
+                os.truncate(file, sizes[file.name])
+
+    def _contents(self) -> Iterator[Path]:
+        return (entry for entry in self.path.iterdir() if entry.name not in (_LOCK, ".run.json.partial"))
+
+
+def to_toml(config: Mapping[str, Any]) -> str:
+    """Refuses values that would not be the same when read back."""
+    for key, value in config.items():
+        try:
+            tomli_w.dumps({key: json.loads(json.dumps(value))})
+        except (TypeError, ValueError):
+            raise SettingError(
+                f"{key} is {value!r:.80}, which a config file cannot hold. Use numbers, text, lists and tables; "
+                "for an environment that needs more, pass a callable."
+            ) from None
+    return tomli_w.dumps(dict(config))
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for name in _LIBRARIES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions

@@ -1,0 +1,100 @@
+"""What one worker does, wherever it runs."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlkit.acting.exploration import Exploration
+from rlkit.acting.observations import Arrays
+from rlkit.acting.policy import Blueprint, Policy
+from rlkit.acting.rollout import Rollout
+from rlkit.acting.worker import Episode, Worker
+from rlkit.envs.batch import derive_seed
+from rlkit.envs.source import EnvSource
+from rlkit.learning import backend, custom
+
+_SECONDS_BETWEEN_METRICS = 0.25
+
+
+class Request(NamedTuple):
+    step: int
+    parameters: np.ndarray | None = None  # None if the worker has the present ones
+    statistics: Arrays | None = None
+    reward_scale: float = 1.0
+    inspect: bool = False
+
+
+class Gradients(NamedTuple):
+    """What a worker that learns sends in place of its rollout."""
+
+    steps: int
+    vector: np.ndarray
+    moments: dict[str, Any]
+    metrics: dict[str, float]
+    inspection: Any
+
+
+class Report(NamedTuple):
+    result: Rollout | Gradients
+    episodes: list[Episode]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """All that a worker needs. Calling it makes the job."""
+
+    index: int
+    seed: int
+    source: EnvSource
+    num_envs: int
+    length: int
+    threads: int
+    info_keys: tuple[str, ...]
+    blueprint: Blueprint
+    exploration: Exploration
+    make_agent: Callable[..., Any] | None = None  # for a worker that computes gradients
+    keras_objects: dict[str, Any] | None = None  # the registered classes that a user's torso may need
+
+    def __call__(self) -> WorkerJob:
+        return WorkerJob(self)
+
+
+class WorkerJob:
+    """A job in the learner's own process shares its `policy`; any other gets weights with each request."""
+
+    def __init__(self, given: Assignment, policy: Policy | None = None) -> None:
+        if given.keras_objects:
+            backend.keras.saving.get_custom_objects().update(given.keras_objects)
+        self._length = given.length
+        self._agent: Any = given.make_agent(seed=given.seed) if given.make_agent else None
+        self._policy = self._agent.acting if self._agent else policy or Policy(given.blueprint, custom.bind)
+        envs = given.source.make_batch(given.num_envs, derive_seed(given.seed, 0), given.threads)
+        seed = derive_seed(given.seed, 1)
+        self.worker = Worker(envs, self._policy, given.exploration, seed, given.index, given.info_keys)
+        self._metrics_due = 0.0
+
+    def __call__(self, request: Request) -> Report:
+        if request.parameters is not None:
+            self._policy._model.parameters[:] = request.parameters
+        if request.statistics is not None:
+            self._policy._model.statistics = request.statistics
+        rollout, episodes = self.worker.collect(self._length, request.step)
+        return Report(self._learn(rollout, request) if self._agent else rollout, episodes)
+
+    def close(self) -> None:
+        self.worker.envs.close()
+
+    def _learn(self, rollout: Rollout, request: Request) -> Gradients:
+        agent = self._agent
+        moments = agent.normalizer.measure(rollout)
+        agent.steps, agent.normalizer.reward_scale = request.step, request.reward_scale
+        vector, metrics = agent.gradients(rollout), {}
+        if time.monotonic() >= self._metrics_due:
+            self._metrics_due = time.monotonic() + _SECONDS_BETWEEN_METRICS
+            metrics = agent.learner.pop_metrics()
+        return Gradients(rollout.steps, vector, moments, metrics, agent.inspect() if request.inspect else None)

@@ -1,0 +1,203 @@
+"""The training loop: act, learn, and from time to time evaluate, log and save."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from rlkit.acting.policy_file import read_policy_info, write_policy
+from rlkit.envs.batch import derive_seed
+from rlkit.learning import backend
+from rlkit.learning.agent import Agent
+from rlkit.training.checkpoints import Checkpoint, Checkpoints
+from rlkit.training.crew import Crew, WorkersFailed
+from rlkit.training.evaluation import Evaluator, Interrupted
+from rlkit.training.folder import RunFolder
+from rlkit.training.journal import Journal, episode_means
+from rlkit.training.progress import Progress
+from rlkit.training.setup import Setup
+from rlkit.training.signals import StopSignals
+
+_SECONDS_BETWEEN_LINES = 1.0
+
+
+class Loop:
+    """Between two turns nothing is under way in this process, so any turn's end can be a checkpoint."""
+
+    def __init__(self, setup: Setup, agent: Agent, progress: Progress) -> None:
+        self._setup, self._run, self._agent, self._progress = setup, setup.run, agent, progress
+        self._crew = Crew(setup, agent, self._notify)
+        self._evaluator: Evaluator | None = None
+        self._journal: Journal | None = None
+        self._signals = StopSignals()
+        self._done = dict.fromkeys(("evaluated", "logged", "saved", "snapshot"), 0)  # the step of the last
+        self._reached = False  # whether an evaluation has met stop_at
+        self._best: float | None = None
+        self._cap_noticed = False
+        self._state: dict[str, Any] = {}
+
+    def restore(self, checkpoint: Checkpoint, extended: bool) -> None:
+        self._state = state = checkpoint.state()
+        agent = self._agent
+        if agent.replay is not None and checkpoint.chunks:
+            agent.replay.set_state(state["replay"])
+            checkpoint.restore_rows(agent.replay)
+        agent.set_state(state["agent"])
+        self._done, self._reached = state["done"], state["reached"] and not extended
+
+    @property
+    def finished(self) -> bool:
+        return self._reached or self._done["logged"] >= self._run.steps
+
+    def run(self, folder: RunFolder, checkpoints: Checkpoints) -> None:
+        self._folder, self._checkpoints = folder, checkpoints
+        agent, crew, run = self._agent, self._crew, self._run
+        overlap = run.overlap and not crew.learns and not agent.settings.eager
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._signals)
+            stack.enter_context(threadpool_limits(1, "blas"))  # its idle threads would spin on the learner's cores
+            journal = self._open(stack)
+            if overlap:
+                stack.enter_context(backend.asynchronous())
+            due_step, due_time = self._due()
+            try:
+                while agent.steps < run.steps:
+                    crew.dispatch()
+                    if overlap:
+                        agent.learn()
+                    report = crew.receive()
+                    agent.finish()
+                    if report is not None:
+                        journal.add(agent.steps, crew.deliver(report))
+                    if not overlap:
+                        agent.learn()
+                        agent.finish()
+                    if agent.steps >= due_step or time.monotonic() >= due_time or self._signals.received:
+                        if self._attend(journal):
+                            return
+                        due_step, due_time = self._due()
+                self._attend(journal)
+            except WorkersFailed:
+                agent.finish()
+                self._save(journal)
+                raise
+
+    def _open(self, stack: contextlib.ExitStack) -> Journal:
+        setup, run, agent, path = self._setup, self._run, self._agent, self._folder.path
+        stack.callback(self._crew.close)
+        self._crew.start(self._state.get("crew"))
+        if setup.eval_source:
+            seed = derive_seed(run.seed, agent.steps, 1)
+            self._evaluator = Evaluator(agent.acting, setup.eval_source, run.eval_episodes, seed, run.eval_max_steps)
+            stack.callback(self._evaluator.close)
+        self._best = read_policy_info(path / "best.safetensors").get("return")
+        logs = self._state.get("journal")
+        self._folder.cut_logs(logs["sizes"] if logs else {})
+        self._journal = journal = Journal(path, run, agent, self._crew, logs)
+        stack.callback(journal.close)
+        journal.writer.settings({"agent": setup.agent_name, "env": setup.source.name} | setup.config())
+        self._logged_at = self._saved_at = time.monotonic()
+        return journal
+
+    def _next(self, event: str, every: int | None) -> float:
+        return (self._done[event] // every + 1) * every if every else math.inf
+
+    def _due(self) -> tuple[float, float]:
+        """The step and the time at which there is next something to attend to."""
+        assert self._journal is not None
+        run = self._run
+        intervals = {
+            "evaluated": run.eval_every,
+            "saved": run.checkpoint_every,
+            "snapshot": run.snapshot_every,
+        }
+        steps = [self._next(event, every) for event, every in intervals.items()]
+        times = [self._logged_at + _SECONDS_BETWEEN_LINES, self._next_save_time()]
+        return min(run.steps, self._journal.next_histogram_step, *steps), min(times)
+
+    def _next_save_time(self) -> float:
+        return math.inf if self._run.checkpoint_every else self._saved_at + self._run.checkpoint_seconds
+
+    def _attend(self, journal: Journal) -> bool:
+        """Does what is due, and says whether the run ends here."""
+        run, step = self._run, self._agent.steps
+        final = step >= run.steps
+        scores: dict[str, float] = {}
+        with contextlib.suppress(Interrupted):
+            if step > self._done["evaluated"] and (final or step >= self._next("evaluated", run.eval_every)):
+                scores = self._evaluate()
+            final = final or self._reached
+            is_time = time.monotonic() >= self._logged_at + _SECONDS_BETWEEN_LINES
+            if final or scores or is_time or step >= journal.next_histogram_step:
+                final = self._log(journal, scores, final) or final
+        if step >= self._next("snapshot", run.snapshot_every):
+            self._done["snapshot"] = step
+            (self._folder.path / "snapshots").mkdir(exist_ok=True)
+            self._write_policy(f"snapshots/step-{step}")
+        ends = final or self._signals.received is not None
+        if ends or step >= self._next("saved", run.checkpoint_every) or time.monotonic() >= self._next_save_time():
+            self._save(journal)
+        if self._signals.received:
+            self._progress.warn(
+                f"Stopped and saved at step {step:,}. Continue with `rlkit resume {self._folder.path}`."
+            )
+        return ends
+
+    def _evaluate(self) -> dict[str, float]:
+        if self._evaluator is None:
+            return {}
+        run = self._run
+        result, episodes = self._evaluator.run(True, run.info_keys, lambda: self._signals.received is not None)
+        self._done["evaluated"] = self._agent.steps
+        if result.capped and not self._cap_noticed:
+            self._cap_noticed = True
+            self._notify(self._evaluator.cap_notice(result))
+        if self._best is None or result.mean >= self._best:
+            self._best = result.mean
+            self._write_policy("best", result.mean)
+        if run.stop_at is not None and result.mean >= run.stop_at:
+            self._reached = True
+            self._progress.notice(f"The evaluation's {result.mean:.5g} meets stop_at, so the run ends.")
+        return episode_means("eval", episodes) | {"eval/return_std": result.std}
+
+    def _log(self, journal: Journal, scores: dict[str, float], final: bool) -> bool:
+        """Says whether the callback asks to stop."""
+        step, self._logged_at = self._agent.steps, time.monotonic()
+        if step == self._done["logged"]:
+            return False
+        self._done["logged"] = step
+        line = journal.write(scores, final)
+        self._progress.update(step, line["speed/steps_per_second"], journal.recent_return, self._best, final)
+        stop = bool(self._setup.objects.get("callback", lambda line: False)(line))
+        if stop:
+            self._progress.notice("The callback returned True, so the run stops.")
+        return stop
+
+    def _save(self, journal: Journal) -> None:
+        agent = self._agent
+        replay = agent.replay if self._run.save_replay else None
+        self._done["saved"] = agent.steps
+        self._write_policy("last")
+        state = {
+            "agent": agent.get_state(),
+            "replay": None if replay is None else replay.get_state(),
+            "crew": self._crew.get_state(),
+            "journal": journal.get_state(),
+            "done": self._done,
+            "reached": self._reached,
+        }
+        self._checkpoints.save(agent.steps, state, replay)
+        self._saved_at = time.monotonic()
+
+    def _write_policy(self, name: str, score: float | None = None) -> None:
+        info = {"step": self._agent.steps} | ({} if score is None else {"return": score})
+        write_policy(self._agent.acting, self._folder.path / f"{name}.safetensors", info)
+
+    def _notify(self, text: str) -> None:
+        self._progress.warn(text)
+        if self._journal:
+            self._journal.writer.text("train/events", text, step=self._agent.steps)

@@ -1,0 +1,105 @@
+"""Works out what a run is to be, and refuses what is wrong with it, before TensorFlow is imported."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rlkit import registry, settings
+from rlkit.envs.source import EnvLike, EnvSource
+from rlkit.errors import SettingError
+from rlkit.learning.agent import Agent
+from rlkit.learning.optimizers import check_optimizer, own_rate
+from rlkit.learning.torsos import image_side
+from rlkit.schedules import fix_schedules
+from rlkit.training.config import find_recipe
+from rlkit.training.settings import RunSettings
+
+AGENT_OBJECTS = ("torso", "losses", "metrics", "optimizer")
+# For an agent whose weights come from elsewhere, and that must not need the file it first started from.
+NO_TRANSFER: dict[str, Any] = {"init_from": None, "init_include": (), "init_exclude": (), "init_rename": {}}
+# A recipe's value for the key makes no sense once the user has given one of these.
+_OUTDATED_BY = {"hidden": ("torso", "layers"), "optimizer_args": ("optimizer",)}
+
+
+@dataclass(frozen=True)
+class Setup:
+    agent_name: str
+    agent_class: type[Agent]
+    agent: Any  # its settings
+    run: RunSettings
+    source: EnvSource
+    eval_source: EnvSource | None
+    spaces: tuple[Any, Any]
+    objects: dict[str, Any]  # the Python-only arguments
+
+    def config(self) -> dict[str, Any]:
+        return settings.plain(self.run) | settings.plain(self.agent)
+
+    def agent_factory(self, **changes: Any) -> functools.partial[Agent]:
+        objects = {name: value for name, value in self.objects.items() if name in AGENT_OBJECTS}
+        arguments = vars(self.agent) | objects | {"seed": self.run.seed} | changes
+        return functools.partial(self.agent_class, *self.spaces, **arguments)
+
+
+def resolve(
+    agent: str | type[Agent],
+    env: EnvLike,
+    values: Mapping[str, Any],
+    objects: dict[str, Any],
+    apply_recipe: bool = True,
+) -> Setup:
+    """`values` wins over the recipe, and that over the agent's defaults."""
+    cls = registry.find(agent) if isinstance(agent, str) else agent
+    if not (isinstance(cls, type) and issubclass(cls, Agent)):
+        raise SettingError(f"Expected an agent's name or class, but received {agent!r:.80}.")
+    name = settings.canonical(agent if isinstance(agent, str) else cls.__name__)
+    run_keys = settings.hints(RunSettings)
+    settings.check_known(values, run_keys | settings.hints(cls.Settings), name)
+    if apply_recipe:
+        values = _with_recipe(name, env, dict(values), objects)
+    of_run = {key: value for key, value in values.items() if key in run_keys}
+    of_agent = {key: value for key, value in values.items() if key not in run_keys}
+    settings.build(cls.Settings, of_agent, name)
+    wrapping = settings.build(RunSettings, of_run, name).wrapping()
+    source = EnvSource(env, wrapping)
+    with contextlib.closing(source.make_batch(1, 0)) as sample:
+        spaces = (sample.observation_space, sample.action_space)
+    agent_settings, encoder = cls.resolve(*spaces, of_agent)
+    suited = cls.defaults(image_side(encoder) > 0, type(spaces[1]).__name__ == "Box")
+    run = settings.build(RunSettings, {k: v for k, v in suited.items() if k in run_keys} | of_run, name)
+    eval_source = EnvSource(objects["eval_env"], wrapping) if "eval_env" in objects else source
+    run = _fit_to_vector(run, source, eval_source)
+    if run.eval_every is None:
+        run = dataclasses.replace(run, eval_every=max(run.steps // 20, 1000))
+    evaluated = eval_source if run.eval_every else None
+    return Setup(name, cls, fix_schedules(agent_settings, run.steps), run, source, evaluated, spaces, objects)
+
+
+def _with_recipe(name: str, env: EnvLike, values: dict[str, Any], objects: dict[str, Any]) -> dict[str, Any]:
+    if "optimizer" in objects:
+        check_optimizer(objects["optimizer"])
+        values = {"lr": own_rate(objects["optimizer"]) or 0.0} | values
+    wanted = str(values.get("recipe", "auto"))
+    chosen, recipe = find_recipe(name, wanted, env if isinstance(env, str) else None)
+    for key, rivals in _OUTDATED_BY.items():
+        if any(rival in objects or values.get(rival) for rival in rivals):
+            recipe.pop(key, None)
+    return recipe | values | {"recipe": chosen}
+
+
+def _fit_to_vector(run: RunSettings, source: EnvSource, eval_source: EnvSource) -> RunSettings:
+    """A vector environment that the user made sets the number of environments, and cannot be copied."""
+    if source.vector is not None:
+        if run.workers > 1:
+            raise SettingError("A vector environment cannot go to other workers. Pass a callable, or workers=1.")
+        run = dataclasses.replace(run, num_envs=source.vector.num_envs)
+    if eval_source.vector is None:
+        return run
+    if run.eval_every or run.stop_at is not None or eval_source is not source:
+        raise SettingError("Evaluation needs environments of its own. Pass an id or a callable as eval_env.")
+    return dataclasses.replace(run, eval_every=0)
