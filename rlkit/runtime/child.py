@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import pkgutil
 import signal
 import sys
 import threading
@@ -16,8 +17,12 @@ from rlkit.runtime.base import Lost
 from rlkit.runtime.channel import Channel
 
 
-def main(parent: int, channel: Channel) -> None:
+def main(parent: int, channel: Channel, preload: list[str]) -> None:
     threading.Thread(target=_follow, args=(parent,), daemon=True).start()
+    for name in preload:
+        with contextlib.suppress(Exception):  # the job will meet the same fault, and report it
+            if callable(loaded := pkgutil.resolve_name(name)):
+                loaded()
     job = None
     while True:
         try:
@@ -44,9 +49,9 @@ def _follow(parent: int) -> None:
 
 
 if __name__ == "__main__":
-    _parent, *_descriptors = map(int, sys.argv[1:])
+    _parent, *_descriptors = map(int, sys.argv[1:4])
     for _descriptor in _descriptors:  # an environment's own children must not keep the channel open
         os.set_inheritable(_descriptor, False)
-    main(_parent, Channel(*_descriptors))
+    main(_parent, Channel(*_descriptors), sys.argv[4:])
     sys.stdout.flush()
     os.killpg(0, signal.SIGKILL)  # quicker than unloading TensorFlow, and leaves no child

@@ -17,6 +17,7 @@ class InProcess(Runtime):
     def start(self, index: int, make_job: Callable[[], Job]) -> None:
         if index in self._jobs:
             self._jobs.pop(index).close()
+            self._requests = deque(entry for entry in self._requests if entry[0] != index)
         self._jobs[index] = make_job()
 
     def send(self, index: int, request: Any) -> None:

@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +27,8 @@ _SECONDS_TO_CLOSE = 2.0
 class _Process:
     popen: subprocess.Popen[bytes]
     channel: Channel
-    factory: bytes | None  # goes with the first request
+    factory: bytes | None = None  # goes with the first request
+    asked: bool = False
 
 
 class Processes(Runtime):
@@ -41,6 +42,12 @@ class Processes(Runtime):
         self._environment |= {"CUDA_VISIBLE_DEVICES": "", "TF_NUM_INTEROP_THREADS": "1"}
         self._workers: dict[int, _Process] = {}
         self._waiting: list[int] = []  # those with a request, the earliest first
+        self._spares: list[_Process] = []
+
+    def prepare(self, count: int, preload: Sequence[str]) -> None:
+        """Starts processes ahead of their jobs. Each imports every `module`, and calls every `module:function`."""
+        for _ in range(count):
+            self._spares.append(self._spawn(*preload))
 
     def start(self, index: int, make_job: Callable[[], Job]) -> None:
         try:
@@ -52,25 +59,14 @@ class Processes(Runtime):
             ) from None
         if index in self._workers:
             self._kill(index)
-        channel, descriptors = Channel.pair()
-        try:
-            popen = subprocess.Popen(
-                [sys.executable, "-P", "-m", "rlkit.runtime.child", *map(str, (os.getpid(), *descriptors))],
-                stdin=subprocess.DEVNULL,
-                env=self._environment | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                pass_fds=descriptors,
-                start_new_session=True,  # Ctrl-C is the parent's to handle
-            )
-        finally:
-            for descriptor in descriptors:
-                os.close(descriptor)
-        self._workers[index] = _Process(popen, channel, factory)
+        self._workers[index] = self._spares.pop() if self._spares else self._spawn()
+        self._workers[index].factory = factory
 
     def send(self, index: int, request: Any) -> None:
         worker = self._workers[index]
         with contextlib.suppress(ConnectionError):  # `receive` reports the loss
             worker.channel.send((worker.factory, request))
-        worker.factory = None
+        worker.factory, worker.asked = None, True
         self._waiting.append(index)
 
     def receive(self, timeout: float) -> tuple[int, Any] | None:
@@ -88,12 +84,28 @@ class Processes(Runtime):
 
     def close(self) -> None:
         """Lets workers close their environments, and kills those that take too long."""
-        workers, self._workers, self._waiting = list(self._workers.values()), {}, []
+        workers = [*self._spares, *self._workers.values()]
+        self._spares, self._workers, self._waiting = [], {}, []
         for worker in workers:
             worker.channel.close()
         deadline = time.monotonic() + _SECONDS_TO_CLOSE
         for worker in workers:
-            _end(worker.popen, deadline - time.monotonic())
+            _end(worker.popen, deadline - time.monotonic() if worker.asked else 0)
+
+    def _spawn(self, *preload: str) -> _Process:
+        channel, descriptors = Channel.pair()
+        try:
+            popen = subprocess.Popen(
+                [sys.executable, "-P", "-m", "rlkit.runtime.child", *map(str, (os.getpid(), *descriptors, *preload))],
+                stdin=subprocess.DEVNULL,
+                env=self._environment | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                pass_fds=descriptors,
+                start_new_session=True,  # Ctrl-C is the parent's to handle
+            )
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+        return _Process(popen, channel)
 
     def _ready(self, indices: list[int], timeout: float) -> list[int]:
         poll = select.poll()
@@ -114,7 +126,8 @@ class Processes(Runtime):
         code = self._kill(index, _SECONDS_TO_CLOSE)
         if code >= 0:
             return Lost(f"exited with code {code}")
-        return Lost(f"was ended by {signal.Signals(-code).name}", killed=-code in (signal.SIGKILL, signal.SIGTERM))
+        name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+        return Lost(f"was ended by {name}", killed=-code in (signal.SIGKILL, signal.SIGTERM))
 
 
 def _end(popen: subprocess.Popen[bytes], patience: float) -> int:

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,11 @@ from rlkit.learning import backend
 from rlkit.learning.agent import Agent
 from rlkit.learning.objective import UserTerm
 from rlkit.loading import load_policy
+from rlkit.runtime.base import Runtime
 from rlkit.settings import canonical_keys
 from rlkit.training.checkpoints import Checkpoints
 from rlkit.training.config import read_config
-from rlkit.training.crew import cores
+from rlkit.training.crew import cores, open_runtime
 from rlkit.training.folder import RunFolder, to_toml
 from rlkit.training.journal import shown_variables
 from rlkit.training.loop import Loop
@@ -74,8 +75,8 @@ def train(
     to_toml(setup.config())
     folder = RunFolder(out) if out else RunFolder.default(setup)
     folder.check_new()
-    with contextlib.closing(Progress(setup.run.steps, setup.run.progress)) as progress:
-        made, loop = _assemble(setup, progress, fresh=True)
+    with _opened(setup) as (runtime, progress):
+        made, loop = _assemble(setup, runtime, progress, fresh=True)
         existed = folder.path.exists()
         with folder.locked():
             folder.create(setup)
@@ -113,7 +114,8 @@ def resume(
         eval_env=eval_env, torso=torso, losses=losses, metrics=metrics, optimizer=optimizer, callback=callback
     )
     env = description["env"]["id"] if env is None else env
-    missing = [name for name in description["objects"] if name not in objects] + (["env"] if env is None else [])
+    given = objects | {"env": env, "agent": agent}
+    missing = [name for name in (*description["objects"], "env") if given.get(name) is None]
     if missing:
         again = ", ".join(f"{name}=..." for name in missing)
         raise SettingError(f"This run was given Python objects. Pass them again: rlkit.resume({str(path)!r}, {again}).")
@@ -121,13 +123,13 @@ def resume(
         before = folder.config()
         values = before | ({} if steps is None else {"steps": steps})
         setup = resolve(agent or description["agent"], env, values, objects, apply_recipe=False)
-        with contextlib.closing(Progress(setup.run.steps, setup.run.progress)) as progress:
+        with _opened(setup) as (runtime, progress):
             checkpoints = Checkpoints(folder.path, setup.run.keep_checkpoints)
             checkpoint = checkpoints.newest(progress.warn)
-            made, loop = _assemble(setup, progress, fresh=checkpoint is None)
+            made, loop = _assemble(setup, runtime, progress, fresh=checkpoint is None)
             if checkpoint:
                 try:
-                    loop.restore(checkpoint, extended=setup.run.steps > before["steps"])
+                    loop.restore(checkpoint)
                 except (KeyError, ValueError) as error:
                     raise FileError(
                         f"{checkpoint.path} does not fit this agent ({str(error)[:200]}). Resume with the "
@@ -143,7 +145,7 @@ def resume(
                 f"Resuming {folder.path} at step {made.steps:,}"
                 + ("" if checkpoint else ", since it has no checkpoint")
             )
-            if checkpoint and made.replay is not None and not checkpoint.chunks:
+            if checkpoint and made.steps and made.replay is not None and not checkpoint.chunks:
                 progress.warn("The checkpoint has no replay, so it refills for `warmup` steps before learning.")
             loop.run(folder, checkpoints)
     return Run(made, folder.path)
@@ -155,7 +157,16 @@ def _given(**objects: Any) -> dict[str, Any]:
     return {name: value for name, value in objects.items() if value is not None}
 
 
-def _assemble(setup: Setup, progress: Progress, fresh: bool) -> tuple[Agent, Loop]:
+@contextlib.contextmanager
+def _opened(setup: Setup) -> Iterator[tuple[Runtime, Progress]]:
+    with (
+        contextlib.closing(open_runtime(setup)) as runtime,
+        contextlib.closing(Progress(setup.run.steps, setup.run.progress)) as progress,
+    ):
+        yield runtime, progress
+
+
+def _assemble(setup: Setup, runtime: Runtime, progress: Progress, fresh: bool) -> tuple[Agent, Loop]:
     run = setup.run
     if run.threads or run.workers > 1:
         backend.limit_threads(run.threads or max(cores() - run.workers, 1))
@@ -163,7 +174,7 @@ def _assemble(setup: Setup, progress: Progress, fresh: bool) -> tuple[Agent, Loo
     blueprint = agent.acting._blueprint
     agent.acting._blueprint = dataclasses.replace(blueprint, agent=setup.agent_name, env=setup.source.describe())
     shown_variables(agent, run)
-    loop = Loop(setup, agent, progress)
+    loop = Loop(setup, agent, runtime, progress)
     for notice in agent.notices:
         progress.notice(notice)
     return agent, loop

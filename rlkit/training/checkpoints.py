@@ -60,8 +60,7 @@ class Checkpoints:
 
     def save(self, step: int, state: dict[str, Any], replay: Replay | None) -> None:
         final, partial = self._folder / f"step-{step}", self._folder / ".partial"
-        if self._last and self._last.path == final:
-            return
+        replaced = final.with_suffix(".old")
         checksums: dict[str, int] = {}
 
         def write(name: str, data: bytes) -> None:
@@ -80,10 +79,14 @@ class Checkpoints:
             manifest = {"format": FORMAT, **body, "checksum": zlib.crc32(json.dumps(body).encode())}
             write_flushed(partial / "manifest.json", json.dumps(manifest, indent=1).encode())
             flush_folder(partial)
+            if final.exists():  # as when a signal cut short the last evaluation, and a resume made up for it
+                shutil.rmtree(replaced, ignore_errors=True)
+                final.rename(replaced)
             partial.rename(final)
             flush_folder(self._folder)
             self._last = Checkpoint(final, checksums, chunks)
-            for old in self._all()[self._keep :]:
+            kept = [path for path in self._all() if not path.suffix][: self._keep]
+            for old in set(self._all()) - set(kept):
                 shutil.rmtree(old.rename(partial))  # renamed first, so that half of it is never seen
         except OSError as error:
             shutil.rmtree(partial, ignore_errors=True)
@@ -114,8 +117,8 @@ class Checkpoints:
 
     def _all(self) -> list[Path]:
         """The newest first."""
-        paths = [path for path in self._folder.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
-        return sorted(paths, key=lambda path: -int(path.name[5:]))
+        paths = [path for path in self._folder.glob("step-*") if re.fullmatch(r"step-\d+(\.old)?", path.name)]
+        return sorted(paths, key=lambda path: (-int(path.stem[5:]), path.suffix))
 
     def _save_rows(
         self, replay: Replay, partial: Path, checksums: dict[str, int], write: Callable[[str, bytes], None]

@@ -20,7 +20,7 @@ from rlkit.learning.learner import Inspection
 from rlkit.runtime.base import Lost, Runtime
 from rlkit.runtime.in_process import InProcess
 from rlkit.runtime.processes import Processes
-from rlkit.training.job import Assignment, Gradients, Report, Request, WorkerJob
+from rlkit.training.job import Assignment, Gradients, Report, Request, WorkerJob, registered_specs
 from rlkit.training.setup import NO_TRANSFER, Setup
 
 _POLL_SECONDS = 0.2
@@ -45,15 +45,28 @@ def cores() -> int:
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
 
 
+def _threads(workers: int) -> int:
+    return max(cores() // workers, 1)
+
+
+def open_runtime(setup: Setup) -> Runtime:
+    """Call this before TensorFlow is imported, so that the workers' imports go on meanwhile."""
+    workers = setup.run.workers
+    if workers == 1:
+        return InProcess()
+    needs_tensorflow = setup.agent_class.learns_in_workers or "torso" in setup.objects
+    runtime = Processes(_threads(workers))
+    runtime.prepare(workers, ["rlkit.training.job", *(["rlkit.learning.backend:load"] if needs_tensorflow else [])])
+    return runtime
+
+
 class Crew:
-    def __init__(self, setup: Setup, agent: Agent, notify: Callable[[str], None]) -> None:
-        self._setup, self._agent, self._notify = setup, agent, notify
+    def __init__(self, setup: Setup, agent: Agent, runtime: Runtime, notify: Callable[[str], None]) -> None:
+        self._setup, self._agent, self._runtime, self._notify = setup, agent, runtime, notify
         run = setup.run
         self.remote = run.workers > 1
         self.learns = self.remote and agent.learns_in_workers
-        self._threads = max(cores() // run.workers, 1)
         self._length = agent.expect(run.num_envs, setup.source.frames)
-        self._runtime: Runtime = Processes(self._threads) if self.remote else InProcess()
         self._members = [_Member() for _ in range(run.workers)]
         self._local: WorkerJob | None = None
         self._started = 0  # workers in all the run's life; each has a seed of its own
@@ -136,11 +149,10 @@ class Crew:
         worker = self._local.worker.get_state() if self._local else None
         return {"started": self._started, "restarts": self.restarts, "worker": worker}
 
-    def close(self) -> None:
-        self._runtime.close()
-
     def _rebuild(self, worker: dict[str, Any] | None) -> bool:
         if self.remote or not self._setup.run.rebuild_episodes or not worker or not worker["envs"]:
+            return False
+        if len(worker["scores"]) != self._setup.run.num_envs:
             return False
         self._started -= 1  # the same seed again
         self._hire(0)
@@ -156,20 +168,22 @@ class Crew:
             source=setup.source,
             num_envs=setup.run.num_envs,
             length=self._length,
-            threads=self._threads,
+            threads=_threads(setup.run.workers),
             info_keys=setup.run.info_keys,
             blueprint=agent.acting._blueprint,
             exploration=agent.plan.exploration,
             make_agent=local_copy if self.learns else None,
             keras_objects=dict(keras.saving.get_custom_objects()) if agent.own_torso else None,
+            env_specs=registered_specs() if self.remote and setup.source.id is None else None,
         )
         self._started += 1
         self._members[index] = _Member(self._members[index].failures)
-        if self.remote:
-            self._runtime.start(index, assignment)
-        else:
-            job = self._local = WorkerJob(assignment, agent.acting)
-            self._runtime.start(index, lambda: job)
+
+        def local_job() -> WorkerJob:
+            self._local = WorkerJob(assignment, agent.acting)
+            return self._local
+
+        self._runtime.start(index, assignment if self.remote else local_job)
 
     def _replace(self, index: int, lost: Lost) -> None:
         if lost.error is not None:

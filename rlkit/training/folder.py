@@ -18,7 +18,7 @@ from typing import Any
 import filelock
 import tomli_w
 
-from rlkit import __version__
+from rlkit import __version__, registry
 from rlkit.errors import FileError, SettingError
 from rlkit.files import cannot_write, write_atomically
 from rlkit.training.config import read_config
@@ -75,7 +75,7 @@ class RunFolder:
             "format": FORMAT,
             "agent": setup.agent_name,
             "env": setup.source.describe(),
-            "objects": sorted(setup.objects.keys() - {"callback"}),
+            "objects": sorted(setup.objects.keys() - {"callback"}) + ([] if _has_a_name(setup) else ["agent"]),
             "command": sys.argv,
             "first_config": setup.config(),
             "versions": {"rlkit": __version__, "python": platform.python_version(), **_versions()},
@@ -94,8 +94,9 @@ class RunFolder:
         file = self.path / "run.json"
         try:
             description = json.loads(file.read_bytes())
-            version, _, _, _ = (description[key] for key in ("format", "agent", "env", "objects"))
-            newer = version > FORMAT
+            version = description["format"]
+            if not (newer := version > FORMAT):
+                _ = description["agent"], description["env"]["id"], description["objects"], description["first_config"]
         except (FileNotFoundError, NotADirectoryError):
             state = "holds no run" if self.path.exists() else "does not exist"
             raise FileError(f"{self.path} {state}. Give the folder that training wrote.") from None
@@ -138,6 +139,11 @@ def to_toml(config: Mapping[str, Any]) -> str:
                 "for an environment that needs more, pass a callable."
             ) from None
     return tomli_w.dumps(dict(config))
+
+
+def _has_a_name(setup: Setup) -> bool:
+    """Whether the agent's name leads back to its class."""
+    return setup.agent_name in registry.agent_names() and registry.find(setup.agent_name) is setup.agent_class
 
 
 def _versions() -> dict[str, str]:

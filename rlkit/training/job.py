@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import pickle
+import pkgutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import cloudpickle
+import gymnasium as gym
 import numpy as np
 
 from rlkit.acting.exploration import Exploration
@@ -59,9 +65,27 @@ class Assignment:
     exploration: Exploration
     make_agent: Callable[..., Any] | None = None  # for a worker that computes gradients
     keras_objects: dict[str, Any] | None = None  # the registered classes that a user's torso may need
+    env_specs: dict[str, bytes] | None = None  # the registered ids that a user's factory may need
 
     def __call__(self) -> WorkerJob:
+        for env_id, spec in (self.env_specs or {}).items():
+            if env_id not in gym.registry:
+                with contextlib.suppress(Exception):  # a factory that needs this id will say so
+                    gym.registry[env_id] = pickle.loads(spec)
         return WorkerJob(self)
+
+
+def registered_specs() -> dict[str, bytes]:
+    """The ids that were added to Gymnasium's own, each pickled apart, as far as they can be."""
+    specs = {}
+    for env_id, spec in gym.registry.items():
+        entry = spec.entry_point
+        with contextlib.suppress(Exception):
+            if isinstance(entry, str) and entry.startswith("__main__:"):  # a worker has another main module
+                spec = dataclasses.replace(spec, entry_point=pkgutil.resolve_name(entry))
+            if not str(entry).startswith("gymnasium."):
+                specs[env_id] = cloudpickle.dumps(spec)
+    return specs
 
 
 class WorkerJob:

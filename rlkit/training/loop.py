@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import math
+import shlex
 import time
 from typing import Any
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from rlkit.acting.policy_file import read_policy_info, write_policy
 from rlkit.envs.batch import derive_seed
 from rlkit.learning import backend
 from rlkit.learning.agent import Agent
+from rlkit.runtime.base import Runtime
 from rlkit.training.checkpoints import Checkpoint, Checkpoints
 from rlkit.training.crew import Crew, WorkersFailed
 from rlkit.training.evaluation import Evaluator, Interrupted
@@ -28,10 +31,11 @@ _SECONDS_BETWEEN_LINES = 1.0
 class Loop:
     """Between two turns nothing is under way in this process, so any turn's end can be a checkpoint."""
 
-    def __init__(self, setup: Setup, agent: Agent, progress: Progress) -> None:
+    def __init__(self, setup: Setup, agent: Agent, runtime: Runtime, progress: Progress) -> None:
         self._setup, self._run, self._agent, self._progress = setup, setup.run, agent, progress
-        self._crew = Crew(setup, agent, self._notify)
+        self._crew = Crew(setup, agent, runtime, self._notify)
         self._evaluator: Evaluator | None = None
+        self._after_evaluation: dict[str, Any] | None = None  # its environments as the last whole one left them
         self._journal: Journal | None = None
         self._signals = StopSignals()
         self._done = dict.fromkeys(("evaluated", "logged", "saved", "snapshot"), 0)  # the step of the last
@@ -40,14 +44,16 @@ class Loop:
         self._cap_noticed = False
         self._state: dict[str, Any] = {}
 
-    def restore(self, checkpoint: Checkpoint, extended: bool) -> None:
+    def restore(self, checkpoint: Checkpoint) -> None:
         self._state = state = checkpoint.state()
         agent = self._agent
         if agent.replay is not None and checkpoint.chunks:
+            if state["replay_size"] != agent.replay.capacity:
+                raise ValueError(f"its replay_size is {state['replay_size']}")
             agent.replay.set_state(state["replay"])
             checkpoint.restore_rows(agent.replay)
         agent.set_state(state["agent"])
-        self._done, self._reached = state["done"], state["reached"] and not extended
+        self._done, self._reached = state["done"], state["reached"] and self._run.steps <= state["budget"]
 
     @property
     def finished(self) -> bool:
@@ -88,20 +94,30 @@ class Loop:
 
     def _open(self, stack: contextlib.ExitStack) -> Journal:
         setup, run, agent, path = self._setup, self._run, self._agent, self._folder.path
-        stack.callback(self._crew.close)
-        self._crew.start(self._state.get("crew"))
-        if setup.eval_source:
-            seed = derive_seed(run.seed, agent.steps, 1)
-            self._evaluator = Evaluator(agent.acting, setup.eval_source, run.eval_episodes, seed, run.eval_max_steps)
-            stack.callback(self._evaluator.close)
+        self._open_evaluator(stack)
         self._best = read_policy_info(path / "best.safetensors").get("return")
         logs = self._state.get("journal")
         self._folder.cut_logs(logs["sizes"] if logs else {})
         self._journal = journal = Journal(path, run, agent, self._crew, logs)
         stack.callback(journal.close)
         journal.writer.settings({"agent": setup.agent_name, "env": setup.source.name} | setup.config())
+        self._crew.start(self._state.get("crew"))
+        self._state = {}
         self._logged_at = self._saved_at = time.monotonic()
         return journal
+
+    def _open_evaluator(self, stack: contextlib.ExitStack) -> None:
+        """Evaluations go on with the seeds that they would have had without a resume, or else with new ones."""
+        run, agent, source = self._run, self._agent, self._setup.eval_source
+        if source is None:
+            return
+        saved = self._after_evaluation = self._state.get("evaluation")
+        goes_on = saved and saved["envs"] and saved["episodes"] == run.eval_episodes and run.rebuild_episodes
+        seed = derive_seed(run.seed, agent.steps if saved and not goes_on else 0, 1)
+        self._evaluator = Evaluator(agent.acting, source, run.eval_episodes, seed, run.eval_max_steps)
+        stack.callback(self._evaluator.close)
+        if saved and goes_on:
+            self._evaluator._envs.rebuild(saved["envs"])
 
     def _next(self, event: str, every: int | None) -> float:
         return (self._done[event] // every + 1) * every if every else math.inf
@@ -138,13 +154,13 @@ class Loop:
             self._done["snapshot"] = step
             (self._folder.path / "snapshots").mkdir(exist_ok=True)
             self._write_policy(f"snapshots/step-{step}")
-        ends = final or self._signals.received is not None
+        signalled = self._signals.received is not None
+        ends = final or signalled
         if ends or step >= self._next("saved", run.checkpoint_every) or time.monotonic() >= self._next_save_time():
             self._save(journal)
-        if self._signals.received:
-            self._progress.warn(
-                f"Stopped and saved at step {step:,}. Continue with `rlkit resume {self._folder.path}`."
-            )
+        if signalled:
+            path = shlex.quote(str(self._folder.path))
+            self._progress.warn(f"Stopped and saved at step {step:,}. Continue with `rlkit resume {path}`.")
         return ends
 
     def _evaluate(self) -> dict[str, float]:
@@ -153,6 +169,7 @@ class Loop:
         run = self._run
         result, episodes = self._evaluator.run(True, run.info_keys, lambda: self._signals.received is not None)
         self._done["evaluated"] = self._agent.steps
+        self._after_evaluation = {"envs": self._evaluator._envs.get_state(), "episodes": run.eval_episodes}
         if result.capped and not self._cap_noticed:
             self._cap_noticed = True
             self._notify(self._evaluator.cap_notice(result))
@@ -172,7 +189,8 @@ class Loop:
         self._done["logged"] = step
         line = journal.write(scores, final)
         self._progress.update(step, line["speed/steps_per_second"], journal.recent_return, self._best, final)
-        stop = bool(self._setup.objects.get("callback", lambda line: False)(line))
+        answer = self._setup.objects.get("callback", lambda line: False)(line)
+        stop = answer is True or answer is np.True_  # not the count that a file's `write` returns
         if stop:
             self._progress.notice("The callback returned True, so the run stops.")
         return stop
@@ -185,10 +203,13 @@ class Loop:
         state = {
             "agent": agent.get_state(),
             "replay": None if replay is None else replay.get_state(),
+            "replay_size": None if replay is None else replay.capacity,
             "crew": self._crew.get_state(),
             "journal": journal.get_state(),
+            "evaluation": self._after_evaluation,
             "done": self._done,
             "reached": self._reached,
+            "budget": self._run.steps,
         }
         self._checkpoints.save(agent.steps, state, replay)
         self._saved_at = time.monotonic()

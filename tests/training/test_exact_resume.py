@@ -1,0 +1,94 @@
+"""With one worker, nothing that happens around learning changes a bit of what is learnt."""
+
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rlkit
+
+COMMON = {
+    "recipe": "none",
+    "seed": 3,
+    "steps": 600,
+    "num_envs": 2,
+    "eval_every": 100,
+    "eval_episodes": 1,
+    "lr": "linear:0.01,0.001,500",
+    "normalize_obs": True,
+    "normalize_reward": True,
+    "optimizer": "adam",
+    "summaries": ["scalars"],
+    "checkpoint_every": 230,
+    "overlap": True,
+}
+REPLAY = {"replay_size": 150, "warmup": 50, "batch_size": 8, "update_every": 10, "updates": 2, "n_step": 3}
+DROPOUT = [
+    {"kind": "conv", "name": "conv", "filters": 2, "stride": 2, "activation": "relu"},
+    {"kind": "dense", "name": "dense", "units": 8, "activation": "relu"},
+    {"kind": "dropout", "name": "dropout", "rate": 0.3},
+]
+CASES = {
+    "dqn": (
+        "troubled:Pictures-v0",
+        REPLAY | {"layers": DROPOUT, "frame_stack": 4, "target_period": 70, "epsilon": "linear:1,0.1,500"},
+    ),
+    "ddpg": ("Hopper-v5", REPLAY | {"hidden": [8], "noise_kind": "ou", "noise": "linear:0.3,0.1,500"}),
+    "a3c": ("CartPole-v1", {"hidden": [8], "memory": "gru", "memory_size": 4, "rollout_length": 5, "shared": True}),
+}
+KILLED = """
+import os, signal, rlkit
+def callback(line):
+    if line["step"] >= 400:
+        os.kill(os.getpid(), signal.SIGKILL)
+rlkit.train({agent!r}, {env!r}, out="killed", callback=callback, **{settings!r})
+"""
+
+
+def assert_same(ours, theirs):
+    assert (ours.agent.steps, ours.agent.updates) == (theirs.agent.steps, theirs.agent.updates)
+    assert ours.agent.updates > 0
+    for path, variable in ours.agent.variables.items():
+        assert variable.numpy().tobytes() == theirs.agent.variables[path].numpy().tobytes(), path
+    assert (ours.path / "episodes.jsonl").read_text() == (theirs.path / "episodes.jsonl").read_text()
+
+
+@pytest.mark.parametrize("agent", CASES)
+def test_a_killed_run_resumes_to_the_same_bits_and_logs_each_step_once(agent, python, lines, events, capsys):
+    env, settings = CASES[agent]
+    settings = COMMON | settings
+    killed = python("-c", KILLED.format(agent=agent, env=env, settings=settings))
+    error = killed.communicate()[1]
+    assert killed.returncode == -signal.SIGKILL, error
+    assert [path.name for path in Path("killed/checkpoints").iterdir()] == ["step-230"]
+    assert lines("killed/metrics.jsonl")[-1]["step"] > 230
+
+    resumed = rlkit.resume("killed")
+    said = capsys.readouterr().err
+    assert "at step 230" in said and "cannot be rebuilt" not in said
+    assert_same(resumed, rlkit.train(agent, env, out="whole", **settings | {"checkpoint_every": 10_000}))
+
+    logged = lines("killed/metrics.jsonl")
+    assert np.all(np.diff([line["step"] for line in logged]) > 0)
+    assert np.all(np.diff([line["seconds"] for line in logged]) >= 0)
+    assert [line["step"] for line in logged if "eval/return" in line] == list(range(100, 601, 100))
+    scores = [[x["eval/return"] for x in run if "eval/return" in x] for run in (logged, lines("whole/metrics.jsonl"))]
+    assert scores[0] == scores[1]
+    shown = events("killed")
+    assert sorted(step for step, _ in shown["speed/steps_per_second"]) == [line["step"] for line in logged]
+
+
+def test_extending_a_finished_run_equals_a_longer_one(small):
+    settings = small | {"lr": "linear:0.01,0.001,50%", "epsilon": 0.5}
+    rlkit.train("dqn", "CartPole-v1", out="short", **settings)
+    longer = settings | {"steps": 800, "lr": "linear:0.01,0.001,200"}
+    assert_same(rlkit.resume("short", steps=800), rlkit.train("dqn", "CartPole-v1", out="long", **longer))
+
+
+def test_evaluating_logging_and_saving_change_nothing_learnt():
+    env, settings = CASES["dqn"]
+    settings = COMMON | settings | {"steps": 300}
+    quiet = {"eval_every": 0, "summaries": ["none"], "checkpoint_every": 10_000}
+    busy = {"eval_every": 30, "summaries": ["all"], "histogram_every": 90, "checkpoint_every": 70, "snapshot_every": 50}
+    assert_same(*(rlkit.train("dqn", env, **settings | more) for more in (quiet, busy)))
