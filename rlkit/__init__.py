@@ -12,6 +12,9 @@ from rlkit.errors import Error
 
 if TYPE_CHECKING:
     from rlkit.acting.policy import Policy
+    from rlkit.describing import describe_model
+    from rlkit.export.formats import export_policy
+    from rlkit.export.keras_model import to_keras
     from rlkit.loading import load_policy
     from rlkit.scopes import scope_var, scope_vars, sync_vars
     from rlkit.training.api import Run, resume, train
@@ -23,17 +26,23 @@ __all__ = [
     "Evaluation",
     "Policy",
     "Run",
+    "describe_model",
     "evaluate",
+    "export_policy",
     "load_policy",
     "resume",
     "scope_var",
     "scope_vars",
     "sync_vars",
+    "to_keras",
     "train",
 ]
 
 _HOMES = {
     "acting.policy": ("Policy",),
+    "describing": ("describe_model",),
+    "export.formats": ("export_policy",),
+    "export.keras_model": ("to_keras",),
     "loading": ("load_policy",),
     "scopes": ("scope_var", "scope_vars", "sync_vars"),
     "training.api": ("Run", "resume", "train"),

@@ -21,13 +21,32 @@ def find(name: str) -> Any:
     wanted = canonical(name)
     if wanted in _built_in():
         return _built_in()[wanted]
-    for entry in entry_points(group=_BUILT_IN):
-        if canonical(entry.name) == wanted:
-            try:
-                return entry.load()
-            except (ImportError, AttributeError) as error:
-                raise SettingError(f"Cannot load the agent {name!r}: {error}. Reinstall its package.") from error
-    raise SettingError(f"There is no agent {name!r}. {suggest(wanted, agent_names())}")
+    entries = {entry.value: entry for entry in entry_points(group=_BUILT_IN) if canonical(entry.name) == wanted}
+    if not entries:
+        raise SettingError(f"There is no agent {name!r}. {suggest(wanted, agent_names())}")
+    if len(entries) > 1:
+        raise SettingError(f"Several packages add an agent {name!r}: {', '.join(sorted(entries))}. Keep one of them.")
+    (entry,) = entries.values()
+    try:
+        agent = entry.load()
+    except Exception as error:  # importing another package may raise anything
+        raise SettingError(
+            f"Cannot load the agent {name!r} from {entry.value}: {error!r}. Reinstall or remove its package."
+        ) from error
+    if not (isinstance(agent, type) and hasattr(agent, "Settings") and hasattr(agent, "actions")):
+        raise SettingError(f"{entry.value} is no agent. Point the entry {name!r} at an Agent class with `actions`.")
+    return agent
+
+
+def loadable() -> tuple[dict[str, Any], list[str]]:
+    """The agents that load, by name, and what is wrong with each of the others."""
+    agents, faults = {}, []
+    for name in agent_names():
+        try:
+            agents[name] = find(name)
+        except SettingError as error:
+            faults.append(str(error))
+    return agents, faults
 
 
 def _built_in() -> dict[str, Any]:

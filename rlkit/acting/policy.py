@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from rlkit.acting.heads import Head
 from rlkit.acting.model import KerasBinder, Model
 from rlkit.acting.network import Network
 from rlkit.acting.observations import Arrays, Encoder, Space
-from rlkit.errors import SettingError, SpaceError
+from rlkit.errors import EnvError, SettingError, SpaceError
 
 
 @dataclass(frozen=True)
@@ -50,14 +52,15 @@ class Policy:
 
     @property
     def weights(self) -> Mapping[str, np.ndarray]:
-        """Every weight, by path. Changing an array in place changes the policy."""
-        return self._model.weights
+        """Every weight, by path. Writing into an array, as in `weights[path][...] = 0`, changes the policy."""
+        return MappingProxyType(self._model.weights)
 
     def reset(self, seed: int | None = None) -> None:
         """Starts an episode: clears the recurrent state. A seed makes later sampling repeatable."""
-        self._state = self._model.initial_state(1)
         if seed is not None:
+            _check_whole("seed", seed, 0)
             self._rng = np.random.default_rng(seed)
+        self._state = self._model.initial_state(1)
 
     def act(self, obs: Any, mask: Any = None, deterministic: bool = True) -> Any:
         """A member of the action space, for one observation. Advances the recurrent state."""
@@ -80,6 +83,8 @@ class Policy:
         """
         inputs, masks = self._encode(batch, mask)
         size = len(next(iter(inputs.values())))
+        if masks is not None and len(masks) != size:
+            raise SpaceError(f"There are {size} observations and {len(masks)} masks. Give one mask for each.")
         before = self._model.initial_state(size)
         if before is not None and state is not None:
             starts = np.zeros(size, bool) if episode_start is None else np.asarray(episode_start, bool)
@@ -106,8 +111,7 @@ class Policy:
         """Up to `k` legal actions, best first, each with its Q-value or probability."""
         if not isinstance(self._codec, Choices) or self._codec.shape:
             raise SpaceError("top_k needs a Discrete action space. Use outputs() for others.")
-        if k < 1:
-            raise SettingError(f"k is {k}, but must be at least 1.")
+        _check_whole("k", k, 1)
         outputs, legal = self.outputs(obs, mask), self._codec.masks([mask])
         assert legal is not None
         scores = outputs["q"] if "q" in outputs else outputs["probs"]
@@ -116,6 +120,8 @@ class Policy:
 
     def make_env(self, env: Any = None, render_mode: str | None = None) -> Any:
         """One environment, wrapped as in training: the one trained on, or the id or callable `env`."""
+        if importlib.util.find_spec("gymnasium") is None:
+            raise EnvError("Making an environment needs Gymnasium. Install it with `pip install gymnasium`.")
         from rlkit.envs.source import EnvSource
 
         return EnvSource.from_description(self._blueprint.env, env).make_env(render_mode)
@@ -146,3 +152,8 @@ class Policy:
         if deterministic:
             return self._codec.decode(self._head.best(self._codec, outputs, masks))
         return self._codec.decode(self._head.sample(self._codec, outputs, masks, self._rng))
+
+
+def _check_whole(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise SettingError(f"{name} is {value!r}, but must be a whole number, at least {least}.")

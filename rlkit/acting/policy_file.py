@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import math
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +15,11 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from rlkit.acting.actions import codec_for
 from rlkit.acting.heads import HEADS
 from rlkit.acting.model import KerasBinder
 from rlkit.acting.network import Network
-from rlkit.acting.observations import Arrays
+from rlkit.acting.observations import Arrays, Encoder, Space
 from rlkit.acting.policy import Blueprint, Policy
 from rlkit.errors import Error, FileError
 from rlkit.files import write_atomically
@@ -37,14 +40,21 @@ def write_policy(policy: Policy, path: Path, info: dict[str, Any]) -> None:
         "network": blueprint.network.describe(),
         "head": {"kind": blueprint.head.kind, **dataclasses.asdict(blueprint.head)},
         "statistics": sorted(policy._model.statistics),
-        "checksum": _checksum(arrays),
         "info": info,
     }
+    description["checksum"] = _checksum(json.loads(json.dumps(description)), arrays)
     write_atomically(path, safetensors.numpy.save(arrays, {"rlkit": json.dumps(description)}))
 
 
 def find_policy(path: Path, last: bool) -> Path:
     """The file that a path means: itself, or a run's best policy, or its last if none was evaluated."""
+    try:
+        return _find(path, last)
+    except OSError as error:
+        raise FileError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
+
+
+def _find(path: Path, last: bool) -> Path:
     if path.is_file():
         return path
     if not path.is_dir():
@@ -59,17 +69,20 @@ def find_policy(path: Path, last: bool) -> Path:
 
 def read_policy(path: Path, bind_keras: KerasBinder | None = None) -> Policy:
     description, arrays = _open(path)
-    try:
+    with _checked(path):
         policy = Policy(_blueprint(description, arrays, path), bind_keras)
         for name, weight in policy.weights.items():
             weight[...] = arrays[name]
         policy._model.statistics = {name: arrays[STATISTICS + name] for name in description["statistics"]}
         policy.info = dict(description["info"])
-    except FileError:
-        raise
-    except (Error, LookupError, TypeError, ValueError, AttributeError) as error:
-        raise _damaged(path, f"its description is wrong ({type(error).__name__}: {error})") from None
     return policy
+
+
+def read_blueprint(path: Path) -> Blueprint:
+    """All about a policy but its numbers. Even with a Keras torso, this needs no Keras."""
+    description, arrays = _open(path)
+    with _checked(path):
+        return _blueprint(description, arrays, path)
 
 
 def read_policy_arrays(path: Path) -> Arrays:
@@ -87,6 +100,16 @@ def read_policy_info(path: Path) -> dict[str, Any]:
     except FileError:
         return {}
     return dict(description["info"])
+
+
+@contextlib.contextmanager
+def _checked(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileError:
+        raise
+    except (Error, LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise _damaged(path, f"its description is wrong ({type(error).__name__}: {error})") from None
 
 
 def _open(path: Path) -> tuple[dict[str, Any], Arrays]:
@@ -125,28 +148,49 @@ def _blueprint(description: dict[str, Any], arrays: Arrays, path: Path) -> Bluep
     if len(description["network"]["layers"]) > MOST_LAYERS:
         raise FileError(f"{path} describes more than the {MOST_LAYERS} layers that a policy may have.")
     network = Network.from_description(description["network"])
-    shapes = [*network.shapes.values(), description["action_space"]["shape"]]
-    if max(map(math.prod, shapes)) > MOST_VALUES:
+    spaces = (description["observation_space"], description["action_space"])
+    if max(*map(math.prod, network.shapes.values()), *map(_values, spaces)) > MOST_VALUES:
         raise FileError(f"{path} describes an array of more than the {MOST_VALUES:,} values allowed.")
     for name in [*network.paths, *(STATISTICS + name for name in description["statistics"])]:
         if name not in arrays:
             raise _damaged(path, f"the weight {name} is missing")
         if arrays[name].shape != network.paths.get(name, arrays[name].shape):
             raise _damaged(path, f"the weight {name} has shape {arrays[name].shape}, not {network.paths[name]}")
-    _verify(description, arrays, path)
     head = dict(description["head"])
     fields = {field.name: description[field.name] for field in dataclasses.fields(Blueprint)}
     fields["network"], fields["head"] = network, HEADS[head.pop("kind")](**head)
-    return Blueprint(**fields)
+    fields["obs_keys"] = tuple(fields["obs_keys"])
+    blueprint = Blueprint(**fields)
+    _check_fit(blueprint, {name: arrays[STATISTICS + name] for name in description["statistics"]}, path)
+    _verify(description, arrays, path)
+    return blueprint
+
+
+def _values(space: Space) -> int:
+    return sum(map(_values, space["spaces"])) if "spaces" in space else math.prod(map(int, space.get("shape", ())))
+
+
+def _check_fit(blueprint: Blueprint, statistics: Arrays, path: Path) -> None:
+    """Refuses now what would otherwise fail, or broadcast, at the first action."""
+    network, width = blueprint.network, codec_for(blueprint.action_space).width
+    inputs = Encoder(blueprint.observation_space, blueprint.obs_keys, blueprint.image_layout).inputs
+    shapes = {k: (*v.shape[1:], v.shape[0]) if v.is_image else v.shape for k, v in inputs.items()}
+    if shapes != network.inputs or any(network.shapes[network.outputs[k]] != (width,) for k in blueprint.head.needs):
+        raise _damaged(path, "its network does not fit its spaces")
+    for name in {key.partition("/")[0] for key in statistics}:
+        shift, scale = statistics[f"{name}/shift"], statistics[f"{name}/scale"]
+        if shift.shape != shapes[name] or scale.shape not in (shapes[name], (1,)):
+            raise _damaged(path, f"its normalisation of {name} does not fit its spaces")
 
 
 def _verify(description: dict[str, Any], arrays: Arrays, path: Path) -> None:
-    if _checksum(arrays) != description.get("checksum"):
-        raise _damaged(path, "its weights do not match their checksum")
+    if _checksum(description, arrays) != description.get("checksum"):
+        raise _damaged(path, "its contents do not match their checksum")
 
 
-def _checksum(arrays: Arrays) -> int:
-    checksum = 0
+def _checksum(description: dict[str, Any], arrays: Arrays) -> int:
+    """It covers the description too, where one wrong digit can move an action's bound."""
+    checksum = zlib.crc32(json.dumps(description | {"checksum": 0}, sort_keys=True).encode())
     for name in sorted(arrays):
         checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
     return checksum

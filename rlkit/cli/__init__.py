@@ -13,13 +13,22 @@ VERBS = {
     "train": "Train an agent on an environment",
     "resume": "Continue or extend a run",
     "eval": "Measure a policy's return",
+    "describe": "Show a run's layers and variables",
+    "export": "Write a policy as ONNX, LiteRT or a SavedModel",
     "list": "Show the agents, recipes and environments",
 }
+
+# What the light install, which only runs policies, leaves out.
+_FULL_INSTALL = (
+    "cloudpickle", "filelock", "gymnasium", "keras", "psutil", "rich", "tensorboard", "tensorflow",
+    "threadpoolctl", "tomli_w",
+)  # fmt: skip
 
 
 def main(words: Sequence[str] | None = None) -> int:
     """Exits with 2 on a user's mistake, 1 if training failed, and 130 on Ctrl-C."""
-    verb, *rest = list(sys.argv[1:] if words is None else words) or ["--help"]
+    # In this module, `list` is the verb's submodule once that is imported.
+    verb, *rest = (sys.argv[1:] if words is None else words) or ["--help"]
     try:
         if verb in ("-h", "--help"):
             lines = "\n".join(f"  {name:<10}{purpose}" for name, purpose in VERBS.items())
@@ -33,6 +42,11 @@ def main(words: Sequence[str] | None = None) -> int:
     except Error as error:
         print(f"rlkit: {printable(str(error))}", file=sys.stderr)
         return 1 if isinstance(error, TrainingError) else 2
+    except ModuleNotFoundError as error:
+        if error.name not in _FULL_INSTALL:
+            raise
+        print(f"rlkit: `rlkit {verb}` needs {error.name}. Run `pip install .` in rlkit's folder.", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as with `rlkit list envs | head`

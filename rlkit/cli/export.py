@@ -1,0 +1,21 @@
+"""`rlkit export`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import rlkit
+from rlkit.cli.parsing import Parser
+from rlkit.errors import printable
+
+
+def main(words: Sequence[str]) -> None:
+    parser = Parser("export")
+    parser.add_argument("run", metavar="RUN", help="a run's folder, or a policy file")
+    parser.add_argument("file", metavar="FILE", help="the new file, or for saved-model the new folder")
+    parser.add_argument("--format", metavar="onnx|litert|saved-model", help="not needed for .onnx and .tflite")
+    parser.add_argument("--last", action="store_true", help="the final policy, not the best evaluated")
+    parser.add_argument("--mask", action="store_true", help="add an input for an action mask")
+    given = parser.parse(words)
+    policy = rlkit.load_policy(given.run, last=given.last)
+    print(printable(str(rlkit.export_policy(policy, given.file, given.format, mask=given.mask))))

@@ -1,0 +1,149 @@
+"""Writes a policy as ONNX, LiteRT or a SavedModel."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import logging
+import os
+import re
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rlkit.acting.actions import Choices
+from rlkit.acting.policy import Policy
+from rlkit.errors import Error, FileError, SettingError, install_hint, suggest
+from rlkit.export.graph import Graph, check_policy
+from rlkit.files import cannot_write, write_flushed
+from rlkit.learning import backend
+from rlkit.learning.backend import tf
+from rlkit.settings import canonical
+
+ONNX_OPSET = 17
+_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
+_BY_SUFFIX = {".onnx": "onnx", ".tflite": "litert", ".litert": "litert"}
+
+
+def export_policy(policy: Policy, file: str | os.PathLike[str], format: str | None = None, mask: bool = False) -> Path:
+    """Writes the deterministic policy to a new file, or for `saved-model` a new folder, and gives its path.
+
+    `format` is `onnx`, `litert` or `saved-model`, and may be left out for a file that ends in `.onnx` or
+    `.tflite`. With `mask`, the model takes an action mask too.
+    """
+    check_policy(policy)
+    path = Path(file).expanduser()
+    format = _format(path, format)
+    if mask and not isinstance(policy._codec, Choices):
+        raise SettingError("This policy has continuous actions, which take no mask. Leave mask out.")
+    for package in ("onnx", "tf2onnx") if format == "onnx" else ():
+        if importlib.util.find_spec(package) is None:
+            raise Error(f"Exporting to ONNX needs the package {package}. {install_hint(package, 'onnx')}")
+    try:
+        _check_new(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as folder:
+            partial = Path(folder, "model")
+            _convert(policy, mask, format, partial)
+            _check_new(path)
+            partial.rename(path)
+    except OSError as error:
+        raise cannot_write(path, error) from None
+    return path
+
+
+def _format(path: Path, wanted: str | None) -> str:
+    implied = _BY_SUFFIX.get(path.suffix.lower())
+    format = implied if wanted is None else canonical(str(wanted)).replace("_", "-")
+    if format is None:
+        raise SettingError(
+            f"The name {path} does not show a format. End it in .onnx or .tflite, "
+            f"or give the format: {', '.join(WRITERS)}."
+        )
+    if format not in WRITERS:
+        raise SettingError(f"There is no format {wanted!r}. {suggest(format, WRITERS)}")
+    if implied not in (None, format):
+        raise SettingError(f"The name {path} says {implied}, but the format is {format}. Change one of them.")
+    return format
+
+
+def _check_new(path: Path) -> None:
+    if os.path.lexists(path):
+        raise FileError(f"{path} already exists, and is never overwritten. Remove it, or choose another name.")
+
+
+def _convert(policy: Policy, mask: bool, format: str, path: Path) -> None:
+    backend.load()
+    with _silence(), backend.kept_random_state(), tf.device("CPU"):
+        graph = Graph(policy)
+        names = [name for name in graph.inputs if mask or name != "mask"]
+        specs = [tf.TensorSpec((None, *graph.inputs[name][0]), graph.inputs[name][1], name) for name in names]
+        module = tf.Module()
+        module.weights = [v.value for layer in graph.network.layers.values() for v in layer.variables]
+        module.serve = tf.function(lambda *inputs: graph(dict(zip(names, inputs))), input_signature=specs)
+        try:
+            WRITERS[format](module, path)
+        except (Error, OSError):
+            raise
+        except Exception as error:  # the converters have no common kind of error
+            raise Error(
+                f"Cannot export this policy as {format}: {_cause(error)}. "
+                "If it has a Keras torso, replace the layer that does this, or choose another format."
+            ) from error
+
+
+def _cause(error: Exception) -> str:
+    """The converters quote the whole graph, so this picks out the operations that they lack."""
+    found = re.findall(r"'tf\.(\w+)' op is neither|No Op registered for (\w+)", str(error))
+    missing = sorted({"".join(groups) for groups in found})
+    return f"the format lacks the operation {', '.join(missing)}" if missing else str(error)[:500].strip(" \n.")
+
+
+def _write_saved_model(module: Any, path: Path) -> None:
+    tf.saved_model.save(module, str(path), signatures=module.serve)
+
+
+def _write_litert(module: Any, path: Path) -> None:
+    saved = path.with_name("saved")
+    _write_saved_model(module, saved)
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(saved))
+    converter.experimental_enable_resource_variables = False  # weights become constants
+    write_flushed(path, converter.convert())
+
+
+def _write_onnx(module: Any, path: Path) -> None:
+    before = os.environ.get(_LOG_LEVEL)
+    import onnx
+    import tf2onnx
+
+    if before is None:  # tf2onnx sets it, which child processes would take for the user's wish
+        os.environ.pop(_LOG_LEVEL, None)
+
+    model, _ = tf2onnx.convert.from_function(module.serve, module.serve.input_signature, opset=ONNX_OPSET)
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    onnx.checker.check_model(model)  # tf2onnx only logs an operation that it cannot convert
+    write_flushed(path, model.SerializeToString())
+
+
+WRITERS = {"onnx": _write_onnx, "litert": _write_litert, "saved-model": _write_saved_model}
+
+
+@contextlib.contextmanager
+def _silence() -> Iterator[None]:
+    """The converters chatter through logging, warnings and C++'s standard error."""
+    sys.stderr.flush()
+    kept, level = os.dup(2), logging.root.manager.disable
+    try:
+        with open(os.devnull, "w") as nowhere, warnings.catch_warnings(), contextlib.redirect_stdout(nowhere):
+            warnings.simplefilter("ignore")
+            logging.disable(logging.CRITICAL)
+            os.dup2(nowhere.fileno(), 2)
+            yield
+    finally:
+        logging.disable(level)
+        os.dup2(kept, 2)
+        os.close(kept)

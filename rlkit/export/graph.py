@@ -1,0 +1,131 @@
+"""A whole policy in TensorFlow operations, from raw observations to actions.
+
+It mirrors `Encoder`, `Model`, the heads and the codecs, and uses only operations that ONNX and LiteRT have.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+from rlkit.acting.actions import ILLEGAL, Choices, Ranges
+from rlkit.acting.observations import Leaf
+from rlkit.acting.policy import Policy
+from rlkit.errors import SettingError, SpaceError
+from rlkit.learning.backend import Tensor, tf
+from rlkit.learning.networks import KerasNetwork, Tensors, prepare
+
+
+def check_policy(policy: object) -> None:
+    if not isinstance(policy, Policy):
+        raise SettingError(
+            f"Expected a policy, but received {policy!r:.80}. Pass rlkit.load_policy(RUN), run.policy or agent.policy."
+        )
+
+
+class Graph:
+    """Holds a copy of the policy's numbers. Inputs and outputs go by name, and have a batch axis first.
+
+    `inputs` has the shape and dtype of every input. Of those, `state` and `mask` may be left out of a call.
+    """
+
+    def __init__(self, policy: Policy) -> None:
+        self._encoder, self._codec, self._head = policy._encoder, policy._codec, policy._head
+        self._statistics = {name: array.copy() for name, array in policy._model.statistics.items()}
+        self.network = KerasNetwork(policy._blueprint.network, seed=0)
+        for path, weight in policy.weights.items():
+            self.network.variables[path].assign(weight.copy())
+        self.leaves: dict[str, Leaf] = {}
+        for leaf in self._encoder.leaves:
+            name = re.sub(r"\W", "_", "_".join(["observation", *map(str, leaf.path)]), flags=re.ASCII).lower()
+            while name in self.leaves:
+                name += "_"
+            self.leaves[name] = leaf
+        self.inputs = {name: (leaf.shape, leaf.dtype) for name, leaf in self.leaves.items()}
+        if size := self.network.network.state_size:
+            self.inputs["state"] = ((size,), "float32")
+        if isinstance(self._codec, Choices):
+            self.inputs["mask"] = ((self._codec.width,), "bool")
+
+    def __call__(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensors:
+        self._check(inputs)
+        parts: dict[str, list[Tensor]] = {name: [] for name in self._encoder.inputs}
+        for name, leaf in self.leaves.items():
+            parts[leaf.input].append(_encode(leaf, inputs[name]))
+        encoded = {name: tf.concat(tensors, 1) for name, tensors in parts.items()}
+        state = None
+        if "state" in inputs:
+            state = tf.cast(inputs["state"], "float32")
+        elif "state" in self.inputs:
+            state = tf.zeros([tf.shape(next(iter(encoded.values())))[0], *self.inputs["state"][0]])
+        outputs = self.network(prepare(self._encoder.inputs, encoded | self._statistics), training, state)
+        if "state" in outputs:
+            outputs["next_state"] = outputs.pop("state")
+        if "value" in outputs:
+            outputs["value"] = outputs["value"][:, 0]
+        if isinstance(self._codec, Choices):
+            return self._choices(self._codec, outputs, inputs.get("mask"))
+        return self._ranges(self._codec, outputs)
+
+    def _check(self, inputs: Mapping[str, Tensor]) -> None:
+        if not self.leaves.keys() <= inputs.keys() <= self.inputs.keys():
+            optional = [name for name in self.inputs if name not in self.leaves]
+            raise SpaceError(
+                f"The model received {sorted(inputs)}. Give it a dict of {list(self.leaves)}"
+                + (f", and if you like {optional}." if optional else ".")
+            )
+        for name, x in inputs.items():
+            shape = (None, *self.inputs[name][0])
+            if not tf.TensorShape(shape).is_compatible_with(x.shape):
+                raise SpaceError(f"{name} has shape {tuple(x.shape)}, but must have {shape}, with the batch first.")
+
+    def _choices(self, codec: Choices, outputs: Tensors, mask: Tensor) -> Tensors:
+        groups = [outputs[self._head.needs[0]][:, group] for group in codec.groups]
+        if mask is not None:
+            legal = tf.cast(tf.cast(mask, "bool"), "float32")
+            for number, group in enumerate(codec.groups):
+                # Where no action is legal, the largest entry is 0, and so all are allowed.
+                allowed = legal[:, group] >= tf.reduce_max(legal[:, group], 1, keepdims=True)
+                groups[number] = tf.where(allowed, groups[number], ILLEGAL)
+        codes = tf.stack([tf.argmax(scores, 1) for scores in groups], 1)
+        outputs["action"] = tf.reshape(codes + codec.starts.astype(np.int64), [-1, *codec.shape])
+        if self._head.kind == "categorical":
+            outputs["logits"] = tf.concat(groups, 1)
+            outputs["probs"] = tf.concat([tf.nn.softmax(scores) for scores in groups], 1)
+        return outputs
+
+    def _ranges(self, codec: Ranges, outputs: Tensors) -> Tensors:
+        largest = np.finfo(np.float32).max
+        radius, centre, low, high = (
+            np.clip(x, -largest, largest).astype(np.float32)
+            for x in (codec.radius, codec.centre, codec.low, codec.high)
+        )
+        scaled = outputs[self._head.needs[0]] * radius + centre
+        action = tf.minimum(tf.maximum(scaled, low), high)
+        results = {"action": action if codec.dtype.kind == "f" else tf.round(action)}
+        if self._head.kind == "gaussian":
+            results |= {"mean": scaled, "std": tf.exp(outputs.pop("log_std")) * radius}
+        return outputs | {name: tf.reshape(x, [-1, *codec.shape]) for name, x in results.items()}
+
+
+def _encode(leaf: Leaf, x: Tensor) -> Tensor:
+    size = math.prod(leaf.shape)
+    if leaf.layout:
+        x = tf.cast(x, "float32")
+        if leaf.layout == "hwc":
+            *leading, height, width, channels = range(len(leaf.shape) + 1)
+            x = tf.transpose(x, [*leading, channels, height, width])
+        sides = leaf.shape[-3:-1] if leaf.layout == "hwc" else leaf.shape[-2:]
+        return tf.reshape(x, [-1, size // math.prod(sides), *sides])
+    x = tf.reshape(x, [-1, size])
+    if leaf.offsets is None:
+        return tf.cast(x, "float32")
+    codes = tf.cast(tf.cast(x, "int64") - np.array(leaf.space["starts"], np.int64), "int32")
+    if leaf.input == "index":
+        return codes + leaf.offsets.astype(np.int32)
+    sizes = leaf.space["sizes"]
+    repeated = tf.gather(codes, np.repeat(np.arange(size, dtype=np.int32), sizes), axis=1)
+    return tf.cast(tf.equal(repeated, np.concatenate([np.arange(n, dtype=np.int32) for n in sizes])), "float32")

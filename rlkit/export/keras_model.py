@@ -1,0 +1,37 @@
+"""A policy as a differentiable Keras model. Importing this module imports TensorFlow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from rlkit.acting.policy import Policy
+from rlkit.export.graph import Graph, check_policy
+from rlkit.learning.backend import Tensor, kept_random_state, keras
+from rlkit.learning.networks import Tensors
+
+
+def to_keras(policy: Policy) -> Any:
+    """A Keras model from a batch of raw observations to a dict of `action` and the policy's outputs.
+
+    It takes the observations alone, or a dict that may also hold `state` and `mask`. Its weights are a copy.
+    """
+    check_policy(policy)
+    with kept_random_state():
+        return PolicyModel(Graph(policy))
+
+
+class PolicyModel(keras.Model):
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(name="policy", dtype="float32")
+        self.policy_graph = graph
+        self.parts = list(graph.network.layers.values())
+        self.built = True
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensors:
+        named = inputs if isinstance(inputs, Mapping) else {"observation": inputs}
+        return self.policy_graph(named, bool(training))
+
+    def variables_by_path(self) -> dict[str, Any]:
+        """For `scope_vars`, so that the paths are the policy's."""
+        return self.policy_graph.network.variables

@@ -1,0 +1,97 @@
+import copy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from gymnasium import spaces
+
+import rlkit
+from rlkit.acting.policy_file import write_policy
+from rlkit.agents import DQN
+from rlkit.learning.backend import keras, tf
+
+pytestmark = pytest.mark.filterwarnings("ignore:(?s).*tf.lite.Interpreter is deprecated")
+
+
+def open_onnx(path):
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda inputs: dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs)))
+
+
+def open_litert(path):
+    runner = tf.lite.Interpreter(str(path)).get_signature_runner()
+    return lambda inputs: runner(**inputs)
+
+
+def open_saved_model(path):
+    loaded = tf.saved_model.load(str(path))
+    return lambda inputs: loaded.signatures["serving_default"](**{k: tf.constant(x) for k, x in inputs.items()})
+
+
+RUNTIMES = {"onnx": open_onnx, "litert": open_litert, "saved-model": open_saved_model}
+
+
+@pytest.mark.parametrize("name", ["mlp", "conv", "gru", "dict", "torso"])
+@pytest.mark.parametrize("format", RUNTIMES)
+def test_the_runtime_matches_numpy(case, name, format):
+    path = rlkit.export_policy(case(name).policy, "new/model", format, mask=bool(case(name).mask_size))
+    assert list(Path("new").iterdir()) == [path]
+    case(name).check(RUNTIMES[format](path))
+
+
+def test_the_command_goes_by_the_suffix_and_takes_the_best_or_the_last(case, cli, monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
+    best, last = case("mlp").policy, copy.deepcopy(case("mlp").policy)
+    last.weights["q/online/head/bias"][0] += 5
+    Path("run").mkdir()
+    write_policy(best, Path("run/best.safetensors"), {})
+    write_policy(last, Path("run/last.safetensors"), {})
+    assert cli("export", "run", "last.ONNX", "--last") == (0, "last.ONNX\n", "")
+    done = subprocess.run([sys.executable, "-m", "rlkit", "export", "run", "best.tflite"], capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"best.tflite\n", b"")
+    obs = np.float32([1001, 999, 1002])
+    for policy, run in ((best, open_litert("best.tflite")), (last, open_onnx("last.ONNX"))):
+        np.testing.assert_allclose(run({"observation": obs[None]})["q"][0], policy.outputs(obs)["q"], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["taken.onnx"], "never overwritten"),
+        ([".", "--format", "Saved_Model"], "never overwritten"),
+        (["model"], "does not show a format"),
+        (["model", "--format", "onx"], "Did you mean onnx"),
+        (["model.onnx", "--format", "litert"], "says onnx"),
+        (["model.onnx", "--mask"], "take no mask"),
+        (["taken.onnx/model.onnx"], "Cannot write"),
+    ],
+)
+def test_mistakes_are_refused_and_write_nothing(case, cli, words, message):
+    write_policy(case("gru").policy, Path("policy.safetensors"), {})
+    Path("taken.onnx").write_text("mine")
+    outcome = cli("export", "policy.safetensors", *words)
+    assert outcome.code == 2 and message in outcome.err
+    assert sorted(path.name for path in Path().iterdir()) == ["policy.safetensors", "taken.onnx"]
+    assert Path("taken.onnx").read_text() == "mine"
+
+
+def test_a_missing_extra_is_named(case, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tf2onnx", None)
+    with pytest.raises(rlkit.Error, match="pip install 'tf2onnx'"):
+        rlkit.export_policy(case("mlp").policy, "model.onnx")
+
+
+@pytest.mark.parametrize("file", ["model.onnx", "model.tflite"])
+def test_an_operation_that_the_format_lacks_is_named(file):
+    @keras.saving.register_keras_serializable("export_tests")
+    class Special(keras.Layer):
+        def call(self, x):
+            return tf.math.digamma(x)
+
+    policy = DQN(spaces.Box(1, 2, (2,)), spaces.Discrete(2), torso=Special()).policy
+    with pytest.raises(rlkit.Error, match="lacks the operation Digamma"):
+        rlkit.export_policy(policy, file)
+    assert list(Path().iterdir()) == []
