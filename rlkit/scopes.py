@@ -21,6 +21,8 @@ def scope_vars(owner: Any, scope: Scope = None, trainable_only: bool = False) ->
     any number. A compiled pattern, or text that begins with `re:`, is searched for. `trainable_only` leaves
     out statistics, target networks and frozen variables.
     """
+    if not isinstance(scope, str | re.Pattern | None):
+        raise ScopeError(f"A scope is text or a compiled pattern, but this is {scope!r:.80}. Pass one at a time.")
     variables = _variables(owner)
     chosen = {path: variables[path] for path in variables if _matcher(scope).search(path)}
     if not chosen:

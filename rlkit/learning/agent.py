@@ -31,7 +31,7 @@ from rlkit.learning.backend import Tensor, tf
 from rlkit.learning.freezing import freeze
 from rlkit.learning.learner import Inspection, Learner
 from rlkit.learning.networks import KerasNetwork, Tensors
-from rlkit.learning.objective import Descent, Objective, UserTerm
+from rlkit.learning.objective import Descent, Objective, UserTerm, refuse_taken
 from rlkit.learning.optimizers import check_optimizer, make_optimizer, own_rate
 from rlkit.learning.settings import AgentSettings
 from rlkit.learning.transfer import load_weights
@@ -225,7 +225,7 @@ class Agent(ABC):
         """The settings for these spaces, and their encoder. Refuses what it cannot handle, without TensorFlow."""
         name, acted = cls.__name__, spaces.describe(action_space)
         if acted["kind"] not in cls.actions:
-            able = [other for other in registry.agent_names() if acted["kind"] in registry.find(other).actions]
+            able = [other for other, found in registry.loadable()[0].items() if acted["kind"] in found.actions]
             remedy = f"Use {' or '.join(able)}." if able else "Wrap the environment to take Box or Discrete ones."
             raise SpaceError(f"{name} cannot take actions in {action_space}. {remedy}")
         if reason := cls.refusal(acted):
@@ -234,6 +234,8 @@ class Agent(ABC):
         encoder = Encoder(spaces.describe(observation_space), given.obs_keys, given.image_layout)
         suited = cls.defaults(torsos.image_side(encoder) > 0, acted["kind"] == "box")
         suited = {key: value for key, value in suited.items() if key in settings.hints(cls.Settings)}
+        if "optimizer" in values:
+            suited.pop("optimizer_args", None)  # those are for the default optimizer
         return settings.build(cls.Settings, suited | dict(values), name), encoder
 
     def store(self, rollout: Rollout) -> None:
@@ -270,7 +272,7 @@ class Agent(ABC):
 
     def pop_metrics(self) -> dict[str, float]:
         """The means since the last call, and the present values of the schedules."""
-        rates = {f"train/{name}": self._schedules[name](self.steps) for name in self._rate_names()}
+        rates = {f"train/{name}": self._schedules[name](self.steps) for name in self._rate_names() if self._logs_rate}
         counts = {"gradients/skipped": float(self.learner.skipped)}
         return self.learner.pop_metrics() | rates | self.plan.exploration.levels(self.steps) | counts
 
@@ -335,6 +337,9 @@ class Agent(ABC):
             mine = {k: f for k, f in terms.items() if homes.get(k.split("/")[0], objectives[0]) is objective}
             return {name.removeprefix(f"{objective.name}/"): function for name, function in mine.items()}
 
+        self._logs_rate = isinstance(optimizer, str) or own_rate(optimizer) is not None
+        if s.switch_optimizer and not self._logs_rate:
+            raise SettingError("switch_optimizer follows lr, so give the schedule as lr and not in the optimizer.")
         descents = []
         for objective in objectives:
             if any(scope_vars(self.variables, scope, trainable_only=True) for scope in objective.scopes):
@@ -342,6 +347,8 @@ class Agent(ABC):
                 if s.switch_optimizer:
                     optimizers.append(make_optimizer(s.switch_optimizer, s.switch_optimizer_args))
                 terms = (own(objective, extra[0]), own(objective, extra[1]))
+                refuse_taken("loss", terms[0], ("total", "losses", "penalties", "weight_decay", "layers"))
+                refuse_taken("metric", terms[1], ("return", "length", *self._schedules))
                 descents.append(Descent(objective, self.networks, self.variables, s, optimizers, terms))
         if not descents:
             raise SettingError("freeze and trainable leave nothing to learn. Leave at least one scope free.")

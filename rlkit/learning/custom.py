@@ -12,7 +12,7 @@ import numpy as np
 from rlkit.acting.layers import Forward, KerasModel, Shape, Weights
 from rlkit.errors import SettingError
 from rlkit.learning.backend import Tensor, kept_random_state, keras, tf
-from rlkit.scopes import scope_vars
+from rlkit.scopes import scope_layers, scope_vars
 
 _REGISTER = (
     "Decorate each of your own layers, models and functions with @keras.saving.register_keras_serializable(), "
@@ -36,8 +36,11 @@ def describe(model: Any, inputs: Mapping[str, Shape], seed: int) -> tuple[KerasM
             f"A copy of the torso made from its config differs in {', '.join(sorted(given.keys() ^ made.keys()))}. "
             "Make get_config() return all that its constructor needs."
         )
+    # A config need not say which layers were frozen, and a frozen BatchNorm also computes differently.
+    frozen = tuple(path for path, inner in scope_layers(model).items() if not inner.trainable)
+    _freeze_layers(copy, frozen)
     variables = given or made
-    frozen = tuple(path for path, variable in variables.items() if not variable.trainable)
+    frozen += tuple(path for path, variable in variables.items() if not variable.trainable)
     shapes = {path: tuple(variable.shape) for path, variable in variables.items()}
     layer = KerasModel("torso", config, tuple(output.shape[1:]), shapes, frozen, inputs=tuple(inputs))
     return layer, {path: variable.numpy() for path, variable in variables.items()}
@@ -45,6 +48,7 @@ def describe(model: Any, inputs: Mapping[str, Shape], seed: int) -> tuple[KerasM
 
 def rebuild(layer: KerasModel, inputs: Mapping[str, Shape]) -> Any:
     model, _ = _instantiate(layer.model, inputs)
+    _freeze_layers(model, layer.frozen)
     for path, variable in _weights(model).items():
         variable.trainable = path not in layer.frozen
     return model
@@ -52,6 +56,9 @@ def rebuild(layer: KerasModel, inputs: Mapping[str, Shape]) -> Any:
 
 def call(model: Any, inputs: Mapping[str, Tensor], training: bool) -> Tensor:
     """Gives the model its one input as a tensor, in the shape that it declares; several as a dict."""
+    for inner in (model, *scope_layers(model).values()):
+        if isinstance(inner, keras.layers.Normalization):
+            inner.finalize_state()  # it computes with a copy of its weights, which assigning them leaves stale
     if len(inputs) > 1:
         return model(dict(inputs), training=training)
     (x,) = inputs.values()
@@ -112,6 +119,11 @@ def _unregistered(config: Any) -> Iterator[str]:
     if isinstance(config, dict | list):
         for part in config.values() if isinstance(config, dict) else config:
             yield from _unregistered(part)
+
+
+def _freeze_layers(model: Any, frozen: tuple[str, ...]) -> None:
+    for path, inner in scope_layers(model).items():  # parents come first, and set their children too
+        inner.trainable = path not in frozen
 
 
 def _weights(model: Any) -> dict[str, Any]:

@@ -126,6 +126,7 @@ class Learner:
     def set_state(self, state: list[np.ndarray]) -> None:
         for variable, value in zip(self._state_variables(), state, strict=True):
             variable.assign(value)
+        self.skipped = int(sum(descent.guard.numpy()[2] for descent in self.descents))
 
     def _state_variables(self) -> list[Any]:
         seeds = [variable for network in self._networks.values() for variable in network.seed_states()]

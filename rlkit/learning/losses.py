@@ -50,7 +50,7 @@ def advantages(
     With `lam` 1, each is the return up to the end of the rollout, less the value.
     """
     errors = tf.stop_gradient(td_error(value, reward, discount, next_value))
-    carries = lam * discount * tf.cast(tf.logical_not(reset), "float32")
+    carries = lam * tf.stop_gradient(discount) * tf.cast(tf.logical_not(reset), "float32")
     last = tf.zeros_like(errors[0])
     return scan(lambda later, error, carry: error + carry * later, last, errors, carries, reverse=True)
 

@@ -31,8 +31,9 @@ class KerasNetwork:
         self.variables: dict[str, Any] = {}
         self.added_losses: list[Tensor] = []  # what Keras layers added in the last learning pass
         self.taps: dict[str, tuple[Tensor, Tensor]] | None = None  # set to {} to record activations
+        heads = [*network.outputs.values(), *(x.inputs[0] for x in network.layers if isinstance(x, kinds.Dueling))]
         for layer in network.layers:
-            exact = precision == "float32" or layer.name in network.outputs.values()
+            exact = precision == "float32" or layer.name in heads
             own_seed = derive_seed(seed, zlib.crc32(layer.name.encode()))
             with kept_random_state(own_seed):
                 self._build(layer, own_seed, "float32" if exact else f"mixed_{precision}")
@@ -69,6 +70,11 @@ class KerasNetwork:
     def all_layers(self) -> list[Any]:
         """The Keras layers, with those inside a user's model."""
         return [inner for layer in self.layers.values() for inner in (layer, *scope_layers(layer).values())]
+
+    def statistics(self) -> list[Any]:
+        """The variables that a learning pass moves: those of each BatchNorm that is not frozen."""
+        norms = [x for x in self.all_layers() if isinstance(x, keras.layers.BatchNormalization) and x.trainable]
+        return [variable for norm in norms if norm.built for variable in (norm.moving_mean, norm.moving_variance)]
 
     def seed_states(self) -> list[Any]:
         """The variables behind random layers such as Dropout."""
@@ -154,8 +160,7 @@ def _keras_layer(layer: kinds.Layer, seed: int, dtype: str) -> Any:
         case kinds.Dropout():
             return made.Dropout(layer.rate, seed=seed, **common)
         case kinds.Constant():
-            holder = made.Identity(name=common["name"], dtype="float32")
-            holder.built = False
+            holder = made.Layer(name=common["name"], dtype="float32")
             holder.add_weight(shape=(layer.units,), initializer=keras.initializers.Constant(layer.start), name="value")
             return holder
     return None

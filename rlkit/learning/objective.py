@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -88,6 +88,7 @@ class Descent:
     def gradients(self, batch: Any) -> tuple[Tensors, Tensors, Tensors]:
         """The gradient of each variable that has one, the scalars to log, and each loss term, by tag."""
         values = {path: variable.value for path, variable in self.variables.items()}
+        statistics = [(v, tf.identity(v.value)) for network in self._networks for v in network.statistics()]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(list(values.values()))
             loss = self.objective.loss(batch)
@@ -97,6 +98,8 @@ class Descent:
             total = tf.add_n([*means.values(), *penalties.values()])
             scale = 1.0 if self.loss_scale is None else self.loss_scale[0]
             scaled = total * scale
+        for variable, before in statistics:  # one overflow would spoil a moving average for good
+            variable.assign(tf.where(tf.math.is_finite(variable.value), variable.value, before))
         found = tape.gradient(scaled, values)
         gradients = {path: tf.convert_to_tensor(g) / scale for path, g in found.items() if g is not None}
         if penalties:
@@ -163,8 +166,8 @@ class Descent:
         return {path: factor for path, factor in factors.items() if path in self.variables}
 
     def _terms(self, batch: Any, loss: Loss) -> Tensors:
-        if taken := self._extra_losses.keys() & {*loss.terms, "total", "losses", "penalties", "weight_decay"}:
-            raise SettingError(f"The loss name {taken.pop()!r} is taken. Give yours another.")
+        refuse_taken("loss", self._extra_losses, loss.terms)
+        refuse_taken("metric", self._extra_metrics, loss.metrics)
         terms = loss.terms | {k: tf.cast(f(batch, loss.outputs), "float32") for k, f in self._extra_losses.items()}
         if loss.weight is None:
             return terms
@@ -191,6 +194,11 @@ class Descent:
             with tf.init_scope(), tf.device(device):
                 self._tags, self._means = list(scalars), RunningMean((len(scalars),))
         self._means.add(flatten([scalars[tag] for tag in self._tags]))
+
+
+def refuse_taken(kind: str, names: Iterable[str], taken: Iterable[str]) -> None:
+    if clashes := sorted(set(names) & set(taken)):
+        raise SettingError(f"The {kind} name {clashes[0]!r} is taken. Give yours another.")
 
 
 def _sum_squares(x: Tensor) -> Tensor:

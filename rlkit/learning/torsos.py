@@ -115,6 +115,11 @@ def _from_tables(settings: AgentSettings, encoder: Encoder) -> list[Layer]:
     before = tuple(paths.values())
     for table in settings.layers:
         layer = read_layer(table, USER_KINDS)
+        if layer.name in paths or "*" in layer.name or not all(layer.name.split("/")):
+            raise SettingError(
+                f"A layer cannot be named {layer.name!r}. Choose a name without * that is not an input's: "
+                f"{', '.join(paths)}."
+            )
         if isinstance(layer, Dense | Conv) and "init" not in table:
             layer = dataclasses.replace(layer, init=settings.init, gain=table.get("gain", _gain(settings)))
         inputs = tuple(paths.get(name, f"torso/{name}") for name in layer.inputs) or before

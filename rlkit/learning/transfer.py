@@ -25,17 +25,22 @@ def load_weights(variables: Mapping[str, Any], settings: AgentSettings) -> tuple
     statistics = {k.removeprefix(STATISTICS): arrays.pop(k) for k in list(arrays) if k.startswith(STATISTICS)}
     chosen = set(any_scope_vars(arrays, settings.init_include or [None]))
     chosen -= any_scope_vars(arrays, settings.init_exclude).keys()
-    for scope in settings.init_rename:
-        scope_vars(arrays, scope)  # a rename that matches nothing is a mistake
-    ours = {theirs: _renamed(theirs, settings.init_rename) for theirs in arrays if theirs in chosen}
-    pairs = {path: theirs for theirs, path in ours.items() if path in variables}
+    for theirs, ours in settings.init_rename.items():  # a rename that matches nothing is a mistake
+        scope_vars(arrays, theirs)
+        scope_vars(variables, ours)
+    offered = [theirs for theirs in arrays if theirs in chosen]
+    pairs: dict[str, str] = {}
+    for theirs in offered:
+        for path in _places(theirs, settings.init_rename, variables):
+            if pairs.setdefault(path, theirs) != theirs:
+                raise ScopeError(
+                    f"Both {pairs[path]} and {theirs} would go to {path}. Leave one out with init_exclude."
+                )
     if not pairs:
         raise ScopeError(
-            f"Nothing chosen from {source} has a place in this agent. It offers {_layers(ours.values())}, "
+            f"Nothing chosen from {source} has a place in this agent. It offers {_layers(offered)}, "
             f"and the agent has {_layers(variables)}. Pair them with init_rename, as THEIRS=OURS."
         )
-    if len(pairs) < sum(path in variables for path in ours.values()):
-        raise ScopeError("init_rename sends two arrays to the same variable. Leave one out with init_exclude.")
     for path, theirs in pairs.items():
         array = arrays[theirs]
         if array.shape != tuple(variables[path].shape):
@@ -55,11 +60,12 @@ def load_weights(variables: Mapping[str, Any], settings: AgentSettings) -> tuple
     return report, statistics
 
 
-def _renamed(path: str, renames: Mapping[str, str]) -> str:
+def _places(path: str, renames: Mapping[str, str], variables: Mapping[str, Any]) -> list[str]:
+    """The variables that an array goes to. A wildcard can send it to several networks."""
     for theirs, ours in renames.items():
         if (rest := rest_of_path(path, theirs)) is not None:
-            return f"{ours.strip('/')}/{rest}".strip("/")
-    return path
+            return [place for place in variables if rest_of_path(place, ours) == rest]
+    return [path] if path in variables else []
 
 
 def _layers(paths: Iterable[str]) -> str:
