@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import dataclasses
 import functools
 import importlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -40,18 +41,38 @@ def find_spec(env_id: str) -> EnvSpec:
 
 def make_from_spec(spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
     try:
-        return gym.make(spec, **kwargs)
+        with _quiet_compiler(spec):
+            return gym.make(spec, **kwargs)
     except (ImportError, gym.error.DependencyNotInstalled) as error:
         for extra in ("mujoco", "box2d"):
             if f"envs.{extra}" in str(spec.entry_point):
                 hint = install_hint(f"gymnasium[{extra}]", extra)
                 raise EnvError(f"{spec.id} needs {extra}, which is missing. {hint}") from None
         raise EnvError(f"Cannot make {spec.id}: {error}") from error
-    except TypeError as error:
-        if "argument" not in str(error):
-            raise
+    except gym.error.Error as error:
+        raise EnvError(f"Cannot make {spec.id}: {error}") from error
+    except (TypeError, ValueError, LookupError, AssertionError) as error:
         cause = str(error).partition(" was raised from")[0]
-        raise EnvError(f"Cannot make {spec.id}: {cause}. Check env_kwargs.") from None
+        if "gymnasium.Env" in cause:
+            raise EnvError(f"Cannot make {spec.id}: {cause}") from None
+        if "argument" not in cause and not kwargs.keys() - {"max_episode_steps"}:
+            raise  # a fault in the environment's own code, which its traceback shows best
+        raise EnvError(f"Cannot make {spec.id}: {type(error).__name__}: {cause}. Check env_kwargs.") from error
+
+
+@contextlib.contextmanager
+def _quiet_compiler(spec: EnvSpec) -> Iterator[None]:
+    """MuJoCo warns about Gymnasium's own models, on the terminal and in a log file in the current folder."""
+    if not str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
+        yield
+        return
+    mujoco = importlib.import_module("mujoco")
+    before = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda message: None)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(before)
 
 
 def find_wrapper(text: str) -> Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]]:

@@ -48,6 +48,8 @@ class SequentialBatch(EnvBatch):
                 last, mask = copy.deepcopy((observation, self._mask(info)))
                 ends.append(End(index, "terminated" if terminated else "truncated", last, mask, dict(info)))
                 observation, info = self._next_episode(index)
+            if info and not self._masked:  # some environments give no mask until their first step
+                self._masked = self._mask(info) is not None
             observations.append(observation)
             rewards.append(reward)
             infos.append(info)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
+import inspect
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,9 +14,11 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from rlkit.envs.atari import Atari, is_atari
+from rlkit.envs.atari_twin import FRAME_SKIP
 from rlkit.envs.batch import EnvBatch
 from rlkit.envs.registry import find_spec, find_wrapper, make_from_spec
 from rlkit.envs.sequential import SequentialBatch
+from rlkit.envs.stacking import stack_frames
 from rlkit.envs.vector import VectorBatch
 from rlkit.errors import EnvError
 
@@ -42,6 +46,7 @@ class EnvSource:
         self.vector = env if isinstance(env, VectorEnv) else None
         self.atari: Atari | None = None
         self._env: Any = env
+        self._cap: int | None = None
         if isinstance(env, str):
             self.name = env
             if is_atari(env):
@@ -94,9 +99,13 @@ class EnvSource:
         return bool(self.atari or limit)
 
     def capped(self, steps: int) -> EnvSource:
-        """The same, with episodes truncated after so many steps."""
-        source = EnvSource(self.id or self._env, dataclasses.replace(self.wrapping, max_episode_steps=steps))
-        source._made = self._made
+        """The same, with episodes truncated after so many of the agent's steps unless they end sooner."""
+        source = copy.copy(self)
+        source._made, source._cap = self._made, steps
+        if self.atari:
+            frames = min(FRAME_SKIP * steps, self.atari.protocol()["max_episode_frames"])
+            kwargs = self.atari.kwargs | {"max_num_frames_per_episode": frames}
+            source.atari = dataclasses.replace(self.atari, kwargs=kwargs)
         return source
 
     def make_env(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
@@ -108,8 +117,8 @@ class EnvSource:
         for wrapper in self._wrappers:
             env = wrapper(env)
         if self.frames > 1 and not self.atari:
-            env = gym.wrappers.FrameStackObservation(env, self.frames)
-        return env
+            env = stack_frames(env, self.frames)
+        return gym.wrappers.TimeLimit(env, self._cap) if self._cap else env
 
     def make_batch(self, num_envs: int, seed: int, threads: int = 1) -> EnvBatch:
         if self.vector is not None:
@@ -130,14 +139,16 @@ class EnvSource:
             )
         kwargs = dict(wrapping.kwargs)
         if wrapping.max_episode_steps:
-            kwargs["max_num_frames_per_episode"] = 4 * wrapping.max_episode_steps
+            kwargs["max_num_frames_per_episode"] = FRAME_SKIP * wrapping.max_episode_steps
         return Atari(env_id, wrapping.atari_size, wrapping.frame_stack or 4, wrapping.life_loss, kwargs)
 
     def _make_bare(self, render_mode: str | None) -> gym.Env[Any, Any]:
         kwargs = self.wrapping.kwargs | ({"render_mode": render_mode} if render_mode else {})
         if self.id is not None:
-            return make_from_spec(self._env, {"max_episode_steps": self.wrapping.max_episode_steps} | kwargs)
-        env = self._env(**kwargs)
+            env = make_from_spec(self._env, {"max_episode_steps": self.wrapping.max_episode_steps} | kwargs)
+        else:
+            self._check_arguments(kwargs)
+            env = self._env(**kwargs)
         if not isinstance(env, gym.Env):
             raise EnvError(
                 f"{self.name}: the factory must return a gymnasium.Env, but returned {env!r:.80}. "
@@ -153,3 +164,14 @@ class EnvSource:
             )
         self._made[id(env.unwrapped)] = env.unwrapped
         return env
+
+    def _check_arguments(self, kwargs: dict[str, Any]) -> None:
+        try:
+            inspect.signature(self._env).bind(**kwargs)
+        except ValueError:  # it has no signature to go by
+            pass
+        except TypeError as error:
+            raise EnvError(
+                f"Cannot make {self.name}: {error}. The callable must take env_kwargs as keywords, "
+                "and render_mode if it is to render."
+            ) from None

@@ -70,5 +70,5 @@ def _pick(info: dict[str, Any], index: int) -> dict[str, Any]:
     return {
         key: _pick(value, index) if isinstance(value, dict) else value[index]
         for key, value in info.items()
-        if not key.startswith("_") and (f"_{key}" not in info or info[f"_{key}"][index])
+        if not str(key).startswith("_") and (f"_{key}" not in info or info[f"_{key}"][index])
     }

@@ -16,6 +16,7 @@ from rlkit.errors import SpaceError
 
 ILLEGAL = -1e9  # the score of a masked action; finite, so that products with a probability of 0 are 0
 _HUGE = 1e30  # bounds beyond this, such as float32's largest, mean no bound
+_HUGE_INTEGER = 2.0**53  # likewise for whole numbers, which floats hold exactly up to here
 
 
 class Choices:
@@ -83,8 +84,12 @@ class Ranges:
         self.width = math.prod(self.shape)
         self.low = np.broadcast_to(np.array(space["low"], np.float64), self.width)
         self.high = np.broadcast_to(np.array(space["high"], np.float64), self.width)
-        self.bounded = (self.low > -_HUGE) & (self.high < _HUGE)
-        low, high = np.where(self.bounded, self.low, -1), np.where(self.bounded, self.high, 1)
+        huge = _HUGE if self.dtype.kind == "f" else _HUGE_INTEGER
+        has_low, has_high = self.low > -huge, self.high < huge
+        self.bounded = has_low & has_high
+        # Without both bounds, codes in [-1, 1] span two units: beside the one bound, or else around 0.
+        low = np.where(has_low, self.low, np.where(has_high, self.high - 2, -1))
+        high = np.where(has_high, self.high, low + 2)
         self.centre, self.radius = (high + low) / 2, (high - low) / 2
 
     def decode(self, codes: np.ndarray) -> np.ndarray:

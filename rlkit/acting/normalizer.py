@@ -63,7 +63,9 @@ class Normalizer:
             else:
                 moments[name] = Moments.of(rows[:-1].reshape(-1, *spec.shape))
         if self._rewards:
-            moments[_RETURN] = Moments.of(self._discounted(rollout).ravel())
+            returns = self._discounted(rollout)
+            if rollout.steps:
+                moments[_RETURN] = Moments.of(returns.ravel() if rollout.valid is None else returns[rollout.valid])
         return moments
 
     def merge(self, moments: dict[str, Moments]) -> None:

@@ -28,6 +28,7 @@ class Input(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     scale: float = 1.0  # brings an image's pixels to [0, 1]
+    stackable: bool = True  # whether an image's channels run along the observation's first axis, as frames do
 
     @property
     def is_image(self) -> bool:
@@ -96,6 +97,9 @@ class Encoder:
             self.notices.append(f"Left out {label}: a {space['name']} space cannot be encoded.")
             return
         shape = tuple(space["shape"])
+        if 0 in shape:
+            self.notices.append(f"Left out {label}: it is empty.")
+            return
         if "sizes" in space:
             embedded = max(space["sizes"]) > MOST_ONE_HOT
             offsets = np.cumsum([0, *space["sizes"][:-1]]) + (self.vocabulary if embedded else 0)
@@ -109,7 +113,7 @@ class Encoder:
             channels = math.prod(shape) // (height * width)
             high = float(np.array(space["high"], float).max())
             scale = 1 / high if 1 < high < 2**16 else 1.0
-            self.inputs[name] = Input((channels, height, width), dtype, scale)
+            self.inputs[name] = Input((channels, height, width), dtype, scale, found == "chw" or len(shape) == 4)
             self.leaves.append(Leaf(path, space, shape, name, dtype, found))
             self.notices.append(
                 f"Reading {label} {shape} as a {height}x{width} image with {channels} channels "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,14 @@ from rlkit.acting.worker import to_rewards
 from rlkit.errors import SpaceError
 
 
+class _Acted(NamedTuple):
+    obs: Any  # the caller's own object, which the environment may since have overwritten
+    inputs: Arrays
+    masks: np.ndarray | None
+    codes: np.ndarray
+    action: np.ndarray
+
+
 class OwnLoop:
     """Calls of `act` that no `observe` follows, as in an evaluation, leave no trace in the rollouts."""
 
@@ -22,7 +30,7 @@ class OwnLoop:
         self._actor = Actor(policy, 1, seed)
         self._recorder = Recorder(source=-1)
         self._state = policy._model.initial_state(1)  # after the steps observed
-        self._acted: tuple[Arrays, Any, np.ndarray, Any] | None = None
+        self._acted: _Acted | None = None
         self._expected: tuple[Arrays, Any] | None = None  # the next observation and mask, within an episode
 
     def act(self, obs: Any, mask: Any, deterministic: bool, step: int) -> Any:
@@ -30,7 +38,7 @@ class OwnLoop:
         inputs, masks = self._encode(obs, mask)
         codes = (Greedy() if deterministic else self._exploration).choose(actor, inputs, masks, step)
         action = actor.codec.decode(codes)[0]
-        self._acted = (inputs, masks, codes, np.array(action))
+        self._acted = _Acted(obs, inputs, masks, codes, np.array(action))
         return action
 
     def observe(
@@ -46,9 +54,7 @@ class OwnLoop:
         """Records a step, and gives a rollout when one is full."""
         recorder = self._recorder
         following = self._encode(next_obs, next_mask)
-        inputs, masks = self._encode(obs, None)
-        if self._acted and obs is next_obs:  # the environment has overwritten the array that was acted on
-            inputs = self._acted[0]
+        inputs, masks = self._as_seen(obs, next_obs), None
         try:
             rewards = to_rewards([reward])
         except SpaceError as error:
@@ -58,10 +64,10 @@ class OwnLoop:
             masks = self._expected[1]
         elif self._expected:
             self._abandon_episode(*self._expected)
-        if self._acted and _equal(inputs, self._acted[0]):
-            masks = masks if self._acted[1] is None else self._acted[1]
+        if self._acted and _equal(inputs, self._acted.inputs):
+            masks = masks if self._acted.masks is None else self._acted.masks
             # The code as it was drawn, before it was clipped to the bounds.
-            codes = self._acted[2] if np.array_equal(action, self._acted[3]) else codes
+            codes = self._acted.codes if np.array_equal(action, self._acted.action) else codes
         if not len(recorder):
             recorder.begin(self._state)
         recorder.add(inputs, masks, codes, rewards)
@@ -73,6 +79,14 @@ class OwnLoop:
             self._start_episode()
         self._actor.state = self._state
         return recorder.take(*following) if len(recorder) == self._length else None
+
+    def _as_seen(self, obs: Any, next_obs: Any) -> Arrays:
+        """`obs` as it was before the step, even if the environment writes each observation into the same arrays."""
+        if self._acted and obs is self._acted.obs:
+            return self._acted.inputs
+        if self._expected and obs is next_obs and isinstance(obs, np.ndarray | dict | list):
+            return self._expected[0]
+        return self._encode(obs, None)[0]
 
     def _abandon_episode(self, inputs: Arrays, masks: Any) -> None:
         """The user reset the environment in mid-episode, which counts as a truncation."""

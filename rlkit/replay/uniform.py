@@ -23,7 +23,9 @@ class Replay:
         self.capacity, self.total = capacity, 0
         self._oldest = 0
         self._images = {
-            name: FrameStore(capacity, spec.shape, spec.dtype, stack if spec.shape[0] % stack == 0 else 1)
+            name: FrameStore(
+                capacity, spec.shape, spec.dtype, stack if spec.stackable and spec.shape[0] % stack == 0 else 1
+            )
             for name, spec in inputs.items()
             if spec.is_image
         }

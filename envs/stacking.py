@@ -1,0 +1,35 @@
+"""Stacks an environment's latest observations."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from rlkit.errors import EnvError
+
+
+def stack_frames(env: gym.Env[Any, Any], count: int) -> gym.Env[Any, Any]:
+    """Gymnasium's stack keeps the very objects that it is given and does not cast them, so it gets copies."""
+    receive = functools.partial(_receive, type(env.unwrapped).__name__, env.observation_space)
+    return gym.wrappers.FrameStackObservation(gym.wrappers.TransformObservation(env, receive, None), count)
+
+
+def _receive(name: str, space: spaces.Space[Any], value: Any) -> Any:
+    try:
+        if isinstance(space, spaces.Dict):
+            return {key: _receive(name, part, value[key]) for key, part in space.items()}
+        if isinstance(space, spaces.Tuple):
+            return tuple(_receive(name, part, value[index]) for index, part in enumerate(space))
+        if space.shape is None:
+            return copy.deepcopy(value)
+        if (array := np.array(value, space.dtype)).shape == space.shape:
+            return array
+        received = f"shape {array.shape}"
+    except (LookupError, TypeError, ValueError, OverflowError):
+        received = f"{value!r:.80}"
+    raise EnvError(f"{name}: reset() and step() must give observations in {space}, but one gave {received}. Mend it.")

@@ -1,0 +1,81 @@
+import itertools
+
+import gymnasium as gym
+import pytest
+
+import rlkit
+from rlkit.acting.heads import Categorical
+from rlkit.acting.layers import Dense
+from rlkit.acting.network import Network
+from rlkit.acting.policy import Blueprint, Policy
+from rlkit.envs.probes import Constant, Cue
+from rlkit.envs.source import EnvSource, Wrapping
+from rlkit.envs.spaces import describe
+from rlkit.errors import SettingError, SpaceError
+
+CONSTANT = "rlkit.envs.probes:Probe/Constant-v0"
+
+
+def policy_for(env, **wrapping):
+    """A policy that leans to action 1."""
+    source = EnvSource(env, Wrapping(**wrapping))
+    made = source.make_env()
+    network = Network({"vector": (gym.spaces.flatdim(made.observation_space),)}, [Dense("head", 2)], {"logits": "head"})
+    spaces = describe(made.observation_space), describe(made.action_space)
+    policy = Policy(Blueprint("a3c", *spaces, (), "auto", network, Categorical(), source.describe()))
+    policy.weights["head/bias"][1] = 1
+    return policy
+
+
+def test_short_episodes_are_not_over_counted():
+    lengths = itertools.cycle([1, 50])
+    result = rlkit.evaluate(policy_for(Constant), lambda: Constant(length=next(lengths)), episodes=20)
+    assert sorted(result.returns) == sorted(result.lengths) == [1] * 10 + [50] * 10
+    assert (result.mean, result.std, result.capped) == (25.5, 24.5, 0)
+
+
+@pytest.mark.parametrize("episodes", [1, 13])
+def test_the_seed_decides_the_episodes(episodes):
+    policy = policy_for("CartPole-v1")
+    runs = [rlkit.evaluate(policy, episodes=episodes, seed=seed, deterministic=False) for seed in (1, 1, 2)]
+    assert runs[0] == runs[1] != runs[2] and len(runs[0].returns) == episodes
+
+
+def test_an_endless_episode_stops_at_a_stated_cap():
+    policy = policy_for(CONSTANT, kwargs={"length": 10**9})
+    with pytest.warns(UserWarning, match="1 of 1 evaluation episodes were stopped at the cap of 10,000 steps"):
+        assert rlkit.evaluate(policy, episodes=1).returns == [10_000]
+    with pytest.warns(UserWarning, match="cap of 30 steps"):
+        assert rlkit.evaluate(policy, max_steps=30).capped == 10
+
+
+def test_a_time_limit_above_the_cap_is_kept():
+    policy = policy_for(CONSTANT, kwargs={"length": 10**9}, max_episode_steps=10_050)
+    assert rlkit.evaluate(policy, episodes=1).lengths == [10_050]
+
+
+def test_an_id_is_wrapped_as_in_training_and_a_callable_is_not():
+    policy = policy_for(CONSTANT, wrappers=("ClipReward(max_reward=0.5)",))
+    assert (rlkit.evaluate(policy, CONSTANT).mean, rlkit.evaluate(policy, Constant).mean) == (2.5, 5)
+
+
+class OnlyTheCue(Cue):
+    def reset(self, **arguments):
+        return super().reset(**arguments)[0], {"action_mask": [self.sign < 0, self.sign > 0]}
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_masks_are_honoured(deterministic):
+    assert rlkit.evaluate(policy_for(Cue), OnlyTheCue, episodes=30, deterministic=deterministic).mean == 1
+
+
+def test_mistakes_are_named():
+    policy = policy_for(Constant)
+    with pytest.raises(SpaceError, match="spaces that it was trained on"):
+        rlkit.evaluate(policy, "CartPole-v1")
+    with pytest.raises(SettingError, match="episodes is 0"):
+        rlkit.evaluate(policy, Constant, episodes=0)
+    with pytest.raises(rlkit.Error, match="--env ID"):
+        rlkit.evaluate(policy)
+    with pytest.raises(SettingError, match="load_policy"):
+        rlkit.evaluate("runs/demo")
