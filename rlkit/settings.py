@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import dataclasses
 import functools
 import math
@@ -11,6 +13,7 @@ import re
 import tomllib
 import types
 import typing
+import warnings
 from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any, Literal, TypeVar
@@ -143,7 +146,7 @@ def _convert(hint: Any, value: Any) -> Any:
     if origin is tuple:
         return tuple(_convert(arguments[0], item) for item in _items(value, arguments[0]))
     if origin is dict:
-        return {_convert(str, key): _convert(arguments[1], item) for key, item in _pairs(value)}
+        return {_convert(str, key): _convert(arguments[1], item) for key, item in _pairs(value, arguments[1])}
     if hint is bool:
         if str(value).lower() not in _BOOLEANS:
             raise ValueError("true or false")
@@ -186,8 +189,12 @@ def _items(value: Any, hint: Any) -> list[Any]:
     return items
 
 
-def _pairs(value: Any) -> list[tuple[Any, Any]]:
-    """The entries of a table, or of `KEY=VALUE` words whose values are read as in TOML."""
+def _pairs(value: Any, hint: Any) -> list[tuple[Any, Any]]:
+    """The entries of a table, which may be written out in braces, or of `KEY=VALUE` words."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        value = _literal(value)
+        if not isinstance(value, dict):
+            raise ValueError('a table such as {name = "a", units = 8}')
     if isinstance(value, Mapping):
         return list(value.items())
     pairs = []
@@ -195,12 +202,18 @@ def _pairs(value: Any) -> list[tuple[Any, Any]]:
         if not isinstance(item, str) or "=" not in item:
             raise ValueError("a table, or KEY=VALUE")
         key, text = item.split("=", 1)
-        try:
-            word = text.lower() if text in ("True", "False") else text
-            pairs.append((key, tomllib.loads(f"value = {word}")["value"]))
-        except tomllib.TOMLDecodeError:
-            pairs.append((key, None if text == "None" else text))
+        pairs.append((key.strip(), _literal(text) if hint is Any else text))
     return pairs
+
+
+def _literal(text: str) -> Any:
+    """The number, flag, list or table that the text spells in TOML or in Python; otherwise the text itself."""
+    for read in (lambda: tomllib.loads(f"value = {text}")["value"], lambda: ast.literal_eval(text.strip())):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError), warnings.catch_warnings():
+            warnings.simplefilter("ignore", SyntaxWarning)
+            if isinstance(value := read(), int | float | str | list | tuple | dict | None):
+                return value
+    return text
 
 
 def _check_range(value: Any, limits: Mapping[str, Any]) -> None:

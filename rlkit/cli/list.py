@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import sys
 from collections.abc import Sequence
 
 import gymnasium as gym
 
 from rlkit import registry
 from rlkit.cli.parsing import Parser
+from rlkit.errors import printable
 from rlkit.training.config import recipes
 
 
@@ -21,8 +23,10 @@ def main(words: Sequence[str]) -> None:
             importlib.import_module("ale_py")
         print("\n".join(sorted(gym.registry)))
         return
-    for name in registry.agent_names():
-        agent = registry.find(name)
+    agents, faults = registry.loadable()
+    for fault in faults:
+        print(printable(fault), file=sys.stderr)
+    for name, agent in agents.items():
         print(f"{name}: {(agent.__doc__ or '').strip().partition(chr(10))[0]}")
         print(f"  actions: {', '.join(agent.actions)}")
         for recipe, values in recipes(name).items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -15,6 +16,8 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, verb: str, usage: str | None = None) -> None:
         super().__init__(f"rlkit {verb}", usage, f"{VERBS[verb]}.", allow_abbrev=False)
+        # argparse's own pattern takes a negative number such as -1e2 for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         flags = [flag for action in self._actions for flag in action.option_strings]

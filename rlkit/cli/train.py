@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import re
 import types
 import typing
 from collections.abc import Iterator, Sequence
@@ -24,16 +23,19 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("--out", metavar="DIR", help="the run's folder; by default a new one under runs/")
     parser.add_argument("--config", metavar="FILE", help="settings in TOML; flags win over them")
     _add_flags(parser, "settings of the run", RunSettings)
-    if words and not words[0].startswith("-"):
-        _add_flags(
-            parser,
-            "settings of the agent (defaults may adapt to the spaces)",
-            registry.find(words[0]).Settings,
-        )
-    # argparse takes a negative number such as -1e2 for a flag, unless a space goes before it.
-    values = vars(parser.parse([f" {word}" if re.match(r"-[\d.]", word) else word for word in words]))
+    if (agent := _agent_in(words)) is not None:
+        _add_flags(parser, "settings of the agent (defaults may adapt to the spaces)", registry.find(agent).Settings)
+    values = vars(parser.parse(words))
     run = rlkit.train(values.pop("agent"), values.pop("env"), **{k: _lone(v) for k, v in values.items()})
     print(printable(str(run.path)))
+
+
+def _agent_in(words: Sequence[str]) -> str | None:
+    """The agent decides which flags there are, so it is found before the words are parsed."""
+    if words and not words[0].startswith("-"):
+        return words[0]
+    known = registry.agent_names()
+    return next((word for word in words if settings.canonical(word) in known), None)
 
 
 def _add_flags(parser: Parser, title: str, cls: type) -> None:

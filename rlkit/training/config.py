@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import fnmatch
+import re
 import tomllib
 from importlib import resources
 from pathlib import Path
@@ -14,6 +15,8 @@ from rlkit.errors import FileError, SettingError, suggest
 from rlkit.settings import canonical, canonical_keys
 
 MOST_BYTES = 2**20
+_FIRST_TABLE = re.compile(r"^[ \t]*\[|\Z", re.MULTILINE)
+_BARE_COUNT = re.compile(r"^([ \t]*[\w-]+[ \t]*=[ \t]*)(\d[\d_.]*[kmb])(?=[ \t]*(#|$))", re.MULTILINE | re.IGNORECASE)
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -27,13 +30,28 @@ def read_config(path: Path) -> dict[str, Any]:
         raise FileError(f"{path} is larger than the {MOST_BYTES >> 20} MiB that a config may have. Check the path.")
     try:
         text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
-        return canonical_keys(tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n")))
     except UnicodeDecodeError as error:
         raise FileError(f"{path} is not Unicode text (see byte {error.start}). Save it as UTF-8.") from None
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        values = _parse(text)
     except (ValueError, RecursionError) as error:
+        # In ASCII, so that a no-break space or a curly quote shows.
+        place = re.search(r"at line (\d+)", str(error))
+        line = " in " + ascii(text.split("\n")[int(place[1]) - 1][:80]) if place else ""
         raise FileError(
-            f'{path} is not valid TOML: {error}. Write `key = value`, with text and counts such as "1M" in quotes.'
+            f"{path} is not valid TOML: {error}{line}. Write `key = value`, with text in straight quotes."
         ) from None
+    return canonical_keys(values)
+
+
+def _parse(text: str) -> dict[str, Any]:
+    """TOML, except that a setting's count may go without quotes, as in `steps = 1M`."""
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        top = _FIRST_TABLE.split(text, maxsplit=1)[0]
+        return tomllib.loads(_BARE_COUNT.sub(r'\1"\2"', top) + text[len(top) :])
 
 
 def recipes(agent: str) -> dict[str, dict[str, Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import os
 import sys
 import time
 from typing import Any
@@ -10,6 +11,8 @@ from typing import Any
 from rlkit.errors import printable
 
 _SECONDS_BETWEEN_LINES = 10
+_LEAST_BAR = 10  # columns
+_MOST_SECONDS_LEFT = 9999 * 86400
 
 
 class Progress:
@@ -30,23 +33,31 @@ class Progress:
             print(printable(text), file=sys.stderr, flush=True)
 
     def update(self, step: int, speed: float, recent: float | None, best: float | None, final: bool) -> None:
-        left = datetime.timedelta(seconds=0 if final else round(max(self._total - step, 0) / max(speed, 1e-3)))
-        parts = [f"step {step:,}/{self._total:,}"]
-        parts += [f"{name} {x:.5g}" for name, x in (("return", recent), ("best eval", best)) if x is not None]
-        text = "  ".join([*parts, f"{speed:,.0f} steps/s", f"{left} left"])
-        if self._shown and sys.stderr.isatty():
-            self._bar = self._bar or self._start_bar()
-            self._bar.update(self._bar.task_ids[0], completed=step, description=text, refresh=True)
+        seconds = 0 if final else max(self._total - step, 0) / max(speed, 1e-3)
+        left = datetime.timedelta(seconds=round(min(seconds, _MOST_SECONDS_LEFT)))
+        scores = [f"{name} {x:.5g}" for name, x in (("return", recent), ("best eval", best)) if x is not None]
+        pace = [f"{speed:,.0f} steps/s", f"{left} left"]
+        line = "  ".join([f"step {step:,}/{self._total:,}", *scores, *pace])
+        if self._bar or (self._shown and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"):
+            share = f"{min(step / self._total, 1):.0%}"
+            self._draw(step, [line, *("  ".join([share, *scores[:kept], *pace]) for kept in (2, 1))])
         elif final or time.monotonic() >= self._line_due:
             self._line_due = time.monotonic() + _SECONDS_BETWEEN_LINES
-            self.notice(text)
+            self.notice(line)
 
     def close(self) -> None:
         if self._bar:
             self._bar.stop()
             self._bar = None
 
-    def _start_bar(self) -> Any:
+    def _draw(self, step: int, texts: list[str]) -> None:
+        """Shows the first text that leaves room for the bar, or else the last."""
+        bar = self._bar = self._bar or self._make_bar()
+        text = next((text for text in texts if len(text) + _LEAST_BAR <= bar.console.width), texts[-1])
+        bar.update(bar.task_ids[0], completed=step, description=text, refresh=True)
+        bar.start()
+
+    def _make_bar(self) -> Any:
         from rich import console, progress
 
         columns = (progress.BarColumn(None), progress.TextColumn("{task.description}", markup=False))
@@ -58,5 +69,4 @@ class Progress:
             expand=True,
         )
         bar.add_task("", total=self._total)
-        bar.start()
         return bar

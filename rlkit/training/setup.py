@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlkit import registry, settings
+from rlkit.acting.network import read_layer
 from rlkit.envs.source import EnvLike, EnvSource
 from rlkit.errors import SettingError
 from rlkit.learning.agent import Agent
 from rlkit.learning.optimizers import check_optimizer, own_rate
-from rlkit.learning.torsos import image_side
+from rlkit.learning.torsos import USER_KINDS, image_side
 from rlkit.schedules import fix_schedules
 from rlkit.training.config import find_recipe
 from rlkit.training.settings import RunSettings
@@ -23,7 +24,13 @@ AGENT_OBJECTS = ("torso", "losses", "metrics", "optimizer")
 # For an agent whose weights come from elsewhere, and that must not need the file it first started from.
 NO_TRANSFER: dict[str, Any] = {"init_from": None, "init_include": (), "init_exclude": (), "init_rename": {}}
 # A recipe's value for the key makes no sense once the user has given one of these.
-_OUTDATED_BY = {"hidden": ("torso", "layers"), "optimizer_args": ("optimizer",)}
+_OUTDATED_BY = {
+    "hidden": ("torso", "layers"),
+    "layers": ("torso",),
+    "optimizer_args": ("optimizer",),
+    "target_period": ("tau",),
+    "tau": ("target_period",),
+}
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,8 @@ def resolve(
         values = _with_recipe(name, env, dict(values), objects)
     of_run = {key: value for key, value in values.items() if key in run_keys}
     of_agent = {key: value for key, value in values.items() if key not in run_keys}
-    settings.build(cls.Settings, of_agent, name)
+    for table in settings.build(cls.Settings, of_agent, name).layers:
+        read_layer(table, USER_KINDS)
     wrapping = settings.build(RunSettings, of_run, name).wrapping()
     source = EnvSource(env, wrapping)
     with contextlib.closing(source.make_batch(1, 0)) as sample:
