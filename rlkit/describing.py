@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -90,23 +91,51 @@ def _of_path(path: Path) -> Description:
     if not (path / "run.json").exists():
         return policy
     try:
-        return describe_model(_rebuild_agent(path, blueprint))
+        return _of_run(path, blueprint)
     except (Error, ModuleNotFoundError) as error:
         note = f"This shows the policy alone, and ignores freezing, since the agent cannot be built here: {error}"
         return dataclasses.replace(policy, notes=[note, *policy.notes])
 
 
-def _rebuild_agent(path: Path, blueprint: Blueprint) -> Any:
-    """The run's agent, from its settings and the spaces and torso in its policy. No environment is made."""
+def _of_run(path: Path, blueprint: Blueprint) -> Description:
+    """Builds the run's agent anew, from its settings and the spaces and torso in its policy. No environment is made."""
     from rlkit import registry, settings
+    from rlkit.learning.backend import keras
     from rlkit.training.folder import RunFolder
     from rlkit.training.setup import NO_TRANSFER
 
     cls = registry.find(blueprint.agent)
     values = {key: value for key, value in RunFolder(path).config().items() if key in settings.hints(cls.Settings)}
     own = next((layer for layer in blueprint.network.layers if isinstance(layer, KerasModel)), None)
-    values |= NO_TRANSFER | {"device": "cpu", "torso": own and dataclasses.replace(own, name="torso")}
-    return cls(_space(blueprint.observation_space), _space(blueprint.action_space), **values)
+    spaces = (_space(blueprint.observation_space), _space(blueprint.action_space))
+    make = functools.partial(cls, *spaces, **(values | NO_TRANSFER | {"device": "cpu"}))
+    if own is None:
+        return describe_model(make())
+    with contextlib.suppress(SettingError):
+        return describe_model(make(torso=dataclasses.replace(own, name="torso")))
+    with keras.saving.custom_object_scope({"StandIn": _stand_in(own)}):
+        config = {"class_name": "StandIn", "registered_name": "StandIn", "config": {}}
+        found = describe_model(make(torso=dataclasses.replace(own, name="torso", model=config)))
+    note = "The layers inside the torso are left out, since Keras cannot load it before its classes are imported."
+    return dataclasses.replace(found, notes=[note, *found.notes])
+
+
+def _stand_in(torso: KerasModel) -> type:
+    """A layer with the torso's variables and output shape."""
+    from rlkit.learning.backend import keras
+
+    class StandIn(keras.Layer):
+        def __init__(self) -> None:
+            super().__init__()
+            self.held = [self.add_weight(shape=shape, initializer="zeros") for shape in torso.weights.values()]
+
+        def call(self, inputs: Any, training: bool = False) -> Any:
+            return keras.ops.zeros((keras.ops.shape(keras.tree.flatten(inputs)[0])[0], *torso.output))
+
+        def variables_by_path(self) -> dict[str, Any]:
+            return dict(zip(torso.weights, self.held))
+
+    return StandIn
 
 
 def _space(space: Space) -> Any:

@@ -72,6 +72,19 @@ def test_a_run_with_an_own_torso_shows_the_layers_inside():
         assert ("q/online/torso/dense/kernel", (3, 5), 15, True) in variables
 
 
+def test_a_torso_whose_class_is_not_imported_still_shows_every_variable():
+    class Doubling(keras.Layer):
+        def call(self, x):
+            return 2 * x
+
+    torso = keras.Sequential([keras.Input((3,)), Doubling(), keras.layers.Dense(3, name="mix")])
+    with keras.saving.custom_object_scope({"Doubling": Doubling}):
+        run = rlkit.train("ddpg", "Pendulum-v1", torso=torso, replay_size=99, freeze="actor/online/torso/mix", **BRIEF)
+    found = rlkit.describe_model(run.path)
+    assert found.variables == rlkit.describe_model(run.agent).variables
+    assert ("critic/target/0/torso", "keras", (3,)) in found.layers and "inside the torso" in found.notes[0]
+
+
 def test_a_run_whose_agent_is_not_installed_shows_its_policy_and_says_so():
     class Mine(A3C):
         pass
