@@ -120,6 +120,7 @@ def survive(agent: str, workers: int, kills: int, seed: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder).resolve()
         words = f"train {agent} {AGENTS[agent]} {COMMON} --workers {workers} --out run"
+        words += " --eager" if workers > 1 else ""  # which spares each start the tracing
         try:
             for moment in rng.choices(list(MOMENTS), list(MOMENTS.values()), k=kills):
                 counts["during_a_save"] += kill_once(home, words, moment, rng)

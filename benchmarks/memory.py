@@ -19,7 +19,7 @@ MOST_GROWTH = 0.02
 
 
 def measure(agent: str, steps: int) -> dict[str, Any]:
-    """Compares the median of the run's third tenth with that of its last. The replay is full after two."""
+    """Compares the median of the run's last tenth with the lowest after the first two, which fill the replay."""
     process, tenths = psutil.Process(), [list[float]() for _ in range(10)]
 
     def note(line: dict[str, float]) -> None:
@@ -31,7 +31,7 @@ def measure(agent: str, steps: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         rlkit.train(agent, "CartPole-v1", out=folder, steps=steps, callback=note, progress=False, **settings)
     medians = [round(statistics.median(tenth), 1) for tenth in tenths]
-    growth = medians[-1] / medians[2] - 1
+    growth = medians[-1] / min(medians[2:]) - 1
     return {"steps": steps, "megabytes_by_tenth": medians, "growth": round(growth, 4), "passed": growth <= MOST_GROWTH}
 
 

@@ -7,6 +7,7 @@ import dataclasses
 import pickle
 import pkgutil
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -68,6 +69,8 @@ class Assignment:
     env_specs: dict[str, bytes] | None = None  # the registered ids that a user's factory may need
 
     def __call__(self) -> WorkerJob:
+        if self.env_specs:  # the modules that registered these will do it again, if the factory imports them
+            warnings.filterwarnings("ignore", ".*Overriding environment")
         for env_id, spec in (self.env_specs or {}).items():
             if env_id not in gym.registry:
                 with contextlib.suppress(Exception):  # a factory that needs this id will say so

@@ -131,7 +131,7 @@ for number, env in enumerate(["ByClass-v0", "ByName-v0", lambda: gym.make("ByNam
 """)
     process = python("script.py")
     error = process.communicate()[1]
-    assert process.returncode == 0, error
+    assert process.returncode == 0 and "Overriding" not in error, error
     assert Path("ran").read_text().count("ran") == 1
     assert [lines(f"run{number}/episodes.jsonl")[-1]["return"] for number in range(3)] == [7, 7, 7]
 
