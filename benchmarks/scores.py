@@ -11,9 +11,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from reporting import RESULTS, record
-
 import rlkit
+from benchmarks.reporting import RESULTS, record
 
 EPISODES = 100
 EVALUATION_SEED = 2026

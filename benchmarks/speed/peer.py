@@ -1,0 +1,90 @@
+"""One workload on Stable-Baselines3 or SBX. Runs in the peers' own environment and prints JSON.
+
+The network, batch, pace and environments come from the same config file that rlkit trains with.
+"""
+
+import argparse
+import importlib
+import json
+import time
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.vec_env import VecFrameStack
+
+
+class Clock(BaseCallback):
+    """Notes the time, the step and the updates so far as each rollout begins."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.marks: list[tuple[float, int, int]] = []
+
+    def _on_rollout_start(self) -> None:
+        self.marks.append((time.time(), self.model.num_timesteps, self.model._n_updates))
+
+    def _on_step(self) -> bool:
+        return True
+
+
+def make_model(library: Any, agent: str, env_id: str, config: dict[str, Any]) -> Any:
+    if "atari_size" in config:
+        importlib.import_module("ale_py")
+        env = VecFrameStack(make_atari_env(env_id, config["num_envs"], seed=0), 4)
+        policy, network = "CnnPolicy", {}
+    else:
+        env = make_vec_env(env_id, config["num_envs"], seed=0)
+        policy, network = "MlpPolicy", {"net_arch": config["hidden"]}
+    common = {"learning_rate": config["lr"], "policy_kwargs": network, "seed": 0, "device": "cpu"}
+    if agent == "a3c":
+        return library.A2C(policy, env, n_steps=config["rollout_length"], ent_coef=config["entropy"], **common)
+    common |= {
+        "buffer_size": config["replay_size"],
+        "learning_starts": config["warmup"],
+        "batch_size": config["batch_size"],
+        "train_freq": config["update_every"] // config["num_envs"],
+        "gradient_steps": config["updates"],
+    }
+    if agent == "ddpg":
+        zeros = np.zeros(env.action_space.shape)
+        noise = NormalActionNoise(zeros, zeros + config["noise"])
+        return library.DDPG(policy, env, tau=config["tau"], action_noise=noise, **common)
+    epsilon = {"exploration_fraction": 1e-9, "exploration_final_eps": config["epsilon"]}
+    return library.DQN(policy, env, target_update_interval=config["target_period"], **epsilon, **common)
+
+
+def count_parameters(model: Any) -> int:
+    """Those that learn: target networks are left out."""
+    if hasattr(model.policy, "qf_state"):
+        leaves = importlib.import_module("jax").tree_util.tree_leaves
+        states = [getattr(model.policy, name, None) for name in ("qf_state", "actor_state")]
+        return sum(leaf.size for state in states if state for leaf in leaves(state.params))
+    return sum(weight.numel() for name, weight in model.policy.named_parameters() if "target" not in name)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("library", choices=("stable_baselines3", "sbx"))
+    parser.add_argument("agent")
+    parser.add_argument("env")
+    parser.add_argument("config", type=Path)
+    parser.add_argument("--steps", type=int, required=True)
+    parser.add_argument("--threads", type=int)
+    given = parser.parse_args()
+    if given.threads:
+        torch.set_num_threads(given.threads)
+    config = tomllib.loads(given.config.read_text())
+    model = make_model(importlib.import_module(given.library), given.agent, given.env, config)
+    clock = Clock()
+    model.learn(given.steps, clock)
+    print(json.dumps({"parameters": count_parameters(model), "marks": clock.marks}))
+
+
+if __name__ == "__main__":
+    main()

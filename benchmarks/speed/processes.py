@@ -1,0 +1,45 @@
+"""Runs one side of a comparison as a whole process, on two cores."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+PEERS = {"SB3": "stable_baselines3", "SBX": "sbx"}
+
+
+class Finished(NamedTuple):
+    output: str
+    began: float  # by the wall clock
+    seconds: float
+    megabytes: float  # peak resident memory
+
+
+def run(command: list[Any], folder: str) -> Finished:
+    if hasattr(os, "sched_setaffinity"):  # children inherit it
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
+        began = time.time()
+        child = subprocess.Popen(list(map(str, command)), stdout=out, stderr=errors, cwd=folder)
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds, child.returncode = time.time() - began, os.waitstatus_to_exitcode(status)
+        out.seek(0)
+        errors.seek(0)
+        if child.returncode:
+            raise SystemExit(f"{' '.join(map(str, command))} failed:\n{errors.read()[-2000:]}")
+        return Finished(out.read(), began, seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+
+
+def train(words: list[Any], folder: str) -> tuple[Finished, list[dict[str, float]]]:
+    """The ordinary `rlkit train`, into `folder`/run, and its lines of metrics."""
+    finished = run([sys.executable, "-m", "rlkit", "train", *words, "--out", "run"], folder)
+    return finished, [json.loads(line) for line in Path(folder, "run", "metrics.jsonl").read_text().splitlines()]
+
+
+def peer(python: Path, script: str, name: str, words: list[Any], folder: str) -> tuple[Finished, dict[str, Any]]:
+    finished = run([python.absolute(), Path(__file__).with_name(script).absolute(), PEERS[name], *words], folder)
+    return finished, json.loads(finished.output.splitlines()[-1])

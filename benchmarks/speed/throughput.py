@@ -1,0 +1,104 @@
+"""Steady steps per second of rlkit and its peers on the same work, in alternating rounds."""
+
+import argparse
+import math
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import safetensors.numpy
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from benchmarks.reporting import RESULTS, record
+from benchmarks.speed import processes
+
+
+class Workload(NamedTuple):
+    env: str
+    target: float  # against the fastest peer
+    steps: dict[str, int]  # for each side, enough for several seconds of steady work
+    torch_threads: int  # whichever of 1 and 2 is faster for SB3
+
+
+WORKLOADS = {
+    "dqn-cartpole": Workload("CartPole-v1", 2.5, {"rlkit": 40_000, "SB3": 5_000, "SBX": 12_000}, 2),
+    "a3c-cartpole": Workload("CartPole-v1", 6, {"rlkit": 320_000, "SB3": 32_000}, 1),
+    "ddpg-cheetah": Workload("HalfCheetah-v5", 1.3, {"rlkit": 3_200, "SB3": 1_600, "SBX": 2_400}, 2),
+    "dqn-pong": Workload("PongNoFrameskip-v4", 2.5, {"rlkit": 1_600, "SB3": 700, "SBX": 240}, 2),
+    "a3c-pong": Workload("PongNoFrameskip-v4", 3, {"rlkit": 10_000, "SB3": 3_200}, 2),
+}
+MOST_MEMORY = 1.3  # against SBX
+
+
+def steady(marks: list[tuple[float, int, int]], finished: processes.Finished, parameters: int) -> dict[str, float]:
+    """From marks of (wall clock, step, updates). The first quarter of those after an update is warm-up."""
+    learning = [mark for mark in marks if mark[2]]
+    (then, step, updates), last = learning[max(len(learning) // 4, 1)], learning[-1]
+    return {
+        "steps_per_second": round((last[1] - step) / (last[0] - then), 1),
+        "updates_per_step": (last[2] - updates) / (last[1] - step),
+        "parameters": parameters,
+        "start_seconds": round(learning[0][0] - finished.began, 1),
+        "megabytes": round(finished.megabytes),
+    }
+
+
+def measure(name: str, side: str, python: Path) -> dict[str, float]:
+    workload, config = WORKLOADS[name], Path(__file__).with_name(f"{name}.toml").absolute()
+    words = [name.split("-")[0], workload.env, "--steps", workload.steps[side]]
+    with tempfile.TemporaryDirectory() as folder:
+        if side != "rlkit":
+            threads = ["--threads", workload.torch_threads]
+            finished, result = processes.peer(python, "peer.py", side, [*words, config, *threads], folder)
+            return steady(result["marks"], finished, result["parameters"])
+        finished, lines = processes.train([*words, "--recipe", "none", "--config", config], folder)
+        opened = EventAccumulator(f"{folder}/run").Reload().FirstEventTimestamp()  # when `seconds` was 0
+        weights = safetensors.numpy.load_file(next(Path(folder).glob("run/checkpoints/step-*/weights.safetensors")))
+        parameters = sum(weight.size for path, weight in weights.items() if "/target/" not in path)
+        marks = [(opened + line["seconds"], int(line["step"]), int(line["updates"])) for line in lines]
+        return steady(marks, finished, parameters)
+
+
+def compare(name: str, rounds: int, python: Path) -> dict[str, Any]:
+    workload = WORKLOADS[name]
+    runs = [{side: measure(name, side, python) for side in workload.steps} for _ in range(rounds)]
+    peers = [side for side in workload.steps if side != "rlkit"]
+    for run in runs:
+        for peer in peers:
+            ours, theirs = run["rlkit"], run[peer]
+            same_pace = math.isclose(ours["updates_per_step"], theirs["updates_per_step"], rel_tol=0.01)
+            if ours["parameters"] != theirs["parameters"] or not same_pace:
+                raise SystemExit(f"{name} is not the same work on both sides: {ours} against {peer}'s {theirs}")
+    medians = {
+        side: {key: statistics.median(run[side][key] for run in runs) for key in runs[0][side]} for side in runs[0]
+    }
+    ratios = [run["rlkit"]["steps_per_second"] / max(run[peer]["steps_per_second"] for peer in peers) for run in runs]
+    return {"ratio": statistics.median(ratios), "ratios": ratios, "medians": medians, "runs": runs}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"by default all of {', '.join(WORKLOADS)}")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--peer-python", type=Path, default=Path(".venv-peers/bin/python"))
+    parser.add_argument("--out", type=Path, default=RESULTS / "throughput.json")
+    given = parser.parse_args()
+    missed = False
+    for name in given.workloads or WORKLOADS:
+        result = compare(name, given.rounds, given.peer_python)
+        target, medians = WORKLOADS[name].target, result["medians"]
+        rounds = ", ".join(f"{ratio:.2f}" for ratio in result["ratios"])
+        print(f"{name}: {result['ratio']:.2f}x the fastest peer ({rounds}); the target is {target}x")
+        for side, m in medians.items():
+            speed = f"{m['steps_per_second']:>9,.0f} steps/s"
+            print(f"  {side:<6}{speed}  {m['start_seconds']:>5.1f} s to start  {m['megabytes']:>6,.0f} MB", flush=True)
+        too_large = "SBX" in medians and medians["rlkit"]["megabytes"] > MOST_MEMORY * medians["SBX"]["megabytes"]
+        missed |= result["ratio"] < target or too_large
+        record(given.out, name, result)
+    return missed
+
+
+if __name__ == "__main__":
+    sys.exit(main())
