@@ -170,6 +170,8 @@ class Aim(gym.Env):
 )
 def test_a3c_learns_compound_actions(acted, targets):
     chosen = {"lr": "linear:0.02,0,100%", "entropy": 0, "log_std": -1, "hidden": [16], "rollout_length": 8}
+    chosen |= {"optimizer": "adam", "clip_norm": 0.5, "init": "orthogonal", "activation": "tanh"}
+    chosen |= {"normalize_reward": True, "shared": False}
     run = rlkit.train("a3c", lambda: Aim(acted, targets), steps=8000, eval_every=0, **RUN | chosen | {"num_envs": 4})
     np.testing.assert_allclose([run.policy.act(cue) for cue in (0, 1)], targets, atol=0.4)
 
