@@ -169,7 +169,7 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--jobs", type=int, default=2, help="runs at a time")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--lose-every", type=float, default=2, help="seconds between kills of a worker")
+    parser.add_argument("--lose-every", type=float, default=1.5, help="seconds between kills of a worker")
     parser.add_argument("--steps", type=int, help="of the run that loses workers; by default its recipe's")
     parser.add_argument("--out", type=Path, default=RESULTS / "faults.json")
     arguments = parser.parse_args()
