@@ -143,6 +143,8 @@ class Agent(ABC):
     ) -> None:
         """Records one step of one environment."""
         if rollout := self._loop().observe(obs, action, reward, next_obs, terminated, truncated, next_mask):
+            if self._exposed:
+                self._refresh()
             self.store(rollout)
 
     def update(self) -> dict[str, float]:

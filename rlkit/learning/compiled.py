@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rlkit.learning.backend import Tensor, tf
+from rlkit.learning.backend import Tensor, find_device, tf
 
 _LARGEST_PACKED = 2**16
 _LONGEST_UNROLLED = 16
@@ -49,7 +49,14 @@ class Compiled:
             return lambda arrays: unpacked(*pack(arrays))
         function = tf.function(unpacked, jit_compile=self._xla, autograph=False)
         concrete = function.get_concrete_function(*pack(example))
-        return lambda arrays: concrete(*pack(arrays))
+        if self._device == find_device("auto"):
+            return lambda arrays: concrete(*pack(arrays))
+
+        def placed(arrays: Mapping[str, np.ndarray]) -> Tensor:
+            with tf.device(self._device):  # XLA runs where it is called, and reads no other device's variables
+                return concrete(*pack(arrays))
+
+        return placed
 
 
 def flatten(tensors: Sequence[Tensor]) -> Tensor:
