@@ -40,10 +40,11 @@ class A3C(OnPolicyAgent):
     @classmethod
     def defaults(cls, images: bool, continuous: bool) -> dict[str, Any]:
         common = {"num_envs": 8, "clip_norm": 0.5, "normalize_obs": True, "lr": 7e-4}
-        common |= {"entropy": 0.0} if continuous else {}
+        common |= {"entropy": 0.0, "rollout_length": 16, "lr": "linear:1e-3,1e-4,100%"} if continuous else {}
         if images:
             return common | {"shared": True, "rollout_length": 10, "init": "glorot_uniform"}
-        return common | {"normalize_reward": True, "init": "orthogonal"}
+        # These updates are so short that handing them to another thread costs more than it saves.
+        return common | {"normalize_reward": True, "init": "orthogonal", "overlap": False}
 
     def build(self) -> Plan:
         s, width = self.settings, self.codec.width
