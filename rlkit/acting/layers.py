@@ -26,7 +26,15 @@ Initializer = Literal[
 ]
 
 NORM_EPSILON = 1e-5
+_CACHED_VALUES = 2**16
 _ZERO, _HALF, _LEAK = (np.array(number, np.float32) for number in (0, 0.5, 0.2))
+
+
+def _elu(x: np.ndarray) -> np.ndarray:
+    y = np.minimum(x, _ZERO)
+    np.exp(y, out=y)
+    y -= 1
+    return np.maximum(x, y, out=y)
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
@@ -36,7 +44,7 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
 ACTIVATIONS: dict[str, Forward | None] = {
     "linear": None,
     "relu": lambda x: np.maximum(x, _ZERO),
-    "elu": lambda x: np.maximum(x, np.exp(np.minimum(x, _ZERO)) - 1),
+    "elu": _elu,
     "tanh": np.tanh,
     "sigmoid": _sigmoid,
     "silu": lambda x: x * _sigmoid(x),
@@ -119,14 +127,19 @@ class Conv(Layer):
         height, width, _ = out = self.shapes(shape)[0]
         rows, columns = (max((n - 1) * self.stride + self.kernel - s, 0) for n, s in zip(out[:2], shape))
         top, left = rows // 2, columns // 2
+        chunk = max(_CACHED_VALUES // (height * width * len(kernel)), 1)
 
         def forward(x: np.ndarray) -> np.ndarray:
             if rows or columns:
                 padded = np.zeros((len(x), shape[0] + rows, shape[1] + columns, shape[2]), np.float32)
                 padded[:, top : top + shape[0], left : left + shape[1]] = x
                 x = padded
-            y = _windows(x, height, width, self.kernel, self.stride).reshape(-1, len(kernel)).dot(kernel)
-            y += bias
+            windows = _windows(x, height, width, self.kernel, self.stride)
+            y = np.empty((len(x), height * width * self.filters), np.float32)
+            for start in range(0, len(x), chunk):  # so that the copied windows stay in the cache
+                part = y[start : start + chunk].reshape(-1, self.filters)
+                np.dot(windows[start : start + chunk].reshape(-1, len(kernel)), kernel, out=part)
+            y.reshape(-1, width * self.filters)[:] += np.tile(bias, width)
             return y.reshape(len(x), *out)
 
         return forward

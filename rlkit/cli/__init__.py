@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from rlkit import __version__
 from rlkit.errors import Error, SettingError, TrainingError, printable, suggest
+from rlkit.learning import backend
 
 VERBS = {
     "train": "Train an agent on an environment",
@@ -29,6 +30,8 @@ def main(words: Sequence[str] | None = None) -> int:
     """Exits with 2 on a user's mistake, 1 if training failed, and 130 on Ctrl-C."""
     # In this module, `list` is the verb's submodule once that is imported.
     verb, *rest = (sys.argv[1:] if words is None else words) or ["--help"]
+    if words is None:
+        backend.own_process()
     try:
         if verb in ("-h", "--help"):
             lines = "\n".join(f"  {name:<10}{purpose}" for name, purpose in VERBS.items())

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import importlib
 import os
 import random
@@ -36,12 +37,22 @@ tf: Any = _Module("tensorflow")
 keras: Any = _Module("keras")
 Tensor = Any
 
+# Keras imports these if they are installed, for features of its own that training does not use.
+_NOT_NEEDED = ("matplotlib", "pandas", "sklearn")
+_process_is_ours = False
+
+
+def own_process() -> None:
+    """Says that this process runs nothing but rlkit, which allows short cuts that a library may not take."""
+    global _process_is_ours
+    _process_is_ours = True
+
 
 @functools.cache
 def load() -> None:
     """Imports both. Set TF_CPP_MIN_LOG_LEVEL to see what TensorFlow says while it starts."""
     quiet = contextlib.nullcontext() if "TF_CPP_MIN_LOG_LEVEL" in os.environ else _quiet()
-    with quiet, _environment(KERAS_BACKEND="tensorflow"), kept_random_state():
+    with quiet, _environment(KERAS_BACKEND="tensorflow"), kept_random_state(), _quick_imports():
         tensorflow, loaded = importlib.import_module("tensorflow"), importlib.import_module("keras")
         for gpu in tensorflow.config.list_physical_devices("GPU"):
             with contextlib.suppress(RuntimeError, ValueError):  # the caller has already set it up
@@ -92,6 +103,24 @@ def kept_random_state(seed: int | None = None) -> Iterator[None]:
         yield
     finally:
         random.setstate(before)
+
+
+@contextlib.contextmanager
+def _quick_imports() -> Iterator[None]:
+    """Importing makes many objects and no garbage, so collecting meanwhile, or later, only costs time."""
+    hidden = [name for name in _NOT_NEEDED if _process_is_ours and name not in sys.modules]
+    collecting = gc.isenabled()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+        if _process_is_ours:
+            gc.freeze()
+        if collecting:
+            gc.enable()
 
 
 @contextlib.contextmanager

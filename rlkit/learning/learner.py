@@ -149,6 +149,10 @@ class Learner:
             return function
         return tf.function(function, jit_compile=True, autograph=False)
 
+    def _fused_read(self, tensors: Tensors) -> Any:
+        """XLA turns pixels into a network's input in one pass, several times faster than the graph's three."""
+        return self._fused(self._read)(tensors)
+
     def _updates(self, stage: int, count: int, tensors: Tensors) -> Tensor:
         def descend(descent: Descent, batch: Any) -> None:
             def step(gradients: Tensors, scalars: Tensors, lr: Tensor) -> None:
@@ -160,7 +164,7 @@ class Learner:
             self._fused(step)(gradients, scalars, tensors[descent.objective.lr])
 
         def update(index: Tensor) -> list[Tensor]:
-            batch = self._read(_row(tensors, index))
+            batch = self._fused_read(_row(tensors, index))
             for descent in self.descents:
                 if (every := descent.objective.every) == 1:
                     descend(descent, batch)
@@ -190,7 +194,7 @@ class Learner:
             ]
             return flatten([*parts, bad])
 
-        return self._fused(pack)(*descent.gradients(self._read(tensors))[:2])
+        return self._fused(pack)(*descent.gradients(self._fused_read(tensors))[:2])
 
     def _apply(self, stage: int, tensors: Tensors) -> Tensor:
         (descent,) = self.descents

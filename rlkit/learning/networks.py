@@ -61,7 +61,7 @@ class KerasNetwork:
                 states.append(own)
             else:
                 before = self._run(layer, values, training)
-            values[layer.name] = getattr(keras.activations, layer.activation)(before)
+            values[layer.name] = _activate(layer.activation, before)
             if training and self.taps is not None:
                 self.taps[layer.name] = (before, values[layer.name])
         outputs = {key: tf.cast(values[name], "float32") for key, name in self.network.outputs.items()}
@@ -133,6 +133,19 @@ def prepare(inputs: Mapping[str, Input], arrays: Mapping[str, Tensor], prefix: s
             x = tf.clip_by_value((x - shift) * arrays[f"{name}/scale"], -NORMALIZED_LIMIT, NORMALIZED_LIMIT)
         prepared[name] = x
     return prepared
+
+
+def _activate(name: str, x: Tensor) -> Tensor:
+    if name != "elu":
+        return getattr(keras.activations, name)(x)
+
+    @tf.custom_gradient
+    def elu(x: Tensor) -> tuple[Tensor, Any]:
+        """TensorFlow's own gradient computes the exponential again; this reads it from the output."""
+        y = tf.nn.elu(x)
+        return y, lambda upstream: tf.raw_ops.EluGrad(gradients=upstream, outputs=y)
+
+    return elu(x)
 
 
 def _keras_layer(layer: kinds.Layer, seed: int, dtype: str) -> Any:

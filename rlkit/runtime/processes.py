@@ -33,21 +33,26 @@ class _Process:
 
 class Processes(Runtime):
     """A worker is a new interpreter. Nothing is forked and the user's script is not run again, so this is
-    safe after TensorFlow has started, in a script without a main guard, and in a notebook."""
+    safe after TensorFlow has started, in a script without a main guard, and in a notebook.
 
-    def __init__(self, threads: int) -> None:
+    With `pinned`, each worker keeps to `threads` cores of its own. Its threads take turns, and the scheduler would
+    otherwise often wake one on another worker's core and leave its own idle.
+    """
+
+    def __init__(self, threads: int, pinned: bool = False) -> None:
         if os.name != "posix":
             raise SettingError("Worker processes need Linux or macOS. Use workers=1 with more num_envs, or WSL.")
         self._environment = os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads))
-        self._environment |= {"CUDA_VISIBLE_DEVICES": "", "TF_NUM_INTEROP_THREADS": "1"}
+        self._environment |= {"CUDA_VISIBLE_DEVICES": "", "TF_NUM_INTEROP_THREADS": "-1"}  # -1: no thread of its own
         self._workers: dict[int, _Process] = {}
         self._waiting: list[int] = []  # those with a request, the earliest first
-        self._spares: list[_Process] = []
+        self._spares: dict[int, _Process] = {}
+        self._threads, self._pinned = threads, pinned and hasattr(os, "sched_setaffinity")
 
     def prepare(self, count: int, preload: Sequence[str]) -> None:
         """Starts processes ahead of their jobs. Each imports every `module`, and calls every `module:function`."""
-        for _ in range(count):
-            self._spares.append(self._spawn(*preload))
+        for index in range(count):
+            self._spares[index] = self._spawn(index, *preload)
 
     def start(self, index: int, make_job: Callable[[], Job]) -> None:
         try:
@@ -59,7 +64,7 @@ class Processes(Runtime):
             ) from None
         if index in self._workers:
             self._kill(index)
-        self._workers[index] = self._spares.pop() if self._spares else self._spawn()
+        self._workers[index] = self._spares.pop(index, None) or self._spawn(index)
         self._workers[index].factory = factory
 
     def send(self, index: int, request: Any) -> None:
@@ -84,15 +89,15 @@ class Processes(Runtime):
 
     def close(self) -> None:
         """Lets workers close their environments, and kills those that take too long."""
-        workers = [*self._spares, *self._workers.values()]
-        self._spares, self._workers, self._waiting = [], {}, []
+        workers = [*self._spares.values(), *self._workers.values()]
+        self._spares, self._workers, self._waiting = {}, {}, []
         for worker in workers:
             worker.channel.close()
         deadline = time.monotonic() + _SECONDS_TO_CLOSE
         for worker in workers:
             _end(worker.popen, deadline - time.monotonic() if worker.asked else 0)
 
-    def _spawn(self, *preload: str) -> _Process:
+    def _spawn(self, index: int, *preload: str) -> _Process:
         channel, descriptors = Channel.pair()
         try:
             popen = subprocess.Popen(
@@ -105,6 +110,11 @@ class Processes(Runtime):
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
+        if self._pinned:
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(
+                    popen.pid, sorted(os.sched_getaffinity(0))[index * self._threads :][: self._threads]
+                )
         return _Process(popen, channel)
 
     def _ready(self, indices: list[int], timeout: float) -> list[int]:

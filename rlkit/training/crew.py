@@ -54,9 +54,11 @@ def open_runtime(setup: Setup) -> Runtime:
     workers = setup.run.workers
     if workers == 1:
         return InProcess()
-    needs_tensorflow = setup.agent_class.learns_in_workers or "torso" in setup.objects
-    runtime = Processes(_threads(workers))
-    runtime.prepare(workers, ["rlkit.training.job", *(["rlkit.learning.backend:load"] if needs_tensorflow else [])])
+    preload = ["rlkit.training.job", "rlkit.learning.backend:own_process"]
+    if setup.agent_class.learns_in_workers or "torso" in setup.objects:
+        preload.append("rlkit.learning.backend:load")
+    runtime = Processes(_threads(workers), pinned=setup.agent_class.learns_in_workers and cores() % workers == 0)
+    runtime.prepare(workers, preload)
     return runtime
 
 
