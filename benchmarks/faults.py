@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from reporting import RESULTS, machine
 from tensorboard.compat.proto.event_pb2 import Event
 
 import rlkit
+from benchmarks.reporting import RESULTS, machine
 
 SCORE = 475
 PATIENCE = 300  # seconds

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from reporting import RESULTS, record
 
 import rlkit
+from benchmarks.reporting import RESULTS, record
 
 STEPS = {"dqn": 500_000, "a3c": 2_000_000}
 MOST_GROWTH = 0.02

@@ -18,7 +18,7 @@ from benchmarks.speed import processes
 STEPS, SCORE, LEAST_SHARE, GAMES = 1_000_000, -10, 0.5, 20
 
 
-def emulator_speed(seconds: float = 8) -> float:
+def emulator_speed(seconds: float = 15) -> float:
     """Steps per second of random play in 16 games on two threads, at the recipe's frame size."""
     ALEInterface.setLoggerMode(LoggerMode.Error)
     env = AtariVectorEnv("pong", 16, num_threads=2, img_height=42, img_width=42, stack_num=2)

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-from reporting import RESULTS, record
 
 import rlkit
+from benchmarks.reporting import RESULTS, record
 
 LEAST_SHARE = 6 / 8  # of a speed-up equal to the number of workers
 # Workers speed up acting only, so the learner has to keep up with eight of them: its networks are small.
