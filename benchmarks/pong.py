@@ -41,7 +41,8 @@ def main() -> int:
         finished, lines = processes.train(words, folder)
         games = [json.loads(line) for line in Path(folder, "run", "episodes.jsonl").read_text().splitlines()]
     bare.append(emulator_speed())
-    speed = (lines[-1]["step"] - lines[0]["step"]) / (lines[-1]["seconds"] - lines[0]["seconds"])
+    first, last = lines[0], lines[-2]  # the very last line comes after the closing evaluation
+    speed = (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
     means = {
         games[end - 1]["step"]: statistics.mean(game["return"] for game in games[end - GAMES : end])
         for end in range(GAMES, len(games) + 1)

@@ -6,6 +6,7 @@ so it follows changes made to them in place. It never writes to its input.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,15 +27,20 @@ Initializer = Literal[
 ]
 
 NORM_EPSILON = 1e-5
-_CACHED_VALUES = 2**16
-_ZERO, _HALF, _LEAK = (np.array(number, np.float32) for number in (0, 0.5, 0.2))
+_CACHED_VALUES = 2**17
+_SMALL_PRODUCT = 10**6  # OpenBLAS multiplies up to this size without first repacking its operands
+_HALF, _LEAK = (np.array(number, np.float32) for number in (0.5, 0.2))
+
+
+@functools.lru_cache(maxsize=64)
+def _zeros(shape: Shape) -> np.ndarray:
+    """NumPy compares with an array several times faster than with a scalar."""
+    return np.zeros((1, *shape), np.float32)
 
 
 def _elu(x: np.ndarray) -> np.ndarray:
-    y = np.minimum(x, _ZERO)
-    np.exp(y, out=y)
-    y -= 1
-    return np.maximum(x, y, out=y)
+    y = np.minimum(x, _zeros(x.shape[1:]))
+    return np.maximum(x, np.expm1(y, out=y), out=y)
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
@@ -43,7 +49,7 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
 
 ACTIVATIONS: dict[str, Forward | None] = {
     "linear": None,
-    "relu": lambda x: np.maximum(x, _ZERO),
+    "relu": lambda x: np.maximum(x, _zeros(x.shape[1:])),
     "elu": _elu,
     "tanh": np.tanh,
     "sigmoid": _sigmoid,
@@ -128,6 +134,7 @@ class Conv(Layer):
         rows, columns = (max((n - 1) * self.stride + self.kernel - s, 0) for n, s in zip(out[:2], shape))
         top, left = rows // 2, columns // 2
         chunk = max(_CACHED_VALUES // (height * width * len(kernel)), 1)
+        block = max(_SMALL_PRODUCT // kernel.size, 24)
 
         def forward(x: np.ndarray) -> np.ndarray:
             if rows or columns:
@@ -137,8 +144,10 @@ class Conv(Layer):
             windows = _windows(x, height, width, self.kernel, self.stride)
             y = np.empty((len(x), height * width * self.filters), np.float32)
             for start in range(0, len(x), chunk):  # so that the copied windows stay in the cache
+                patches = windows[start : start + chunk].reshape(-1, len(kernel))
                 part = y[start : start + chunk].reshape(-1, self.filters)
-                np.dot(windows[start : start + chunk].reshape(-1, len(kernel)), kernel, out=part)
+                for row in range(0, len(patches), block):
+                    patches[row : row + block].dot(kernel, part[row : row + block])
             y.reshape(-1, width * self.filters)[:] += np.tile(bias, width)
             return y.reshape(len(x), *out)
 
