@@ -261,7 +261,7 @@ class Agent(ABC):
 
     def start(self, arrays: Arrays, count: int = 1) -> None:
         """Starts `count` updates in one call."""
-        self._latest = arrays | self.shared_arrays()
+        self._latest = self.shared_arrays() | arrays
         self._pending = self.learner.update(self._latest, self.steps, self.updates, count)
         self.updates += count
 

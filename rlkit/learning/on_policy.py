@@ -51,6 +51,14 @@ class OnPolicyAgent(Agent):
     def expect(self, num_envs: int, frames: int) -> int:
         return int(self.settings.rollout_length)
 
+    def store(self, rollout: Rollout) -> None:
+        if self._waiting is not None:  # the user's loop calls `update` less often than rollouts fill
+            self.learn()
+        acted_with = self.acting._model.statistics
+        super().store(rollout)
+        assert self._waiting is not None
+        self._waiting |= acted_with  # so that learning sees the observations as acting did
+
     def remember(self, rollout: Rollout) -> None:
         self._waiting = self._arrays(rollout)
 
