@@ -19,7 +19,7 @@ from rlkit.settings import setting
 
 @dataclass(frozen=True)
 class DQNSettings(OffPolicySettings):
-    loss: Literal["huber", "squared"] = setting("huber", "What is minimised of the TD error.")
+    loss: Literal["huber", "squared"] = setting("squared", "What is minimised of the TD error.")
     double: bool = setting(True, "Let the online network choose the next action, and the target value it.")
     dueling: bool = setting(True, "Learn a state's value and each action's advantage apart.")
     epsilon: Schedule = setting("linear:1,0.05,20%", "The share of random actions.", low=0, high=1)
@@ -39,7 +39,7 @@ class DQN(OffPolicyAgent):
         if images:
             pace = {"num_envs": 8, "update_every": 32, "updates": 2, "target_period": 2000, "warmup": 5000}
             return pace | {"lr": 5e-4, "n_step": 3, "replay_size": 100_000, "normalize_obs": True}
-        return {"num_envs": 4, "lr": 5e-4}
+        return {"num_envs": 4, "lr": 5e-4, "normalize_obs": True}
 
     def build(self) -> Plan:
         s, count = self.settings, self.codec.width
