@@ -77,7 +77,10 @@ class SequentialBatch(EnvBatch):
         for index, env in enumerate(self.envs):
             observation, info = self._next_episode(index)
             for actions in state["actions"][state["began"][index] :]:
-                observation, _, terminated, truncated, info = env.step(actions.copy()[index])
+                try:
+                    observation, _, terminated, truncated, info = env.step(actions.copy()[index])
+                except Exception:  # it ignores its seed, so this is another episode, where the move may be illegal
+                    return None
                 if terminated or truncated:
                     return None
             observations.append(observation)

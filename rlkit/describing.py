@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlkit.acting.blueprint import Blueprint
 from rlkit.acting.layers import BatchNorm, KerasModel, Shape
 from rlkit.acting.network import Network
 from rlkit.acting.observations import Encoder, Space
-from rlkit.acting.policy import Blueprint, Policy
+from rlkit.acting.policy import Policy
 from rlkit.acting.policy_file import find_policy, read_blueprint
 from rlkit.errors import Error, SettingError
 from rlkit.scopes import scope_layers, scope_vars

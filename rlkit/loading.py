@@ -16,7 +16,7 @@ def load_policy(path: str | os.PathLike[str], last: bool = False) -> Policy:
     """The policy in a file, or a run's best evaluated one; with `last`, its final one."""
     if not isinstance(path, str | os.PathLike):
         raise SettingError(f"Expected the path of a run or of a policy file, but received {path!r:.80}.")
-    return read_policy(find_policy(Path(path).expanduser(), last), _bind_keras)
+    return read_policy(find_policy(Path(path).expanduser(), last), lambda blueprint: Policy(blueprint, _bind_keras))
 
 
 def _bind_keras(*arguments: Any) -> Any:

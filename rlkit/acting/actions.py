@@ -64,16 +64,16 @@ class Choices:
         return legal
 
     def _mask(self, mask: Any) -> np.ndarray:
-        def flatten(part: Any) -> np.ndarray:
-            nested = isinstance(part, tuple | list)
-            return np.concatenate([flatten(item) for item in part]) if nested else np.ravel(part)
-
-        flat = flatten(mask)
-        if self.binary and len(flat) == len(self.sizes):  # 0 and 1 force that value, and 2 leaves it free
-            return np.stack([flat != 1, flat != 0], axis=1).ravel()
-        if len(flat) != self.width:
+        flat = _joined(mask)
+        forces = self.binary and len(flat) == len(self.sizes)  # 0 and 1 force that value, and 2 leaves it free
+        if not forces and len(flat) != self.width:
             raise SpaceError(f"action mask must have {self.width} entries, but has {len(flat)}")
-        return flat != 0
+        if flat.dtype.kind not in "bu" and not _are_flags(flat):
+            raise SpaceError(
+                f"action mask must be 1 for a legal action and 0 for another, not a term to add to scores, "
+                f"but is {mask!r:.80}"
+            )
+        return np.stack([flat != 1, flat != 0], axis=1).ravel() if forces else flat != 0
 
 
 class Ranges:
@@ -111,6 +111,20 @@ Codec = Choices | Ranges
 
 def codec_for(space: Space) -> Codec:
     return Ranges(space) if space["kind"] == "box" else Choices(space)
+
+
+def _joined(mask: Any) -> np.ndarray:
+    if isinstance(mask, tuple | list) and mask:
+        return np.concatenate([_joined(part) for part in mask])
+    return np.asarray(mask).ravel()
+
+
+def _are_flags(flat: np.ndarray) -> bool:
+    """Whether all are finite and not negative. `argmin` finds a NaN too, and is far quicker than `min`."""
+    try:
+        return bool(flat.item(flat.argmin()) >= 0 and (flat.dtype.kind == "i" or flat.item(flat.argmax()) < math.inf))
+    except TypeError:
+        return False
 
 
 def _flat(action: Any, size: int) -> np.ndarray:

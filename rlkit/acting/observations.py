@@ -188,16 +188,34 @@ def _receive(leaf: Leaf, observations: Any) -> np.ndarray:
             observations = [item[key] for item in observations] if is_list else observations[key]
     except (KeyError, IndexError, TypeError):
         raise SpaceError(f"{leaf.label} is missing") from None
+    whole = leaf.dtype != "float32"
     try:
-        array = np.array(observations, leaf.dtype)
+        array = np.array(observations, None if whole else leaf.dtype)
     except (ValueError, TypeError, OverflowError):
         array = np.empty(())
     if array.ndim == 0 or array.shape[1:] != leaf.shape:
         raise SpaceError(f"{leaf.label} must be numbers of shape {leaf.shape}, {_misfit(leaf, observations)}")
+    if whole:
+        return array if array.dtype == leaf.dtype else _cast_exactly(leaf, array)
     # A sum of squares is the quickest test, and only its overflow needs a second look.
-    if leaf.dtype == "float32" and not math.isfinite(np.vdot(array, array)) and not np.isfinite(array).all():
+    if not math.isfinite(np.vdot(array, array)) and not np.isfinite(array).all():
         raise SpaceError(f"{leaf.label} must be finite, but holds {array[~np.isfinite(array)][0]}")
     return array
+
+
+def _cast_exactly(leaf: Leaf, array: np.ndarray) -> np.ndarray:
+    if np.can_cast(array.dtype, leaf.dtype):
+        return array.astype(leaf.dtype)
+    try:
+        with np.errstate(invalid="ignore"):
+            cast = array.astype(leaf.dtype)
+        changed = array[cast != array]
+    except (ValueError, TypeError, OverflowError):
+        changed = array.ravel()
+    if changed.size:
+        wanted = "whole numbers from 0 to 255" if leaf.dtype == "uint8" else "whole numbers"
+        raise SpaceError(f"{leaf.label} must be {wanted}, as its space says, but holds {changed.item(0)!r:.80}")
+    return cast
 
 
 def _misfit(leaf: Leaf, observations: Any) -> str:

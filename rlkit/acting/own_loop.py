@@ -36,6 +36,10 @@ class OwnLoop:
     def act(self, obs: Any, mask: Any, deterministic: bool, step: int) -> Any:
         actor = self._actor
         inputs, masks = self._encode(obs, mask)
+        if not deterministic and self._state is not None:
+            # The state from which `observe` would record this step, whatever was acted on in between.
+            goes_on = self._expected is None or _equal(inputs, self._expected[0])
+            actor.state = self._state.copy() if goes_on else self._policy._model.initial_state(1)
         codes = (Greedy() if deterministic else self._exploration).choose(actor, inputs, masks, step)
         action = actor.codec.decode(codes)[0]
         self._acted = _Acted(obs, inputs, masks, codes, np.array(action))

@@ -3,33 +3,21 @@
 from __future__ import annotations
 
 import importlib.util
+import json
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from rlkit.acting.actions import Choices, codec_for
-from rlkit.acting.heads import Head
+from rlkit.acting.blueprint import Blueprint
 from rlkit.acting.model import KerasBinder, Model
-from rlkit.acting.network import Network
-from rlkit.acting.observations import Arrays, Encoder, Space
-from rlkit.errors import EnvError, SettingError, SpaceError
-
-
-@dataclass(frozen=True)
-class Blueprint:
-    """Everything about a policy but its numbers."""
-
-    agent: str
-    observation_space: Space
-    action_space: Space
-    obs_keys: tuple[str, ...]
-    image_layout: str
-    network: Network
-    head: Head
-    env: dict[str, Any] = field(default_factory=dict)  # as `EnvSource.describe` gives it
+from rlkit.acting.observations import Arrays, Encoder
+from rlkit.acting.policy_file import write_policy
+from rlkit.errors import EnvError, FileError, SettingError, SpaceError
 
 
 class Policy:
@@ -125,6 +113,19 @@ class Policy:
         from rlkit.envs.source import EnvSource
 
         return EnvSource.from_description(self._blueprint.env, env).make_env(render_mode)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the one file that `rlkit.load_policy` reads. A file that is there is replaced, whole or not at all."""
+        if not isinstance(path, str | os.PathLike):
+            raise SettingError(f"Expected the path of a file, but received {path!r:.80}.")
+        file = Path(path).expanduser()
+        if os.path.isdir(file) or not os.path.isdir(file.parent):
+            raise FileError(f"Cannot write {file}. Name a file, such as policy.safetensors, in a folder that exists.")
+        try:
+            json.dumps(self.info)
+        except (TypeError, ValueError) as error:
+            raise SettingError(f"Cannot save the policy's info: {error}. Keep to Python's numbers and text.") from None
+        write_policy(self, file, self.info)
 
     def __getstate__(self) -> dict[str, Any]:
         model = self._model

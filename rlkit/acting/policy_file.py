@@ -7,22 +7,24 @@ import dataclasses
 import json
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 from rlkit.acting.actions import codec_for
+from rlkit.acting.blueprint import Blueprint
 from rlkit.acting.heads import HEADS
-from rlkit.acting.model import KerasBinder
 from rlkit.acting.network import Network
 from rlkit.acting.observations import Arrays, Encoder, Space
-from rlkit.acting.policy import Blueprint, Policy
 from rlkit.errors import Error, FileError
 from rlkit.files import write_atomically
+
+if TYPE_CHECKING:
+    from rlkit.acting.policy import Policy
 
 FORMAT = 1
 STATISTICS = "normalization/"
@@ -67,10 +69,11 @@ def _find(path: Path, last: bool) -> Path:
     raise FileError(f"The folder {path} holds no run and no policy. Give the folder that training wrote.")
 
 
-def read_policy(path: Path, bind_keras: KerasBinder | None = None) -> Policy:
+def read_policy(path: Path, make: Callable[[Blueprint], Policy]) -> Policy:
+    """The policy that `make` builds from the file's blueprint, filled with the file's numbers."""
     description, arrays = _open(path)
     with _checked(path):
-        policy = Policy(_blueprint(description, arrays, path), bind_keras)
+        policy = make(_blueprint(description, arrays, path))
         for name, weight in policy.weights.items():
             weight[...] = arrays[name]
         policy._model.statistics = {name: arrays[STATISTICS + name] for name in description["statistics"]}

@@ -14,6 +14,7 @@ import numpy as np
 
 from rlkit import registry, settings
 from rlkit.acting.actions import codec_for
+from rlkit.acting.blueprint import Blueprint
 from rlkit.acting.exploration import Exploration
 from rlkit.acting.heads import Head
 from rlkit.acting.layers import KerasModel, Layer, Shape, Weights
@@ -21,18 +22,19 @@ from rlkit.acting.network import Network
 from rlkit.acting.normalizer import Normalizer
 from rlkit.acting.observations import Arrays, Encoder
 from rlkit.acting.own_loop import OwnLoop
-from rlkit.acting.policy import Blueprint, Policy
+from rlkit.acting.policy import Policy
 from rlkit.acting.rollout import Rollout
 from rlkit.envs import spaces
 from rlkit.envs.batch import derive_seed
 from rlkit.errors import SettingError, SpaceError
 from rlkit.learning import backend, custom, torsos
 from rlkit.learning.backend import Tensor, tf
+from rlkit.learning.descents import make_descents
 from rlkit.learning.freezing import freeze
 from rlkit.learning.learner import Inspection, Learner
 from rlkit.learning.networks import KerasNetwork, Tensors
-from rlkit.learning.objective import Descent, Objective, UserTerm, refuse_taken
-from rlkit.learning.optimizers import check_optimizer, make_optimizer, own_rate
+from rlkit.learning.objective import Objective, UserTerm
+from rlkit.learning.optimizers import follows_lr, split_optimizer
 from rlkit.learning.settings import AgentSettings
 from rlkit.learning.transfer import load_weights
 from rlkit.replay.uniform import Replay
@@ -76,11 +78,7 @@ class Agent(ABC):
         metrics: Mapping[str, UserTerm] | None = None,
         **values: Any,
     ) -> None:
-        values = settings.canonical_keys(values)
-        optimizer = None if isinstance(values.get("optimizer", ""), str) else values.pop("optimizer")
-        if optimizer is not None:
-            check_optimizer(optimizer)
-            values = {"lr": own_rate(optimizer) or 0.0} | values
+        values, optimizer = split_optimizer(settings.canonical_keys(values))
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise SettingError(f"seed is {seed!r}, but must be a whole number, at least 0.")
         self.seed, self.steps, self.updates = int(seed), 0, 0
@@ -105,7 +103,11 @@ class Agent(ABC):
             self.plan = self.build()
             network = Network.join({scope: self.networks[scope].network for scope in self.plan.acting})
             self._start_weights()
-            descents = self._descents(optimizer or s.optimizer, losses or {}, metrics or {})
+            optimizer, objectives = optimizer or s.optimizer, self.plan.objectives
+            descents = make_descents(
+                objectives, self.networks, self.variables, s, optimizer, losses or {}, metrics or {}
+            )
+        self._logs_rate = follows_lr(optimizer)
         published = [self.variables[path] for path in network.paths]
         self.learner = Learner(descents, self.networks, published, s, device, self.read, self.after_update)
         name = type(self).__name__.lower()
@@ -123,7 +125,9 @@ class Agent(ABC):
     def policy(self) -> Policy:
         """A copy of the policy as it is now."""
         self._refresh()
-        return copy.deepcopy(self.acting)
+        policy = copy.deepcopy(self.acting)
+        policy.info = {"step": self.steps}
+        return policy
 
     def act(self, obs: Any, mask: Any = None, deterministic: bool = False) -> Any:
         """A member of the action space. It explores unless `deterministic`."""
@@ -262,7 +266,7 @@ class Agent(ABC):
     def start(self, arrays: Arrays, count: int = 1) -> None:
         """Starts `count` updates in one call."""
         self._latest = self.shared_arrays() | arrays
-        self._pending = self.learner.update(self._latest, self.steps, self.updates, count)
+        self._pending = self.learner.update(self._latest, self.steps, count)
         self.updates += count
 
     def finish(self) -> bool:
@@ -327,31 +331,3 @@ class Agent(ABC):
         self.sync_targets()
         layers = [layer for network in self.networks.values() for layer in network.all_layers()]
         freeze(self.variables, layers, [*s.freeze, *self.targets], s.trainable)
-
-    def _descents(self, optimizer: Any, *extra: Mapping[str, UserTerm]) -> list[Descent]:
-        s, objectives = self.settings, self.plan.objectives
-        if not all(isinstance(terms, Mapping) and all(map(callable, terms.values())) for terms in extra):
-            raise SettingError("losses and metrics must each be a dict of functions of (batch, outputs).")
-
-        def own(objective: Objective, terms: Mapping[str, UserTerm]) -> dict[str, UserTerm]:
-            """A name such as `actor/smooth` goes to that objective, and any other to the first."""
-            homes = {o.name: o for o in objectives}
-            mine = {k: f for k, f in terms.items() if homes.get(k.split("/")[0], objectives[0]) is objective}
-            return {name.removeprefix(f"{objective.name}/"): function for name, function in mine.items()}
-
-        self._logs_rate = isinstance(optimizer, str) or own_rate(optimizer) is not None
-        if s.switch_optimizer and not self._logs_rate:
-            raise SettingError("switch_optimizer follows lr, so give the schedule as lr and not in the optimizer.")
-        descents = []
-        for objective in objectives:
-            if any(scope_vars(self.variables, scope, trainable_only=True) for scope in objective.scopes):
-                optimizers = [make_optimizer(optimizer, s.optimizer_args)]
-                if s.switch_optimizer:
-                    optimizers.append(make_optimizer(s.switch_optimizer, s.switch_optimizer_args))
-                terms = (own(objective, extra[0]), own(objective, extra[1]))
-                refuse_taken("loss", terms[0], ("total", "losses", "penalties", "weight_decay", "layers"))
-                refuse_taken("metric", terms[1], ("return", "length", *self._schedules))
-                descents.append(Descent(objective, self.networks, self.variables, s, optimizers, terms))
-        if not descents:
-            raise SettingError("freeze and trainable leave nothing to learn. Leave at least one scope free.")
-        return descents

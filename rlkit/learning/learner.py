@@ -51,15 +51,12 @@ class Learner:
         # On a CPU, oneDNN's convolutions beat XLA's; and a user's model may hold what XLA cannot compile.
         suits_xla = "keras" not in kinds and ("conv" not in kinds or "GPU" in device)
         self._xla = suits_xla if settings.xla is None else settings.xla
-        self._cycle = math.lcm(*(descent.objective.every for descent in descents))
         self._size = sum(math.prod(variable.shape) for variable in published)
         self.compiled: dict[Any, Compiled] = {}
         self.skipped = 0
 
-    def update(self, arrays: Arrays, step: int, done: int, count: int = 1) -> Tensor:
-        """Makes `count` updates after the `done` so far. Under `asynchronous`, it returns before they end."""
-        if self._cycle > 1:
-            arrays["phase"] = np.array(done % self._cycle)
+    def update(self, arrays: Arrays, step: int, count: int = 1) -> Tensor:
+        """Makes `count` updates. Under `asynchronous`, it returns before they end."""
         return self._compile(self._updates, self._stage(step), count)(arrays)
 
     def gradients(self, arrays: Arrays, parameters: np.ndarray) -> np.ndarray:
@@ -166,11 +163,7 @@ class Learner:
         def update(index: Tensor) -> list[Tensor]:
             batch = self._fused_read(_row(tensors, index))
             for descent in self.descents:
-                if (every := descent.objective.every) == 1:
-                    descend(descent, batch)
-                else:
-                    due = (tensors["phase"] + index + 1) % every == 0
-                    tf.cond(due, functools.partial(descend, descent, batch), lambda: None)
+                descend(descent, batch)
             return [index + 1]
 
         if count == 1:

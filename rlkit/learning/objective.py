@@ -12,7 +12,7 @@ from rlkit.errors import SettingError
 from rlkit.learning.backend import Tensor, tf
 from rlkit.learning.compiled import flatten
 from rlkit.learning.networks import KerasNetwork, Tensors
-from rlkit.learning.optimizers import own_rate
+from rlkit.learning.optimizers import follows_lr
 from rlkit.learning.settings import AgentSettings
 from rlkit.scopes import scope_vars
 from rlkit.summary import RunningMean
@@ -38,7 +38,7 @@ class Loss:
 
 @dataclass(frozen=True)
 class Objective:
-    """A loss that trains the networks in `scopes`, at every `every`-th update, with an optimizer of its own.
+    """A loss that trains the networks in `scopes`, with an optimizer of its own.
 
     `name` tells several objectives apart in tags, and `lr` names the setting that holds the learning rate.
     """
@@ -47,7 +47,6 @@ class Objective:
     scopes: tuple[str, ...]
     name: str = ""
     lr: str = "lr"
-    every: int = 1
 
 
 class Descent:
@@ -77,7 +76,7 @@ class Descent:
         self._speeds = self._factors(everything, settings.grad_scale)
         for optimizer in optimizers:
             optimizer.build(list(self.variables.values()))
-        self._follows_lr = [own_rate(optimizer) is not None for optimizer in optimizers]
+        self._follows_lr = [follows_lr(optimizer) for optimizer in optimizers]
         # Updates skipped in a row, the position of the last one's first bad variable, and all skipped.
         self.guard = tf.Variable(np.zeros(3, np.float32), trainable=False)
         # The factor on the loss, and the good steps since it changed.

@@ -16,7 +16,6 @@ _DEFAULTS: dict[str, dict[str, Any]] = {"rmsprop": {"rho": 0.99}, "sgd": {"momen
 def make_optimizer(choice: Any, arguments: Mapping[str, Any]) -> Any:
     """A new optimizer. The user's own is copied from its config, since each network needs one."""
     if not isinstance(choice, str):
-        check_optimizer(choice)
         return type(choice).from_config(choice.get_config())
     classes = {
         name.lower(): cls
@@ -37,14 +36,25 @@ def make_optimizer(choice: Any, arguments: Mapping[str, Any]) -> Any:
         raise SettingError(f"The optimizer {name} refuses its arguments: {error}") from None
 
 
-def check_optimizer(optimizer: Any) -> None:
+def split_optimizer(values: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
+    """The settings without an optimizer object, and that object or None. Its rate becomes the default of `lr`."""
+    rest = dict(values)
+    optimizer = None if isinstance(rest.get("optimizer", ""), str) else rest.pop("optimizer")
+    if optimizer is None:
+        return rest, None
     if not isinstance(optimizer, keras.Optimizer):
         raise SettingError(f"optimizer must be a name or a Keras optimizer, but is {optimizer!r:.80}.")
     if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
         raise SettingError("rlkit scales the loss itself. Pass the inner optimizer, and precision='float16'.")
+    return {"lr": _own_rate(optimizer) or 0.0} | rest, optimizer
 
 
-def own_rate(optimizer: Any) -> float | None:
+def follows_lr(choice: Any) -> bool:
+    """Whether the setting `lr` drives this optimizer, or the one of this name."""
+    return isinstance(choice, str) or _own_rate(choice) is not None
+
+
+def _own_rate(optimizer: Any) -> float | None:
     """An optimizer's learning rate, or None if it follows a Keras schedule of its own."""
     rate = optimizer.get_config()["learning_rate"]
     return float(f"{rate:.7g}") if isinstance(rate, float) else None

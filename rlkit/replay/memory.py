@@ -9,6 +9,9 @@ import psutil
 
 from rlkit.errors import SettingError
 
+_CGROUP = Path("/sys/fs/cgroup")
+_RECLAIMABLE = ("active_file", "inactive_file", "slab_reclaimable")
+
 
 def check_fits(capacity: int, row_bytes: int) -> str:
     """A sentence with the estimate. Refuses a replay larger than the memory that is free."""
@@ -24,5 +27,15 @@ def check_fits(capacity: int, row_bytes: int) -> str:
 def available_bytes() -> int:
     free = int(psutil.virtual_memory().available)
     with contextlib.suppress(OSError, ValueError):  # a container's limit, where there is one
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+        free = min(free, max(int((_CGROUP / "memory.max").read_text()) - _held_bytes(), 0))
     return free
+
+
+def _held_bytes() -> int:
+    """What the container uses now, less the caches that the kernel would give up. 0 if it does not say."""
+    try:
+        sizes = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())
+        used = int((_CGROUP / "memory.current").read_text())
+        return max(used - sum(int(sizes.get(name, 0)) for name in _RECLAIMABLE), 0)
+    except (OSError, ValueError):
+        return 0

@@ -64,7 +64,7 @@ class Processes(Runtime):
             ) from None
         if index in self._workers:
             self._kill(index)
-        self._workers[index] = self._spares.pop(index, None) or self._spawn(index)
+        self._workers[index] = self._spares.pop(index) if index in self._spares else self._spawn(index)
         self._workers[index].factory = factory
 
     def send(self, index: int, request: Any) -> None:

@@ -17,6 +17,7 @@ from rlkit.errors import FileError, SettingError
 from rlkit.learning import backend
 from rlkit.learning.agent import Agent
 from rlkit.learning.objective import UserTerm
+from rlkit.learning.optimizers import split_optimizer
 from rlkit.loading import load_policy
 from rlkit.runtime.base import Runtime
 from rlkit.settings import canonical_keys
@@ -27,7 +28,7 @@ from rlkit.training.folder import RunFolder, to_toml
 from rlkit.training.journal import shown_variables
 from rlkit.training.loop import Loop
 from rlkit.training.progress import Progress
-from rlkit.training.setup import NO_TRANSFER, Setup, resolve
+from rlkit.training.setup import NO_TRANSFER, Setup, idle_settings, resolve
 
 Callback = Callable[[dict[str, float]], bool | None]
 PathLike = str | os.PathLike[str]
@@ -67,7 +68,7 @@ def train(
     values = (read_config(Path(config).expanduser()) if config else {}) | canonical_keys(settings)
     out = out or values.get("out")
     values.pop("out", None)
-    optimizer = None if isinstance(values.get("optimizer", ""), str) else values.pop("optimizer")
+    values, optimizer = split_optimizer(values)
     objects = _given(
         eval_env=eval_env, torso=torso, losses=losses, metrics=metrics, optimizer=optimizer, callback=callback
     )
@@ -76,6 +77,8 @@ def train(
     folder = RunFolder(out) if out else RunFolder.default(setup)
     folder.check_new()
     with _opened(setup) as (runtime, progress):
+        for warning in idle_settings(setup, values):
+            progress.warn(warning)
         made, loop = _assemble(setup, runtime, progress, fresh=True)
         existed = folder.path.exists()
         with folder.locked():
@@ -126,6 +129,8 @@ def resume(
         with _opened(setup) as (runtime, progress):
             checkpoints = Checkpoints(folder.path, setup.run.keep_checkpoints)
             checkpoint = checkpoints.newest(progress.warn)
+            if checkpoint is None:
+                folder.check_can_start_over()
             made, loop = _assemble(setup, runtime, progress, fresh=checkpoint is None)
             if checkpoint:
                 try:

@@ -111,7 +111,7 @@ class Checkpoints:
         if paths:
             raise FileError(
                 f"Every checkpoint in {self._folder} is damaged (in the newest, {faults[paths[0]]}). "
-                "Restore one from a copy, or move that folder away to start the run over."
+                "Restore one from a copy, or start a new run from this one's policy with init_from."
             )
         return None
 

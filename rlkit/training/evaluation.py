@@ -116,6 +116,14 @@ class Evaluator:
         lengths = [episode.length for episode in counted]
         return Evaluation([episode.score for episode in counted], lengths, lengths.count(self._cap or 0)), counted
 
+    def get_state(self) -> dict[str, Any]:
+        """Its environments as the last evaluation left them."""
+        return {"envs": self._envs.get_state(), "episodes": sum(self._quotas)}
+
+    def set_state(self, state: dict[str, Any]) -> bool:
+        """Takes the state of one with the same seed and episodes. If that fails, this one is spoilt: make another."""
+        return self._envs.rebuild(state["envs"]) is not None
+
     def cap_notice(self, result: Evaluation) -> str:
         return (
             f"{result.capped} of {len(result.returns)} evaluation episodes were stopped at the cap of "

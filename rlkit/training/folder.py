@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import json
 import os
 import platform
@@ -32,6 +33,7 @@ _LIBRARIES = ("tensorflow", "keras", "gymnasium", "numpy", "ale-py", "mujoco")
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
+        self._checkpoint_noted = False
 
     @classmethod
     def default(cls, setup: Setup) -> RunFolder:
@@ -76,12 +78,27 @@ class RunFolder:
             "agent": setup.agent_name,
             "env": setup.source.describe(),
             "objects": sorted(setup.objects.keys() - {"callback"}) + ([] if _has_a_name(setup) else ["agent"]),
+            "checkpointed": False,
             "command": sys.argv,
             "first_config": setup.config(),
             "versions": {"rlkit": __version__, "python": platform.python_version(), **_versions()},
         }
-        write_atomically(self.path / "run.json", json.dumps(description, indent=2).encode())
+        self._write_description(description)
         self.write_config(setup.config())
+
+    def note_checkpoint(self) -> None:
+        """Records that a checkpoint was completed, in the one file that no copy of a run can do without."""
+        if not self._checkpoint_noted and not (description := self.description()).get("checkpointed"):
+            self._write_description(description | {"checkpointed": True})
+        self._checkpoint_noted = True
+
+    def check_can_start_over(self) -> None:
+        """For a run without a checkpoint. If it once had one, starting over would wipe what it has learnt."""
+        if self.description().get("checkpointed", (self.path / "last.safetensors").exists()):
+            raise FileError(
+                f"The checkpoints of {self.path} are gone, and starting over would wipe its logs and its policy. "
+                f"Put checkpoints/ back, or start a new run from its policy with init_from={str(self.path)!r}."
+            )
 
     def discard(self) -> None:
         """Takes back `create`, for a run that failed before its first step."""
@@ -124,6 +141,9 @@ class RunFolder:
             elif file.exists() and file.stat().st_size > sizes[file.name]:
                 os.truncate(file, sizes[file.name])
 
+    def _write_description(self, description: Mapping[str, Any]) -> None:
+        write_atomically(self.path / "run.json", json.dumps(description, indent=2).encode())
+
     def _contents(self) -> Iterator[Path]:
         return (entry for entry in self.path.iterdir() if entry.name not in (_LOCK, ".run.json.partial"))
 
@@ -131,14 +151,21 @@ class RunFolder:
 def to_toml(config: Mapping[str, Any]) -> str:
     """Refuses values that would not be the same when read back."""
     for key, value in config.items():
-        try:
-            tomli_w.dumps({key: json.loads(json.dumps(value))})
-        except (TypeError, ValueError):
+        if not _reads_back(value, tuples=key == "layers"):  # a layer takes a tuple and a list alike
             raise SettingError(
-                f"{key} is {value!r:.80}, which a config file cannot hold. Use numbers, text, lists and tables; "
-                "for an environment that needs more, pass a callable."
-            ) from None
+                f"{key} is {value!r:.80}, which a config file cannot hold as it is. Use numbers, text, lists in "
+                "place of tuples, and tables with text for keys; for an environment that needs more, pass a "
+                "callable that makes it with those arguments."
+            )
     return tomli_w.dumps(dict(config))
+
+
+def _reads_back(value: Any, tuples: bool) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _reads_back(item, tuples) for key, item in value.items())
+    if isinstance(value, list) or (tuples and isinstance(value, tuple)):
+        return all(_reads_back(item, tuples) for item in value)
+    return isinstance(value, int | float | str) and not isinstance(value, enum.Enum)
 
 
 def _has_a_name(setup: Setup) -> bool:

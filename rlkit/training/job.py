@@ -16,9 +16,10 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 
+from rlkit.acting.blueprint import Blueprint
 from rlkit.acting.exploration import Exploration
 from rlkit.acting.observations import Arrays
-from rlkit.acting.policy import Blueprint, Policy
+from rlkit.acting.policy import Policy
 from rlkit.acting.rollout import Rollout
 from rlkit.acting.worker import Episode, Worker
 from rlkit.envs.batch import derive_seed

@@ -7,7 +7,7 @@ import math
 import os
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -24,6 +24,7 @@ from rlkit.training.settings import RunSettings, SummaryKind
 _FROM_A_BATCH = {"gradients", "losses", "activations", "images"}
 _LEAST_SECONDS_BETWEEN_HISTOGRAMS = 10
 _SHARE_FOR_HISTOGRAMS = 0.01
+_EPISODES_TO_FIND_INFO = 20
 
 
 def shown_variables(agent: Agent, run: RunSettings) -> dict[str, Any]:
@@ -39,8 +40,18 @@ def episode_means(family: str, episodes: Sequence[Episode]) -> dict[str, float]:
 
 
 class Journal:
-    def __init__(self, path: Path, run: RunSettings, agent: Agent, crew: Crew, state: dict[str, Any] | None):
-        self._run, self._agent, self._crew = run, agent, crew
+    def __init__(
+        self,
+        path: Path,
+        run: RunSettings,
+        agent: Agent,
+        crew: Crew,
+        state: dict[str, Any] | None,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._run, self._agent, self._crew, self._warn = run, agent, crew, warn
+        self._settled = set(state.get("settled_info", ()) if state else ())  # info_keys seen, or warned about
+        self._searched = 0  # how many episodes were searched for the others
         self._kinds = set(get_args(SummaryKind) if "all" in run.summaries else run.summaries) - {"none"}
         self._shown = shown_variables(agent, run)
         self.writer = Writer(path, step=agent.steps, tensorboard=bool(self._kinds))
@@ -81,6 +92,7 @@ class Journal:
         then, steps, updates = self._last
         self._last = (now, agent.steps, agent.updates)
         scalars = episode_means("train", episodes) | agent.pop_metrics() | self._crew.pop_metrics() | dict(more)
+        self._check_info_keys(len(episodes), scalars, final)
         losses = {tag.removeprefix("loss/"): x for tag, x in scalars.items() if tag.startswith("loss/")}
         scalars |= self.writer.losses(losses, write=False)
         scalars["speed/steps_per_second"] = (agent.steps - steps) / max(now - then, 1e-9)
@@ -103,11 +115,24 @@ class Journal:
             "sizes": sizes,
             "seconds": seconds,
             "recent": list(self._recent),
+            "settled_info": sorted(self._settled),
             "writer": self.writer.get_state(),
         }
 
     def close(self) -> None:
         self.writer.close()
+
+    def _check_info_keys(self, episodes: int, scalars: Mapping[str, float], final: bool) -> None:
+        self._searched += episodes
+        for key in self._run.info_keys:
+            if f"train/info/{key}" in scalars or f"eval/info/{key}" in scalars:
+                self._settled.add(key)
+            elif key not in self._settled and self._searched >= (1 if final else _EPISODES_TO_FIND_INFO):
+                self._settled.add(key)
+                self._warn(
+                    f"info_keys names {key!r}, but no episode so far had it in the info of its last step, "
+                    "so nothing is logged for it. Check the spelling."
+                )
 
     def _write_episodes(self, durably: bool = False) -> None:
         new, self._unwritten = self._ended[len(self._ended) - self._unwritten :], 0

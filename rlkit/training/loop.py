@@ -94,11 +94,11 @@ class Loop:
 
     def _open(self, stack: contextlib.ExitStack) -> Journal:
         setup, run, agent, path = self._setup, self._run, self._agent, self._folder.path
-        self._open_evaluator(stack)
+        self._open_evaluator(stack.enter_context(contextlib.ExitStack()))
         self._best = read_policy_info(path / "best.safetensors").get("return")
         logs = self._state.get("journal")
         self._folder.cut_logs(logs["sizes"] if logs else {})
-        self._journal = journal = Journal(path, run, agent, self._crew, logs)
+        self._journal = journal = Journal(path, run, agent, self._crew, logs, self._notify)
         stack.callback(journal.close)
         journal.writer.settings({"agent": setup.agent_name, "env": setup.source.name} | setup.config())
         self._crew.start(self._state.get("crew"))
@@ -107,17 +107,27 @@ class Loop:
         return journal
 
     def _open_evaluator(self, stack: contextlib.ExitStack) -> None:
-        """Evaluations go on with the seeds that they would have had without a resume, or else with new ones."""
+        """Evaluations go on with the seeds that they would have had without a resume, or else with new ones.
+
+        `stack` is for the evaluator alone.
+        """
         run, agent, source = self._run, self._agent, self._setup.eval_source
         if source is None:
             return
+
+        def make(step: int) -> Evaluator:
+            seed = derive_seed(run.seed, step, 1)
+            evaluator = Evaluator(agent.acting, source, run.eval_episodes, seed, run.eval_max_steps)
+            stack.callback(evaluator.close)
+            return evaluator
+
         saved = self._after_evaluation = self._state.get("evaluation")
         goes_on = saved and saved["envs"] and saved["episodes"] == run.eval_episodes and run.rebuild_episodes
-        seed = derive_seed(run.seed, agent.steps if saved and not goes_on else 0, 1)
-        self._evaluator = Evaluator(agent.acting, source, run.eval_episodes, seed, run.eval_max_steps)
-        stack.callback(self._evaluator.close)
-        if saved and goes_on:
-            self._evaluator._envs.rebuild(saved["envs"])
+        self._evaluator = make(agent.steps if saved and not goes_on else 0)
+        if saved and goes_on and not self._evaluator.set_state(saved):
+            stack.close()
+            self._notify("The evaluation's episodes cannot be rebuilt, so new ones begin.")
+            self._evaluator = make(agent.steps)
 
     def _next(self, event: str, every: int | None) -> float:
         return (self._done[event] // every + 1) * every if every else math.inf
@@ -169,7 +179,7 @@ class Loop:
         run = self._run
         result, episodes = self._evaluator.run(True, run.info_keys, lambda: self._signals.received is not None)
         self._done["evaluated"] = self._agent.steps
-        self._after_evaluation = {"envs": self._evaluator._envs.get_state(), "episodes": run.eval_episodes}
+        self._after_evaluation = self._evaluator.get_state()
         if result.capped and not self._cap_noticed:
             self._cap_noticed = True
             self._notify(self._evaluator.cap_notice(result))
@@ -212,6 +222,7 @@ class Loop:
             "budget": self._run.steps,
         }
         self._checkpoints.save(agent.steps, state, replay)
+        self._folder.note_checkpoint()
         self._saved_at = time.monotonic()
 
     def _write_policy(self, name: str, score: float | None = None) -> None:

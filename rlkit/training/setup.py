@@ -5,16 +5,17 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from rlkit import registry, settings
 from rlkit.acting.network import read_layer
+from rlkit.acting.observations import Encoder
 from rlkit.envs.source import EnvLike, EnvSource
+from rlkit.envs.spaces import describe
 from rlkit.errors import SettingError
 from rlkit.learning.agent import Agent
-from rlkit.learning.optimizers import check_optimizer, own_rate
 from rlkit.learning.torsos import USER_KINDS, image_side
 from rlkit.schedules import fix_schedules
 from rlkit.training.config import find_recipe
@@ -88,10 +89,23 @@ def resolve(
     return Setup(name, cls, fix_schedules(agent_settings, run.steps), run, source, evaluated, spaces, objects)
 
 
+def idle_settings(setup: Setup, given: Collection[str]) -> list[str]:
+    """A warning for each setting that the user gave, at another value than its default, and that cannot apply."""
+    reasons = {}
+    if not any(source and source.atari for source in (setup.source, setup.eval_source)):
+        for key in ("life_loss", "atari_size"):
+            if key in given and getattr(setup.run, key) != getattr(RunSettings, key):
+                reasons[key] = "it is for Atari games that are named by their id"
+    if "cnn" in given and setup.agent.cnn:
+        encoder = Encoder(describe(setup.spaces[0]), setup.agent.obs_keys, setup.agent.image_layout)
+        if not image_side(encoder):
+            reasons["cnn"] = "no observation is read as an image (see image_layout)"
+    if "eval_env" in setup.objects and not setup.run.eval_every:
+        reasons["eval_env"] = "eval_every is 0"
+    return [f"{key} has no effect, since {reason}." for key, reason in reasons.items()]
+
+
 def _with_recipe(name: str, env: EnvLike, values: dict[str, Any], objects: dict[str, Any]) -> dict[str, Any]:
-    if "optimizer" in objects:
-        check_optimizer(objects["optimizer"])
-        values = {"lr": own_rate(objects["optimizer"]) or 0.0} | values
     wanted = str(values.get("recipe", "auto"))
     chosen, recipe = find_recipe(name, wanted, env if isinstance(env, str) else None)
     for key, rivals in _OUTDATED_BY.items():

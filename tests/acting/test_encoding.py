@@ -96,3 +96,27 @@ def test_codes_near_0_lie_within_a_single_bound():
 def test_masks_as_gymnasium_writes_them(space, mask, best):
     codec = codec_for(describe(space))
     assert codec.decode(codec.best(np.arange(codec.width)[None], codec.masks([mask])))[0].tolist() == best
+
+
+IMAGE = spaces.Box(0, 255, (16, 16), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("space", "value"),
+    [(IMAGE, 0.5), (IMAGE, np.nan), (IMAGE, 300), (IMAGE, -1), (spaces.Discrete(4), 2.7), (spaces.Discrete(4), "2")],
+)
+def test_a_cast_to_whole_numbers_must_keep_the_values(space, value):
+    encoder = Encoder(describe(space))
+    with pytest.raises(SpaceError, match=f"must be whole numbers.*holds '?{value}"):
+        encoder([np.full(space.shape, value)])
+    for dtype in (float, np.int32, bool):
+        np.testing.assert_equal(encoder([np.ones(space.shape, dtype)]), encoder([np.ones(space.shape, space.dtype)]))
+
+
+@pytest.mark.parametrize("space", [spaces.Discrete(3), spaces.MultiBinary(3)])
+@pytest.mark.parametrize(
+    "mask", [[0, -np.inf, 0], [0, -(10**9), 0], [0, np.inf, 0], [1, np.nan, 0], [1, None, 0], list("101"), [], ((), ())]
+)
+def test_additive_and_empty_masks_are_refused(space, mask):
+    with pytest.raises(SpaceError, match="action mask must"):
+        codec_for(describe(space)).masks([mask])

@@ -146,3 +146,17 @@ def test_loading_imports_nothing_that_the_file_names(monkeypatch):
     policy_file.write_policy(policy, file, {})
     with pytest.raises(FileError, match="Mine, which Keras does not know"):
         rlkit.load_policy(file)
+
+
+def test_a_policy_saves_itself(run):
+    policy, obs = run.agent.policy, [1000, 1001, 999]
+    Path("mine.safetensors").write_text("older")
+    policy.save("mine.safetensors")
+    loaded = rlkit.load_policy("mine.safetensors")
+    assert loaded.info == {"step": run.agent.steps} and np.array_equal(loaded.act(obs), policy.act(obs))
+    for path in (".", "absent/mine.safetensors", None):
+        with pytest.raises(rlkit.Error, match="a file"):
+            policy.save(path)
+    policy.info["score"] = np.float32(1)
+    with pytest.raises(rlkit.Error, match="policy's info"):
+        policy.save("mine.safetensors")

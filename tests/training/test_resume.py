@@ -3,6 +3,7 @@ import os
 import resource
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -12,6 +13,8 @@ import pytest
 import rlkit
 from rlkit.agents import DQN
 from rlkit.errors import EnvError, FileError, SettingError
+from rlkit.learning.backend import keras
+from rlkit.training.checkpoints import Checkpoints
 
 
 @pytest.fixture
@@ -61,10 +64,28 @@ def test_checkpoints_go_by_time_by_default(train):
     assert saved() == ["step-100", "step-200", "step-300", "step-400"]
 
 
-def test_a_run_without_a_checkpoint_starts_over(train, lines, capsys):
-    train()
-    episodes = lines("run/episodes.jsonl")
+@pytest.mark.parametrize("lost", ["checkpoints", "checkpoints/*", "the record too"])
+def test_a_run_whose_checkpoints_are_gone_is_refused_and_loses_nothing(lost, train):
+    train(steps=100)
     shutil.rmtree("run/checkpoints")
+    if lost == "checkpoints/*":
+        Path("run/checkpoints").mkdir()
+    elif lost == "the record too":
+        description = json.loads(Path("run/run.json").read_text())
+        del description["checkpointed"]
+        Path("run/run.json").write_text(json.dumps(description))
+    before = contents()
+    with pytest.raises(FileError, match=r"are gone.*init_from='run'"):
+        rlkit.resume("run", steps=200)
+    assert contents() == before
+
+
+def test_a_run_that_died_just_before_its_first_checkpoint_starts_over(train, lines, capsys, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Checkpoints, "save", lambda *arguments: sys.exit())
+        train()
+    assert Path("run/last.safetensors").exists()
+    episodes = lines("run/episodes.jsonl")
     Path("run/config.toml").unlink()
     assert rlkit.resume("run").agent.steps == 400
     assert "at step 0, since it has no checkpoint" in capsys.readouterr().err
@@ -102,6 +123,33 @@ def test_episodes_that_cannot_be_rebuilt_start_anew_and_it_says_so(env, settings
     assert len(rlkit.resume("run", steps=200).agent.replay) == 200
     assert "cannot be rebuilt, so new ones begin" in capsys.readouterr().err
     assert [step for step, _ in events("run")["train/events"]] == [100]
+
+
+class Dealt(gym.Env):
+    """Its one legal move comes from outside, whatever the seed."""
+
+    observation_space = action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, legal):
+        self.legal, self.info = legal, {"action_mask": np.arange(2) == legal}
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return 0, self.info
+
+    def step(self, action):
+        if action != self.legal:
+            raise RuntimeError("illegal move")
+        self.steps += 1
+        return 0, 1.0, self.steps == 7, False, self.info
+
+
+def test_a_repeated_move_that_raises_gives_new_episodes(train, lines, capsys):
+    train(lambda: Dealt(0), steps=100, eval_every=100, eval_episodes=1)
+    assert rlkit.resume("run", steps=200, env=lambda: Dealt(1)).agent.steps == 200
+    err = capsys.readouterr().err
+    assert "under way cannot be rebuilt" in err and "evaluation's episodes cannot be rebuilt" in err
+    assert lines("run/metrics.jsonl")[-1]["eval/return"] == 7
 
 
 def test_an_edited_config_is_followed_or_refused(train):
@@ -203,3 +251,11 @@ def test_folders_that_cannot_be_resumed_say_why(cli):
         assert "run.json is damaged" in refusal()
     Path("run/run.json").write_text(json.dumps({"format": 2}))
     assert "has run format 2" in refusal()
+
+
+def test_an_optimizer_object_gives_lr_over_the_recipe_and_is_passed_again(train):
+    optimizer = keras.optimizers.SGD(0.125)
+    assert train(recipe="cartpole", optimizer=optimizer, steps=100).agent.settings.lr(0) == 0.125
+    assert rlkit.resume("run", steps=200, optimizer=optimizer).agent.settings.lr(0) == 0.125
+    with pytest.raises(SettingError, match="a name or a Keras optimizer"):
+        rlkit.resume("run", steps=300, optimizer=3)
