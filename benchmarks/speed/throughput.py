@@ -19,15 +19,14 @@ class Workload(NamedTuple):
     env: str
     target: float  # against the fastest peer
     steps: dict[str, int]  # for each side, enough for several seconds of steady work
-    torch_threads: int  # whichever of 1 and 2 is faster for SB3
 
 
 WORKLOADS = {
-    "dqn-cartpole": Workload("CartPole-v1", 2.5, {"rlkit": 40_000, "SB3": 5_000, "SBX": 12_000}, 2),
-    "a3c-cartpole": Workload("CartPole-v1", 6, {"rlkit": 320_000, "SB3": 32_000}, 1),
-    "ddpg-cheetah": Workload("HalfCheetah-v5", 1.3, {"rlkit": 3_200, "SB3": 1_600, "SBX": 2_400}, 2),
-    "dqn-pong": Workload("PongNoFrameskip-v4", 2.5, {"rlkit": 1_600, "SB3": 700, "SBX": 240}, 2),
-    "a3c-pong": Workload("PongNoFrameskip-v4", 3, {"rlkit": 10_000, "SB3": 3_200}, 2),
+    "dqn-cartpole": Workload("CartPole-v1", 2.5, {"rlkit": 40_000, "SB3": 5_000, "SBX": 12_000}),
+    "a3c-cartpole": Workload("CartPole-v1", 6, {"rlkit": 320_000, "SB3": 32_000}),
+    "ddpg-cheetah": Workload("HalfCheetah-v5", 1.3, {"rlkit": 3_200, "SB3": 1_600, "SBX": 2_400}),
+    "dqn-pong": Workload("PongNoFrameskip-v4", 2.5, {"rlkit": 1_600, "SB3": 700, "SBX": 240}),
+    "a3c-pong": Workload("PongNoFrameskip-v4", 3, {"rlkit": 10_000, "SB3": 3_200}),
 }
 MOST_MEMORY = 1.3  # against SBX
 
@@ -45,12 +44,12 @@ def steady(marks: list[tuple[float, int, int]], finished: processes.Finished, pa
     }
 
 
-def measure(name: str, side: str, python: Path) -> dict[str, float]:
+def measure(name: str, side: str, python: Path, torch_threads: int) -> dict[str, float]:
     workload, config = WORKLOADS[name], Path(__file__).with_name(f"{name}.toml").absolute()
     words = [name.split("-")[0], workload.env, "--steps", workload.steps[side]]
     with tempfile.TemporaryDirectory() as folder:
         if side != "rlkit":
-            threads = ["--threads", workload.torch_threads]
+            threads = ["--threads", torch_threads]
             finished, result = processes.peer(python, "peer.py", side, [*words, config, *threads], folder)
             return steady(result["marks"], finished, result["parameters"])
         finished, lines = processes.train([*words, "--recipe", "none", "--config", config], folder)
@@ -63,7 +62,8 @@ def measure(name: str, side: str, python: Path) -> dict[str, float]:
 
 def compare(name: str, rounds: int, python: Path) -> dict[str, Any]:
     workload = WORKLOADS[name]
-    runs = [{side: measure(name, side, python) for side in workload.steps} for _ in range(rounds)]
+    threads = max((1, 2), key=lambda count: measure(name, "SB3", python, count)["steps_per_second"])
+    runs = [{side: measure(name, side, python, threads) for side in workload.steps} for _ in range(rounds)]
     peers = [side for side in workload.steps if side != "rlkit"]
     for run in runs:
         for peer in peers:
@@ -75,7 +75,8 @@ def compare(name: str, rounds: int, python: Path) -> dict[str, Any]:
         side: {key: statistics.median(run[side][key] for run in runs) for key in runs[0][side]} for side in runs[0]
     }
     ratios = [run["rlkit"]["steps_per_second"] / max(run[peer]["steps_per_second"] for peer in peers) for run in runs]
-    return {"ratio": statistics.median(ratios), "ratios": ratios, "medians": medians, "runs": runs}
+    summary = {"ratio": statistics.median(ratios), "ratios": ratios, "medians": medians}
+    return summary | {"torch_threads": threads, "runs": runs}
 
 
 def main() -> int:
