@@ -1,4 +1,4 @@
-"""DQN (Mnih et al., 2015), with double Q-learning, dueling heads and n-step returns."""
+"""DQN (Mnih et al., 2015), with double Q-learning, dueling heads, n-step returns and quantiles."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from rlkit.acting.exploration import EpsilonGreedy
 from rlkit.acting.heads import QValues
-from rlkit.acting.layers import Dense, Dueling
+from rlkit.acting.layers import Dense, Dueling, Layer, Mean
 from rlkit.learning import losses
 from rlkit.learning.agent import Plan
-from rlkit.learning.backend import tf
+from rlkit.learning.backend import Tensor, tf
 from rlkit.learning.objective import Loss, Objective
 from rlkit.learning.off_policy import Hard, OffPolicyAgent, OffPolicySettings, Soft, Transitions
 from rlkit.schedules import Schedule
@@ -22,6 +22,7 @@ class DQNSettings(OffPolicySettings):
     loss: Literal["huber", "squared"] = setting("squared", "What is minimised of the TD error.")
     double: bool = setting(True, "Let the online network choose the next action, and the target value it.")
     dueling: bool = setting(True, "Learn a state's value and each action's advantage apart.")
+    quantiles: int | None = setting(None, "Learn so many quantiles of each return, not only its mean.", low=2)
     epsilon: Schedule = setting("linear:1,0.05,20%", "The share of random actions.", low=0, high=1)
     target_period: int = setting(500, "Steps between copies to the target network.", low=1)
     tau: float | None = setting(None, "Instead, move the target by this share each update.", above=0, high=1)
@@ -32,6 +33,7 @@ class DQN(OffPolicyAgent):
 
     Settings = DQNSettings
     actions = ("discrete",)
+    widths = (128, 128)
     settings: DQNSettings
 
     @classmethod
@@ -42,9 +44,12 @@ class DQN(OffPolicyAgent):
         return {"num_envs": 4, "lr": 5e-4, "normalize_obs": True}
 
     def build(self) -> Plan:
-        s, count = self.settings, self.codec.width
-        head = [Dense("head", 1 + count), Dueling("dueling")] if s.dueling else [Dense("head", count)]
-        self.online = self.network("q/online", self.torso(widths=(128, 128)) + head, {"q": head[-1].name})
+        s, size = self.settings, self.settings.quantiles or 1
+        head: list[Layer] = [Dense("head", (s.dueling + self.codec.width) * size)]
+        head += [Dueling("dueling", size)] if s.dueling else []
+        outputs = {"q": "mean", "quantiles": head[-1].name} if s.quantiles else {"q": head[-1].name}
+        head += [Mean("mean", size)] if s.quantiles else []
+        self.online = self.network("q/online", self.torso() + head, outputs)
         self.frozen = self.target("q/target", follows="q/online")
         return Plan(
             acting=("q/online",),
@@ -57,12 +62,22 @@ class DQN(OffPolicyAgent):
         return Hard(self.settings.target_period) if self.settings.tau is None else Soft(self.settings.tau)
 
     def loss(self, batch: Transitions) -> Loss:
-        next_q = self.frozen(batch.next_obs)["q"]
-        chooser = self.online(batch.next_obs)["q"] if self.settings.double else next_q
-        next_value = losses.greedy_value(next_q, chooser, batch.next_mask)
+        s, action = self.settings, batch.action[:, 0]
+        later = self.frozen(batch.next_obs)
+        chooser = self.online(batch.next_obs)["q"] if s.double else later["q"]
+        next_value = losses.greedy_value(later["q"], chooser, batch.next_mask)
 
-        q = self.online(batch.obs, training=True)["q"]
-        value = losses.select(q, batch.action[:, 0])
+        now = self.online(batch.obs, training=True)
+        value = losses.select(now["q"], action)
         error = losses.td_error(value, batch.reward, batch.discount, next_value)
-        penalty = losses.huber if self.settings.loss == "huber" else losses.squared
-        return Loss({"td": penalty(error)}, {"q": value, "td_error": tf.abs(error)}, {"q": q, "td_error": error})
+        if s.quantiles:
+            next_quantiles = losses.greedy_value(self.by_action(later["quantiles"]), chooser, batch.next_mask)
+            targets = batch.reward[:, None] + batch.discount[:, None] * next_quantiles
+            td = losses.quantile(losses.select(self.by_action(now["quantiles"]), action), targets)
+        else:
+            td = losses.huber(error) if s.loss == "huber" else losses.squared(error)
+        metrics = {"q": value, "td_error": tf.abs(error)}
+        return Loss({"td": td}, metrics, now | {"td_error": error}, batch.weight, error)
+
+    def by_action(self, quantiles: Tensor) -> Tensor:
+        return tf.reshape(quantiles, [-1, self.codec.width, self.settings.quantiles])

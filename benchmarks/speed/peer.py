@@ -27,7 +27,9 @@ class Clock(BaseCallback):
         self.marks: list[tuple[float, int, int]] = []
 
     def _on_rollout_start(self) -> None:
-        self.marks.append((time.time(), self.model.num_timesteps, self.model._n_updates))
+        model = self.model  # PPO counts epochs
+        each = model.n_steps * model.n_envs // model.batch_size if hasattr(model, "n_epochs") else 1
+        self.marks.append((time.time(), model.num_timesteps, model._n_updates * each))
 
     def _on_step(self) -> bool:
         return True
@@ -44,6 +46,9 @@ def make_model(library: Any, agent: str, env_id: str, config: dict[str, Any]) ->
     common = {"learning_rate": config["lr"], "policy_kwargs": network, "seed": 0, "device": "cpu"}
     if agent == "a3c":
         return library.A2C(policy, env, n_steps=config["rollout_length"], ent_coef=config["entropy"], **common)
+    if agent == "ppo":
+        pace = {"n_steps": config["rollout_length"], "n_epochs": config["epochs"], "batch_size": config["batch_size"]}
+        return library.PPO(policy, env, **pace, **common)
     common |= {
         "buffer_size": config["replay_size"],
         "learning_starts": config["warmup"],
@@ -51,6 +56,8 @@ def make_model(library: Any, agent: str, env_id: str, config: dict[str, Any]) ->
         "train_freq": config["update_every"] // config["num_envs"],
         "gradient_steps": config["updates"],
     }
+    if agent == "sac":
+        return library.SAC(policy, env, tau=config["tau"], **common)
     if agent == "ddpg":
         zeros = np.zeros(env.action_space.shape)
         noise = NormalActionNoise(zeros, zeros + config["noise"])
@@ -61,11 +68,13 @@ def make_model(library: Any, agent: str, env_id: str, config: dict[str, Any]) ->
 
 def count_parameters(model: Any) -> int:
     """Those that learn: target networks are left out."""
-    if hasattr(model.policy, "qf_state"):
+    states = [getattr(model.policy, name, None) for name in ("qf_state", "vf_state", "actor_state")]
+    if any(states):
         leaves = importlib.import_module("jax").tree_util.tree_leaves
-        states = [getattr(model.policy, name, None) for name in ("qf_state", "actor_state")]
+        states.append(getattr(model, "ent_coef_state", None))
         return sum(leaf.size for state in states if state for leaf in leaves(state.params))
-    return sum(weight.numel() for name, weight in model.policy.named_parameters() if "target" not in name)
+    weights = [weight for name, weight in model.policy.named_parameters() if "target" not in name]
+    return sum(weight.numel() for weight in weights) + hasattr(model, "log_ent_coef")
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import safetensors.numpy
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.compat.proto.event_pb2 import Event
 
 from benchmarks.reporting import RESULTS, record
 from benchmarks.speed import processes
@@ -22,11 +22,13 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "dqn-cartpole": Workload("CartPole-v1", 2.5, {"rlkit": 40_000, "SB3": 5_000, "SBX": 12_000}),
-    "a3c-cartpole": Workload("CartPole-v1", 6, {"rlkit": 320_000, "SB3": 32_000}),
+    "dqn-cartpole": Workload("CartPole-v1", 2.5, {"rlkit": 24_000, "SB3": 4_000, "SBX": 10_000}),
+    "a3c-cartpole": Workload("CartPole-v1", 6, {"rlkit": 220_000, "SB3": 32_000}),
     "ddpg-cheetah": Workload("HalfCheetah-v5", 1.3, {"rlkit": 3_200, "SB3": 1_600, "SBX": 2_400}),
     "dqn-pong": Workload("PongNoFrameskip-v4", 2.5, {"rlkit": 1_600, "SB3": 700, "SBX": 240}),
     "a3c-pong": Workload("PongNoFrameskip-v4", 3, {"rlkit": 10_000, "SB3": 3_200}),
+    "ppo-cartpole": Workload("CartPole-v1", 2, {"rlkit": 80_000, "SB3": 10_240, "SBX": 16_384}),
+    "sac-cheetah": Workload("HalfCheetah-v5", 1.3, {"rlkit": 1_000, "SB3": 450, "SBX": 800}),
 }
 MOST_MEMORY = 1.3  # against SBX
 
@@ -41,6 +43,7 @@ def steady(marks: list[tuple[float, int, int]], finished: processes.Finished, pa
         "parameters": parameters,
         "start_seconds": round(learning[0][0] - finished.began, 1),
         "megabytes": round(finished.megabytes),
+        "private_megabytes": round(finished.private_megabytes),
     }
 
 
@@ -53,7 +56,8 @@ def measure(name: str, side: str, python: Path, torch_threads: int) -> dict[str,
             finished, result = processes.peer(python, "peer.py", side, [*words, config, *threads], folder)
             return steady(result["marks"], finished, result["parameters"])
         finished, lines = processes.train([*words, "--recipe", "none", "--config", config], folder)
-        opened = EventAccumulator(f"{folder}/run").Reload().FirstEventTimestamp()  # when `seconds` was 0
+        events = next(Path(folder).glob("run/events.out.*")).read_bytes()
+        opened = Event.FromString(events[12:][: int.from_bytes(events[:8], "little")]).wall_time  # `seconds` was 0
         weights = safetensors.numpy.load_file(next(Path(folder).glob("run/checkpoints/step-*/weights.safetensors")))
         parameters = sum(weight.size for path, weight in weights.items() if "/target/" not in path)
         marks = [(opened + line["seconds"], int(line["step"]), int(line["updates"])) for line in lines]
@@ -63,9 +67,10 @@ def measure(name: str, side: str, python: Path, torch_threads: int) -> dict[str,
 def compare(name: str, rounds: int, python: Path) -> dict[str, Any]:
     workload = WORKLOADS[name]
     threads = max((1, 2), key=lambda count: measure(name, "SB3", python, count)["steps_per_second"])
-    runs = [{side: measure(name, side, python, threads) for side in workload.steps} for _ in range(rounds)]
     peers = [side for side in workload.steps if side != "rlkit"]
-    for run in runs:
+    runs = []
+    for _ in range(rounds):
+        runs.append(run := {side: measure(name, side, python, threads) for side in workload.steps})
         for peer in peers:
             ours, theirs = run["rlkit"], run[peer]
             same_pace = math.isclose(ours["updates_per_step"], theirs["updates_per_step"], rel_tol=0.01)

@@ -31,9 +31,10 @@ class SoftQ(OffPolicyAgent):
 
     Settings = SoftQSettings
     actions = ("discrete",)
+    widths = (64, 64)
 
     def build(self):
-        layers = [*self.torso(widths=(64, 64)), Dense("head", self.codec.width)]
+        layers = [*self.torso(), Dense("head", self.codec.width)]
         self.online = self.network("q/online", layers, {"q": "head"})
         self.follower = self.target("q/target", follows="q/online")
         return Plan(
@@ -54,4 +55,4 @@ class SoftQ(OffPolicyAgent):
         next_value = temperature * tf.reduce_logsumexp(next_q / temperature, axis=1)
         value = losses.select(self.online(batch.obs, training=True)["q"], batch.action[:, 0])
         error = losses.td_error(value, batch.reward, batch.discount, next_value)
-        return Loss({"td": losses.huber(error)}, metrics={"q": value})
+        return Loss({"td": losses.huber(error)}, metrics={"q": value}, weight=batch.weight, error=error)

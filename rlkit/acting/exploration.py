@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from rlkit.schedules import Schedule
 class Exploration:
     """Samples from the policy's own distribution. Subclasses add noise of other kinds."""
 
+    recorded: ClassVar[bool] = False  # whether rollouts keep the outputs that each action was drawn from
+
     def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
         """Action codes for a batch of encoded observations."""
         return actor.head.sample(actor.codec, actor.forward(inputs), masks, actor.rng)
@@ -23,6 +25,10 @@ class Exploration:
     def levels(self, step: int) -> dict[str, float]:
         """How much it explores at `step`, by summary tag."""
         return {}
+
+
+class Recorded(Exploration):
+    recorded = True
 
 
 class Greedy(Exploration):
@@ -50,6 +56,16 @@ class EpsilonGreedy(Exploration):
 
 
 @dataclass(frozen=True)
+class AfterWarmup(Exploration):
+    """Continuous actions are uniform for `warmup` steps."""
+
+    warmup: int
+
+    def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
+        return actor.uniform() if step < self.warmup else super().choose(actor, inputs, masks, step)
+
+
+@dataclass(frozen=True)
 class ActionNoise(Exploration):
     """Ornstein-Uhlenbeck noise, which falls back by `pull` each step. A pull of 1 makes it Gaussian."""
 
@@ -59,7 +75,7 @@ class ActionNoise(Exploration):
 
     def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
         if step < self.warmup:
-            return actor.rng.uniform(-1, 1, actor.noise.shape).astype(np.float32)
+            return actor.uniform()
         actor.noise *= 1 - self.pull
         actor.noise += self.deviation(step) * actor.rng.standard_normal(actor.noise.shape, np.float32)
         return np.minimum(np.maximum(actor.forward(inputs)["action"] + actor.noise, -1), 1)
@@ -77,12 +93,16 @@ class Actor:
         self.rng = np.random.default_rng(seed)
         self.state = policy._model.initial_state(batch)
         self.noise = np.zeros((batch, self.codec.width), np.float32)
+        self.outputs: Arrays = {}  # of the last forward pass
         self._run = policy._run
 
     def forward(self, inputs: Arrays) -> Arrays:
         """The outputs that acting needs. Advances the recurrent state."""
-        outputs, self.state = self._run(inputs, self.state)
-        return outputs
+        self.outputs, self.state = self._run(inputs, self.state)
+        return self.outputs
+
+    def uniform(self) -> np.ndarray:
+        return self.rng.uniform(-1, 1, self.noise.shape).astype(np.float32)
 
     def reset(self, env: int) -> None:
         self.noise[env] = 0

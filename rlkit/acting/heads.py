@@ -10,6 +10,8 @@ import numpy as np
 from rlkit.acting.actions import ILLEGAL, Choices, Ranges
 from rlkit.acting.observations import Arrays
 
+LOG_STD_RANGE = (-20.0, 2.0)  # of a squashed Gaussian
+
 
 @dataclass(frozen=True)
 class Head:
@@ -38,6 +40,9 @@ class QValues(Head):
     def sample(self, codec: Choices, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
         q = outputs["q"]
         return codec.best(np.where(rng.random((len(q), 1)) < self.noise, rng.random(q.shape), q), masks)
+
+    def report(self, codec: Choices, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+        return {k: x.reshape(len(x), codec.width, -1) if k == "quantiles" else x for k, x in outputs.items()}
 
 
 class Categorical(Head):
@@ -69,6 +74,22 @@ class Gaussian(Head):
         std = np.exp(rest.pop("log_std")) * codec.radius
         shape = (len(mean), *codec.shape)
         return {"mean": mean.reshape(shape), "std": std.reshape(shape), **rest}
+
+
+class Squashed(Head):
+    """The tanh of a Gaussian. `mean` and `log_std` are the Gaussian's."""
+
+    kind, needs = "squashed", ("mean", "log_std")
+
+    def best(self, codec: Ranges, outputs: Arrays, masks: np.ndarray | None) -> np.ndarray:
+        return np.tanh(outputs["mean"])
+
+    def sample(self, codec: Ranges, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+        mean, std = outputs["mean"], np.exp(outputs["log_std"].clip(*LOG_STD_RANGE))
+        return np.tanh(mean + std * rng.standard_normal(mean.shape, np.float32))
+
+    def report(self, codec: Ranges, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+        return outputs | {"action": codec.decode(self.best(codec, outputs, masks))}
 
 
 class Deterministic(Head):

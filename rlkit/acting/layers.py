@@ -249,19 +249,37 @@ class BatchNorm(Layer):
 
 @dataclass(frozen=True)
 class Dueling(Layer):
-    """Reads a value followed by advantages, and gives value + advantage - mean advantage."""
+    """Reads a value followed by advantages, each `size` wide, and gives value + advantage - mean advantage."""
 
     kind = "dueling"
+    size: int = setting(1, "The width of the value.", low=1)
 
     def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
-        return (shape[0] - 1,), {}
+        return (shape[0] - self.size,), {}
 
     def bind(self, weights: Weights, shape: Shape) -> Forward:
-        count = shape[0] - 1
-        if count <= 64:  # one small product is quicker than four operations
-            matrix = np.vstack([np.ones(count), np.eye(count) - 1 / count]).astype(np.float32)
-            return lambda x: x.dot(matrix)
-        return lambda x: x[:, :1] + x[:, 1:] - x[:, 1:].mean(1, keepdims=True)
+        def forward(x: np.ndarray) -> np.ndarray:
+            x = x.reshape(len(x), -1, self.size)
+            return (x[:, :1] + x[:, 1:] - x[:, 1:].mean(1, keepdims=True)).reshape(len(x), -1)
+
+        if shape[0] > 64:
+            return forward
+        matrix = forward(np.eye(shape[0], dtype=np.float32))  # one small product is quicker than four operations
+        return lambda x: x.dot(matrix)
+
+
+@dataclass(frozen=True)
+class Mean(Layer):
+    """The mean of each run of `size` inputs."""
+
+    kind = "mean"
+    size: int = field(metadata={"low": 1})
+
+    def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
+        return (shape[0] // self.size,), {}
+
+    def bind(self, weights: Weights, shape: Shape) -> Forward:
+        return lambda x: x.reshape(len(x), -1, self.size).mean(2)
 
 
 @dataclass(frozen=True)

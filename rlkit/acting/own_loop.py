@@ -74,9 +74,10 @@ class OwnLoop:
             codes = self._acted.codes if np.array_equal(action, self._acted.action) else codes
         if not len(recorder):
             recorder.begin(self._state)
-        recorder.add(inputs, masks, codes, rewards)
-        if self._state is not None:
-            self._state = self._policy._run(inputs, self._state)[1]
+        outputs: Arrays = {}
+        if self._state is not None or self._exploration.recorded:
+            outputs, self._state = self._policy._run(inputs, self._state)
+        recorder.add(inputs, masks, codes, rewards, outputs if self._exploration.recorded else {})
         self._acted, self._expected = None, following
         if terminated or truncated:
             recorder.end(0, "terminated" if terminated else "truncated", *following, self._state)

@@ -88,7 +88,8 @@ class Policy:
     def outputs(self, obs: Any, mask: Any = None) -> dict[str, np.ndarray]:
         """What the network computes for one observation, without advancing the recurrent state.
 
-        DQN gives `q`. A3C gives `probs`, or `mean` and `std`, and `value`. DDPG gives `action`.
+        DQN gives `q`, and any `quantiles`. A3C and PPO give `probs`, or `mean` and `std`, and `value`. DDPG, TD3 and
+        SAC give `action`; SAC also the `mean` and `log_std` before its tanh.
         """
         inputs, masks = self._encode([obs], None if mask is None else [mask])
         outputs, _ = self._run_all(inputs, self._state)

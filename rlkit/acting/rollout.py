@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,10 +36,28 @@ class Rollout:
     resets: np.ndarray  # [T, N]
     valid: np.ndarray | None  # [T, N]: false for steps that were spent on a reset; None if all count
     finals: list[Final]
+    outputs: Arrays = field(default_factory=dict)  # [T, N, ...]: what the actions were drawn from, if recorded
 
     @property
     def steps(self) -> int:
         return self.rewards.size if self.valid is None else int(self.valid.sum())
+
+
+def side_by_side(rollouts: list[Rollout]) -> Rollout:
+    """Rollouts of one shape from several workers, as if one worker had stepped all their environments."""
+    first, width = rollouts[0], rollouts[0].rewards.shape[1]
+    if len(rollouts) == 1:
+        return first
+
+    def join(name: str, axis: int = 1) -> Any:
+        parts = [getattr(rollout, name) for rollout in rollouts]
+        if isinstance(parts[0], dict):
+            return {key: np.concatenate([part[key] for part in parts], axis) for key in parts[0]}
+        return None if (filled := _filled(parts)) is None else np.concatenate(filled, axis)
+
+    finals = [final._replace(env=final.env + n * width) for n, each in enumerate(rollouts) for final in each.finals]
+    names = ("observations", "masks", "actions", "rewards", "discounts", "resets", "valid", "outputs")
+    return Rollout(first.source, False, state=join("state", 0), finals=finals, **{name: join(name) for name in names})
 
 
 class Recorder:
@@ -46,7 +65,7 @@ class Recorder:
 
     def __init__(self, source: int) -> None:
         self.source, self.continues = source, False
-        self._steps: list[tuple[Arrays, Any, np.ndarray, np.ndarray]] = []
+        self._steps: list[tuple[Arrays, Any, np.ndarray, np.ndarray, Arrays]] = []
         self._ends: list[tuple[int, int, str]] = []
         self._finals: list[Final] = []
         self._state: np.ndarray | None = None
@@ -58,8 +77,8 @@ class Recorder:
         """Notes the recurrent state before a rollout's first step."""
         self._state = None if state is None else state.copy()
 
-    def add(self, inputs: Arrays, masks: np.ndarray | None, codes: np.ndarray, rewards: np.ndarray) -> None:
-        self._steps.append((inputs, masks, codes, rewards))
+    def add(self, inputs: Arrays, masks: Any, codes: np.ndarray, rewards: np.ndarray, outputs: Arrays) -> None:
+        self._steps.append((inputs, masks, codes, rewards, outputs))
 
     def end(self, env: int, kind: str, inputs: Any = None, mask: Any = None, state: Any = None) -> None:
         """Notes what the last step ended in `env`. `state` is that of the whole batch."""
@@ -71,7 +90,7 @@ class Recorder:
 
     def take(self, next_inputs: Arrays, next_masks: np.ndarray | None) -> Rollout:
         """The steps so far, closed by the observations that follow them."""
-        inputs, masks, codes, step_rewards = zip(*self._steps)
+        inputs, masks, codes, step_rewards, outputs = zip(*self._steps)
         rewards = np.array(step_rewards, np.float32)
         discounts, resets, valid = np.ones(rewards.shape, np.float32), np.zeros(rewards.shape, bool), None
         for time, env, kind in self._ends:
@@ -79,15 +98,20 @@ class Recorder:
             if kind == "reset":
                 valid = np.ones(rewards.shape, bool) if valid is None else valid
                 valid[time, env] = False
-        observations = {name: np.array([row[name] for row in (*inputs, next_inputs)]) for name in next_inputs}
+        all_masks = _filled([*masks, next_masks])
         rollout = Rollout(
-            self.source, self.continues, observations, _stack_masks([*masks, next_masks]), self._state,
-            np.array(codes), rewards, discounts, resets, valid, self._finals,
+            self.source, self.continues, _stack([*inputs, next_inputs]), all_masks and np.array(all_masks),
+            self._state, np.array(codes), rewards, discounts, resets, valid, self._finals, _stack(outputs),
         )  # fmt: skip
         self._steps, self._ends, self._finals, self.continues = [], [], [], True
         return rollout
 
 
-def _stack_masks(masks: list[Any]) -> np.ndarray | None:
-    given = [mask for mask in masks if mask is not None]
-    return np.array([np.ones_like(given[0]) if mask is None else mask for mask in masks]) if given else None
+def _stack(rows: Sequence[Arrays]) -> Arrays:
+    return {name: np.array([row[name] for row in rows]) for name in rows[-1]}
+
+
+def _filled(flags: list[Any]) -> Any:
+    """The arrays, with ones where there is None; or None if all are."""
+    given = [array for array in flags if array is not None]
+    return [np.ones_like(given[0]) if array is None else array for array in flags] if given else None

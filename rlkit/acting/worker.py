@@ -53,13 +53,13 @@ class Worker:
         actor, recorder, count = self._actor, self._recorder, self.envs.num_envs
         episodes: list[Episode] = []
         recorder.begin(actor.state)
-        taken = 0
+        taken, recorded = 0, self._exploration.recorded
         for _ in range(length):
             codes = self._exploration.choose(actor, self._inputs, self._masks, step + taken)
             result = self.envs.step(self._codec.decode(codes))
             taken += count
             rewards = self._rewards(result.rewards, step + taken)
-            recorder.add(self._inputs, self._masks, codes, rewards)
+            recorder.add(self._inputs, self._masks, codes, rewards, actor.outputs if recorded else {})
             self._scores += rewards
             self._ticks += 1
             if result.ends:

@@ -92,6 +92,9 @@ class Graph:
                 groups[number] = tf.where(allowed, groups[number], ILLEGAL)
         codes = tf.stack([tf.argmax(scores, 1) for scores in groups], 1)
         outputs["action"] = tf.reshape(codes + codec.starts.astype(np.int64), [-1, *codec.shape])
+        if "quantiles" in outputs:
+            count = outputs["quantiles"].shape[1] // codec.width
+            outputs["quantiles"] = tf.reshape(outputs["quantiles"], [-1, codec.width, count])
         if self._head.kind == "categorical":
             outputs["logits"] = tf.concat(groups, 1)
             outputs["probs"] = tf.concat([tf.nn.softmax(scores) for scores in groups], 1)
@@ -103,7 +106,8 @@ class Graph:
             np.clip(x, -largest, largest).astype(np.float32)
             for x in (codec.radius, codec.centre, codec.low, codec.high)
         )
-        scaled = outputs[self._head.needs[0]] * radius + centre
+        best = outputs[self._head.needs[0]]
+        scaled = (tf.tanh(best) if self._head.kind == "squashed" else best) * radius + centre
         action = tf.minimum(tf.maximum(scaled, low), high)
         results = {"action": action if codec.dtype.kind == "f" else tf.round(action)}
         if self._head.kind == "gaussian":

@@ -47,12 +47,16 @@ _TRANSFERRED_SAMPLES = 10_000  # how much a loaded policy's normalisation counts
 
 @dataclass(frozen=True)
 class Plan:
-    """What an agent's `build` decides. The networks in `acting` make up the policy."""
+    """What an agent's `build` decides. The networks in `acting` make up the policy.
+
+    Each transition drawn from a replay comes with `draws` standard normal vectors as wide as the action.
+    """
 
     acting: tuple[str, ...]
     head: Head
     objectives: list[Objective]
     exploration: Exploration = dataclasses.field(default_factory=Exploration)
+    draws: int = 0
 
 
 class Agent(ABC):
@@ -65,6 +69,7 @@ class Agent(ABC):
     Settings: ClassVar[Any] = AgentSettings
     actions: ClassVar[tuple[str, ...]]  # the kinds of action space that it handles
     learns_in_workers: ClassVar[bool] = False  # whether workers send gradients, not experience
+    widths: ClassVar[tuple[int, ...]] = (256, 256)  # of the dense layers, where `hidden` gives none
     replay: Replay | None = None
 
     def __init__(
@@ -95,8 +100,8 @@ class Agent(ABC):
         self.own_torso: KerasModel | None = torso
         self._torso_weights: Weights = {}
         self._schedules = {k: v for k, v in vars(s).items() if isinstance(v, Schedule)}
-        device = backend.find_device(s.device)
-        with tf.device(device), backend.kept_random_state(self.seed):
+        self._devices = backend.find_devices(s.devices or [s.device])
+        with tf.device(self._devices[0]), backend.kept_random_state(self.seed):
             if torso is not None and not isinstance(torso, KerasModel):
                 shapes = torsos.input_shapes(self.encoder)
                 self.own_torso, self._torso_weights = custom.describe(torso, shapes, self.seed)
@@ -109,7 +114,7 @@ class Agent(ABC):
             )
         self._logs_rate = follows_lr(optimizer)
         published = [self.variables[path] for path in network.paths]
-        self.learner = Learner(descents, self.networks, published, s, device, self.read, self.after_update)
+        self.learner = Learner(descents, self.networks, published, s, self._devices, self)
         name = type(self).__name__.lower()
         blueprint = Blueprint(name, observed, acted, s.obs_keys, s.image_layout, network, self.plan.head)
         self.acting = Policy(blueprint, custom.bind)  # what workers act with; `finish` keeps it current
@@ -179,7 +184,7 @@ class Agent(ABC):
 
     def torso(self, **choices: Any) -> list[Layer]:
         """The layers that read the observation. `describe_torso` explains the choices."""
-        return torsos.describe_torso(self.settings, self.encoder, self.own_torso, **choices)
+        return torsos.describe_torso(self.settings, self.encoder, self.own_torso, **{"widths": self.widths} | choices)
 
     def network(
         self, scope: str, layers: list[Layer], outputs: Mapping[str, str], **more_inputs: Shape
@@ -206,8 +211,8 @@ class Agent(ABC):
     # What a family of algorithms defines.
 
     @abstractmethod
-    def expect(self, num_envs: int, frames: int) -> int:
-        """Gets ready for rollouts of so many environments and stacked frames, and gives their length."""
+    def expect(self, num_envs: int, frames: int, workers: int = 1) -> int:
+        """Gets ready for each worker's rollouts of so many environments and stacked frames. Gives their length."""
 
     @abstractmethod
     def remember(self, rollout: Rollout) -> None:
@@ -221,8 +226,20 @@ class Agent(ABC):
     def read(self, tensors: Tensors) -> Any:
         """The batch that losses get, from the tensors of one update."""
 
+    def precompute(self, tensors: Tensors) -> Tensors:
+        """More tensors, worked out in compiled code once for all the updates of a call."""
+        return {}
+
     def after_update(self) -> None:  # noqa: B027
         """Runs in compiled code after each step of the last objective."""
+
+    def note_errors(self, errors: np.ndarray) -> None:  # noqa: B027
+        """Gets the error of each sample of the last call, if those had importance weights."""
+
+    def check_split(self, what: str, size: int) -> None:
+        """Refuses a batch that the devices cannot share equally."""
+        if size % (count := len(self._devices)):
+            raise SettingError(f"{count} devices cannot share {what}, {size}, equally. Make it a multiple of {count}.")
 
     # What the training loop calls.
 
@@ -265,15 +282,18 @@ class Agent(ABC):
 
     def start(self, arrays: Arrays, count: int = 1) -> None:
         """Starts `count` updates in one call."""
+        self.finish()
         self._latest = self.shared_arrays() | arrays
-        self._pending = self.learner.update(self._latest, self.steps, count)
+        self._pending = self.learner.update(self._latest, self.steps, self.updates, count)
         self.updates += count
 
     def finish(self) -> bool:
         """Waits for the updates under way, if any, and passes the new weights on to the policy."""
         pending, self._pending = self._pending, None
         if pending is not None:
-            self.acting._model.parameters[:] = self.learner.finish(pending)
+            self.acting._model.parameters[:], undone, errors = self.learner.finish(pending)
+            self.updates -= undone
+            self.note_errors(errors)
         return pending is not None
 
     def pop_metrics(self) -> dict[str, float]:

@@ -13,7 +13,7 @@ import importlib
 import os
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rlkit.errors import Error, SettingError, suggest
@@ -48,6 +48,10 @@ def own_process() -> None:
     _process_is_ours = True
 
 
+def process_is_ours() -> bool:
+    return _process_is_ours
+
+
 @functools.cache
 def load() -> None:
     """Imports both. Set TF_CPP_MIN_LOG_LEVEL to see what TensorFlow says while it starts."""
@@ -80,6 +84,21 @@ def find_device(name: str) -> str:
     if wanted not in known:
         raise SettingError(f"TensorFlow sees no device {name!r}. {suggest(wanted, known)}")
     return f"/device:{wanted.upper()}"
+
+
+def find_devices(names: Sequence[str]) -> list[str]:
+    """Distinct logical devices. TensorFlow shows one CPU, so that is divided if several are named in time."""
+    names = [name.strip() for word in names for name in word.split(",")]
+    if (cpus := sum("cpu" in name.lower() for name in names)) > 1:
+        parts = [tf.config.LogicalDeviceConfiguration()] * cpus
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        with contextlib.suppress(RuntimeError):  # TensorFlow has already run
+            if not tf.config.get_logical_device_configuration(cpu):
+                tf.config.set_logical_device_configuration(cpu, parts)
+    devices = [find_device(name) for name in names]
+    if len(set(devices)) < len(devices):
+        raise SettingError(f"devices names one device twice: {', '.join(names)}. Name each once, as in gpu:0 gpu:1.")
+    return devices
 
 
 @contextlib.contextmanager

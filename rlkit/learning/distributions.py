@@ -1,4 +1,4 @@
-"""The log-probability of actions, and the entropy, under a policy's outputs. Each result is [B]."""
+"""The log-probability of actions, and the entropy, under a policy's outputs. Each of those is [B]."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from rlkit.acting.actions import ILLEGAL
+from rlkit.acting.heads import LOG_STD_RANGE
 from rlkit.learning.backend import Tensor, tf
 from rlkit.learning.losses import select
 
@@ -29,3 +30,11 @@ def gaussian(mean: Tensor, log_std: Tensor, action: Tensor) -> tuple[Tensor, Ten
     distance = (action - mean) * tf.exp(-log_std)
     log_prob = -tf.reduce_sum(0.5 * tf.square(distance) + log_std + _LOG_ROOT_TAU, 1)
     return log_prob, tf.reduce_sum(log_std + 0.5 + _LOG_ROOT_TAU, 1)
+
+
+def squashed_sample(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """The action tanh(mean + std · noise) [B, D], differentiable, and its log-probability [B]. All are [B, D]."""
+    log_std = tf.clip_by_value(log_std, *LOG_STD_RANGE)
+    x = mean + tf.exp(log_std) * noise
+    log_slope = 2 * (math.log(2) - x - tf.nn.softplus(-2 * x))  # log(1 - tanh² x), also where tanh x rounds to ±1
+    return tf.tanh(x), -tf.reduce_sum(0.5 * tf.square(noise) + log_std + _LOG_ROOT_TAU + log_slope, 1)

@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from rlkit.acting.observations import Arrays
-from rlkit.errors import TrainingError
+from rlkit.errors import SettingError, TrainingError
 from rlkit.learning.backend import Tensor, tf
 from rlkit.learning.compiled import Compiled, flatten, unflatten
 from rlkit.learning.networks import KerasNetwork, Tensors
-from rlkit.learning.objective import Descent
+from rlkit.learning.objective import Descent, Slope
+from rlkit.learning.replicas import Replicas
 from rlkit.learning.settings import AgentSettings
 
 EACH = "each:"  # marks an array with one row for each update of a call
@@ -28,11 +29,29 @@ class Inspection(NamedTuple):
     activations: dict[str, tuple[np.ndarray, np.ndarray]]  # before and after, by layer
 
 
-class Learner:
-    """`read` makes a loss's batch from tensors, and `after` runs behind each step of the last objective.
+class Outcome(NamedTuple):
+    """What a call of updates gives."""
 
-    A call's arrays must hold each objective's learning rate under the name of its setting. Each call returns
-    one vector, which `finish` splits: the `published` variables, then the guards' counts.
+    parameters: np.ndarray  # the published variables
+    undone: int  # how many of its updates a halt left out
+    errors: np.ndarray  # of each sample, if the batches had importance weights
+
+
+class Hooks(Protocol):
+    """What an agent does in compiled code besides its losses. `Agent` explains each."""
+
+    def precompute(self, tensors: Tensors) -> Tensors: ...
+
+    def read(self, tensors: Tensors) -> Any: ...
+
+    def after_update(self) -> None: ...
+
+
+class Learner:
+    """A call's arrays must hold each objective's learning rate under the name of its setting.
+
+    Each call returns one vector, which `finish` splits: the `published` variables, the guards' counts, and the
+    rest of the outcome.
     """
 
     def __init__(
@@ -41,22 +60,24 @@ class Learner:
         networks: Mapping[str, KerasNetwork],
         published: Sequence[Any],
         settings: AgentSettings,
-        device: str,
-        read: Callable[[Tensors], Any],
-        after: Callable[[], None],
+        devices: Sequence[str],
+        hooks: Hooks,
     ) -> None:
         self.descents, self._networks, self._published = descents, networks, published
-        self._settings, self._device, self._read, self._after = settings, device, read, after
+        self._settings, self._device, self._hooks = settings, devices[0], hooks
+        self._slope = Replicas(devices).slope if len(devices) > 1 else Descent.slope
+        self._period = math.lcm(*(descent.objective.every for descent in descents))
         kinds = {layer.kind for network in networks.values() for layer in network.network.layers}
         # On a CPU, oneDNN's convolutions beat XLA's; and a user's model may hold what XLA cannot compile.
-        suits_xla = "keras" not in kinds and ("conv" not in kinds or "GPU" in device)
+        suits_xla = "keras" not in kinds and ("conv" not in kinds or "GPU" in self._device) and len(devices) == 1
         self._xla = suits_xla if settings.xla is None else settings.xla
         self._size = sum(math.prod(variable.shape) for variable in published)
         self.compiled: dict[Any, Compiled] = {}
         self.skipped = 0
 
-    def update(self, arrays: Arrays, step: int, count: int = 1) -> Tensor:
-        """Makes `count` updates. Under `asynchronous`, it returns before they end."""
+    def update(self, arrays: Arrays, step: int, made: int, count: int) -> Tensor:
+        """Makes `count` updates after the `made` so far. Under `asynchronous`, it returns before they end."""
+        arrays = arrays | {"turn": np.array(made % self._period)} if self._period > 1 else arrays
         return self._compile(self._updates, self._stage(step), count)(arrays)
 
     def gradients(self, arrays: Arrays, parameters: np.ndarray) -> np.ndarray:
@@ -74,10 +95,11 @@ class Learner:
         """Compiles and runs something else that assigns variables, such as a hard sync."""
         self._compile(self._call, function, xla=False)({})
 
-    def finish(self, result: Tensor) -> np.ndarray:
-        """Waits for a call and gives the published variables. Stops a run of non-finite gradients."""
+    def finish(self, result: Tensor) -> Outcome:
+        """Waits for a call. Stops a run of non-finite gradients."""
         vector = np.asarray(result)
-        guards = vector[self._size :].tolist()
+        end = self._size + 3 * len(self.descents)
+        guards = vector[self._size : end].tolist()
         self.skipped = int(sum(guards[2::3]))
         for descent, streak, position in zip(self.descents, guards[::3], guards[1::3]):
             if streak >= self._settings.max_skipped:
@@ -86,7 +108,7 @@ class Learner:
                     f"{list(descent.variables)[int(position)]}. They were skipped, so the weights are as before "
                     "them. Lower lr, normalise observations or rewards, or check your own losses with eager."
                 )
-        return vector[: self._size]
+        return Outcome(vector[: self._size], int(vector[end]), vector[end + 1 :])
 
     def pop_metrics(self) -> dict[str, float]:
         return {tag: mean for descent in self.descents for tag, mean in descent.pop_metrics().items()}
@@ -99,8 +121,9 @@ class Learner:
         found = Inspection({}, {}, {})
 
         def look(tensors: Tensors) -> None:
+            batch = self._hooks.read(_row(tensors | self._hooks.precompute(tensors), 0))
             for descent in self.descents:
-                gradients, _, terms = descent.gradients(self._read(_row(tensors, 0)))
+                gradients, _, terms, _ = descent.slope(batch)
                 found.gradients.update({path: np.asarray(g) for path, g in gradients.items()})
                 found.losses.update({name: np.asarray(term) for name, term in terms.items()})
 
@@ -148,29 +171,54 @@ class Learner:
 
     def _fused_read(self, tensors: Tensors) -> Any:
         """XLA turns pixels into a network's input in one pass, several times faster than the graph's three."""
-        return self._fused(self._read)(tensors)
+        return self._fused(self._hooks.read)(tensors)
 
     def _updates(self, stage: int, count: int, tensors: Tensors) -> Tensor:
-        def descend(descent: Descent, batch: Any) -> None:
+        tensors = tensors | self._hooks.precompute(tensors)
+        weights = tensors.get(EACH + "weight")
+
+        def descend(descent: Descent, batch: Any) -> Slope:
             def step(gradients: Tensors, scalars: Tensors, lr: Tensor) -> None:
                 descent.apply(*descent.clip(gradients, scalars), lr, stage)
                 if descent is self.descents[-1]:
-                    self._after()
+                    self._hooks.after_update()
 
-            gradients, scalars, _ = descent.gradients(batch)
-            self._fused(step)(gradients, scalars, tensors[descent.objective.lr])
+            slope = self._slope(descent, batch)
+            self._fused(step)(slope.gradients, slope.scalars, tensors[descent.objective.lr])
+            return slope
 
-        def update(index: Tensor) -> list[Tensor]:
+        def delayed(descent: Descent, batch: Any, index: Tensor) -> None:
+            def step() -> None:
+                descend(descent, batch)
+
+            tf.cond((tensors["turn"] + index + 1) % descent.objective.every == 0, step, lambda: None)
+
+        def update(index: Tensor, going: Tensor, errors: Tensor) -> list[Tensor]:
             batch = self._fused_read(_row(tensors, index))
             for descent in self.descents:
-                descend(descent, batch)
-            return [index + 1]
+                if descent.objective.every > 1:
+                    delayed(descent, batch, index)
+                    continue
+                slope = descend(descent, batch)
+                if halt := descent.objective.halt:
+                    going &= slope.scalars[f"train/{halt[0]}"] <= halt[1]
+                if weights is not None and descent is self.descents[0]:
+                    if slope.error is None:
+                        raise SettingError("prioritized needs a TD error, and no loss that trains gives one.")
+                    errors = tf.tensor_scatter_nd_update(errors, [[index]], slope.error[None])
+            return [index + 1, going, errors]
 
+        # An error that is not a number leaves a priority as it is.
+        first = [tf.constant(0), tf.constant(True), tf.fill([0] if weights is None else weights.shape, np.nan)]
         if count == 1:
-            update(0)
-        else:
-            tf.while_loop(lambda index: index < count, update, [tf.constant(0)], parallel_iterations=1)
-        return self._result()
+            return self._result(0, update(0, *first[1:])[2])
+        halts = any(descent.objective.halt for descent in self.descents)
+
+        def goes_on(index: Tensor, going: Tensor, errors: Tensor) -> Tensor:
+            return (index < count) & going if halts else index < count
+
+        made, _, errors = tf.while_loop(goes_on, update, first, parallel_iterations=1)
+        return self._result(count - made, errors)
 
     def _gradients(self, tensors: Tensors) -> Tensor:
         (descent,) = self.descents
@@ -187,7 +235,7 @@ class Learner:
             ]
             return flatten([*parts, bad])
 
-        return self._fused(pack)(*descent.gradients(self._fused_read(tensors))[:2])
+        return self._fused(pack)(*descent.slope(self._fused_read(tensors))[:2])
 
     def _apply(self, stage: int, tensors: Tensors) -> Tensor:
         (descent,) = self.descents
@@ -198,13 +246,13 @@ class Learner:
         for variable in self._published:
             if id(variable) in received:
                 variable.assign(tf.where(bad < 0, tf.cast(received[id(variable)], variable.dtype), variable.value))
-        return self._result()
+        return self._result(0)
 
     def _call(self, function: Callable[[], None], tensors: Tensors) -> None:
         function()
 
-    def _result(self) -> Tensor:
-        return flatten([*(v.value for v in self._published), *(descent.guard for descent in self.descents)])
+    def _result(self, *rest: Tensor) -> Tensor:
+        return flatten([*(v.value for v in self._published), *(descent.guard for descent in self.descents), *rest])
 
 
 def _row(tensors: Tensors, index: Tensor) -> Tensors:

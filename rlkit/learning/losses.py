@@ -18,13 +18,15 @@ def td_error(value: Tensor, reward: Tensor, discount: Tensor, next_value: Tensor
 
 
 def select(values: Tensor, index: Tensor) -> Tensor:
-    """values [B, A] at index [B]."""
-    _same_shapes(values[:, 0], index)
-    return tf.reduce_sum(values * tf.one_hot(index, values.shape[1]), 1)
+    """values [B, A] or [B, A, K] at index [B]."""
+    if tuple(index.shape) != tuple(values.shape[:1]):
+        raise ValueError(f"The index must have the same shape as the batch, {values.shape[:1]}, but has {index.shape}.")
+    chosen = tf.one_hot(index, values.shape[1])
+    return tf.reduce_sum(values * (chosen if len(values.shape) == 2 else chosen[..., None]), 1)
 
 
 def greedy_value(values: Tensor, chooser: Tensor, mask: Tensor = None) -> Tensor:
-    """values [B, A] at the legal action that chooser [B, A] rates highest.
+    """values [B, A] or [B, A, K] at the legal action that chooser [B, A] rates highest.
 
     With the online network as the chooser and the target network's values, this is double Q-learning.
     """
@@ -40,6 +42,18 @@ def huber(error: Tensor) -> Tensor:
     """error² / 2 within ±1, and growing with slope 1 beyond."""
     within = tf.stop_gradient(tf.clip_by_value(error, -1.0, 1.0))
     return within * (error - 0.5 * within)
+
+
+def quantile(quantiles: Tensor, targets: Tensor) -> Tensor:
+    """The quantile Huber loss [B] of quantiles [B, K], at the levels (k + ½) / K, against samples targets [B, M].
+
+    It is summed over the quantiles and averaged over the samples (Dabney et al., 2018).
+    """
+    _same_shapes(quantiles[:, 0], targets[:, 0])
+    count = quantiles.shape[1]
+    levels = (tf.range(count, dtype="float32")[:, None] + 0.5) / count
+    errors = tf.stop_gradient(targets)[:, None, :] - quantiles[:, :, None]
+    return tf.reduce_sum(tf.reduce_mean(tf.where(errors < 0, 1 - levels, levels) * huber(errors), 2), 1)
 
 
 def advantages(
@@ -59,6 +73,20 @@ def policy_gradient(log_prob: Tensor, advantage: Tensor) -> Tensor:
     """-log_prob · advantage. Both are [B]."""
     _same_shapes(log_prob, advantage)
     return -log_prob * tf.stop_gradient(advantage)
+
+
+def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip: Tensor) -> Tensor:
+    """-min(ratio · advantage, that with the ratio held within 1 ± clip). Both are [B]."""
+    _same_shapes(log_ratio, advantage)
+    ratio, advantage = tf.exp(log_ratio), tf.stop_gradient(advantage)
+    return -tf.minimum(ratio * advantage, tf.clip_by_value(ratio, 1 - clip, 1 + clip) * advantage)
+
+
+def standardised(x: Tensor, weight: Tensor = None) -> Tensor:
+    """x [B] less its mean, over its deviation. `weight` [B], whose mean is 1, says how much each counts."""
+    weight = 1.0 if weight is None else weight
+    centred = x - tf.reduce_mean(weight * x)
+    return centred / (tf.sqrt(tf.reduce_mean(weight * tf.square(centred))) + 1e-8)
 
 
 def explained_variance(value: Tensor, target: Tensor) -> Tensor:

@@ -111,7 +111,11 @@ class KerasNetwork:
             case kinds.Flatten():
                 return x
             case kinds.Dueling():
-                return x[:, :1] + x[:, 1:] - tf.reduce_mean(x[:, 1:], 1, keepdims=True)
+                width = self.network.shapes[layer.name][0]
+                x = tf.reshape(x, [-1, 1 + width // layer.size, layer.size])
+                return tf.reshape(x[:, :1] + x[:, 1:] - tf.reduce_mean(x[:, 1:], 1, keepdims=True), [-1, width])
+            case kinds.Mean():
+                return tf.reduce_mean(tf.reshape(x, [-1, *self.network.shapes[layer.name], layer.size]), 2)
             case kinds.Constant():
                 return tf.zeros_like(x[:, :1], "float32") + built.weights[0]
             case kinds.Embedding():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,12 +28,14 @@ class Loss:
     """The means of `terms` are summed and minimised; those of `metrics` are only logged.
 
     `outputs` is what a user's own loss or metric gets to see. `weight` [B] multiplies each term of that shape.
+    `error` [B] is what a prioritized replay goes by.
     """
 
     terms: Tensors
     metrics: Tensors = field(default_factory=dict)
     outputs: Tensors = field(default_factory=dict)
     weight: Tensor = None
+    error: Tensor = None
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,25 @@ class Objective:
     """A loss that trains the networks in `scopes`, with an optimizer of its own.
 
     `name` tells several objectives apart in tags, and `lr` names the setting that holds the learning rate.
+    It takes a step in one update out of `every`. A call's updates end early, after the first in which the metric
+    that `halt` names is above its limit.
     """
 
     loss: Callable[[Any], Loss]
     scopes: tuple[str, ...]
     name: str = ""
     lr: str = "lr"
+    every: int = 1
+    halt: tuple[str, float] | None = None
+
+
+class Slope(NamedTuple):
+    """What one batch gives for one objective."""
+
+    gradients: Tensors  # of each variable that has one
+    scalars: Tensors  # to log, by tag
+    terms: Tensors
+    error: Tensor
 
 
 class Descent:
@@ -84,8 +99,7 @@ class Descent:
         self._tags: list[str] = []
         self._means: RunningMean | None = None
 
-    def gradients(self, batch: Any) -> tuple[Tensors, Tensors, Tensors]:
-        """The gradient of each variable that has one, the scalars to log, and each loss term, by tag."""
+    def slope(self, batch: Any) -> Slope:
         values = {path: variable.value for path, variable in self.variables.items()}
         statistics = [(v, tf.identity(v.value)) for network in self._networks for v in network.statistics()]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
@@ -107,7 +121,7 @@ class Descent:
         metrics = loss.metrics | {k: f(batch, loss.outputs) for k, f in self._extra_metrics.items()}
         scalars = {f"loss/{self._prefix}{name}": mean for name, mean in (means | {"total": total}).items()}
         scalars |= {f"train/{name}": tf.reduce_mean(tf.cast(x, "float32")) for name, x in metrics.items()}
-        return gradients, scalars, {self._prefix + name: term for name, term in terms.items()}
+        return Slope(gradients, scalars, {self._prefix + name: term for name, term in terms.items()}, loss.error)
 
     def clip(self, gradients: Tensors, scalars: Tensors) -> tuple[Tensors, Tensor]:
         """The clipped gradients, and the position of the first that is not finite, or -1. Logs the scalars."""

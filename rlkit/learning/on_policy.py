@@ -15,10 +15,12 @@ from rlkit.learning.networks import Tensors, prepare
 from rlkit.learning.settings import AgentSettings
 from rlkit.settings import setting
 
+KEPT = "kept/"  # marks an array with a row for each step, which losses find in `Sequences.kept`
+
 
 @dataclass(frozen=True)
 class OnPolicySettings(AgentSettings):
-    rollout_length: int = setting(5, "Steps of each environment in one update.", low=1)
+    rollout_length: int = setting(5, "Steps of each environment in one rollout.", low=1)
 
 
 class Sequences(NamedTuple):
@@ -34,11 +36,30 @@ class Sequences(NamedTuple):
     last_obs: Tensors  # [N, ...], after the last step
     state: Tensor  # [N, size], before the first step; or None
     weight: Tensor  # [B]: 0 for steps that a vector environment spent on a reset; or None
+    kept: Tensors  # [B, ...]: the outputs that acted, if recorded, and what was worked out for a whole rollout
     scheduled: Tensors  # the present value of each setting that is a schedule
 
     def next_values(self, value: Tensor, last_value: Tensor) -> Tensor:
         """The value [T, N] of what follows each step, from value [T, N] and last_value [N]."""
         return tf.where(self.reset, self.final_value, tf.concat([value[1:], last_value[None]], 0))
+
+    def take(self, rows: Tensor) -> Sequences:
+        """The steps at `rows` [T', N'] of the B. `state` and `last_obs` fit only where each column is a whole one."""
+
+        def gather(tensors: Any, indices: Tensor) -> Any:
+            return tf.nest.map_structure(lambda x: x if x is None else tf.gather(x, indices), tensors)
+
+        flat, envs = tf.reshape(rows, [-1]), rows[0] % self.reward.shape[1]
+        taken = {name: gather(getattr(self, name), flat) for name in ("obs", "mask", "action", "weight", "kept")}
+        taken |= {name: gather(getattr(self, name), envs) for name in ("last_obs", "state")}
+        for name in ("reward", "discount", "reset", "final_value"):
+            taken[name] = gather(tf.reshape(getattr(self, name), [-1]), rows)
+        return self._replace(**taken)
+
+    def part(self, index: int, count: int) -> Sequences:
+        """One of `count` equal parts of the environments."""
+        rows = np.arange(self.action.shape[0], dtype=np.int32).reshape(self.reward.shape)
+        return self.take(tf.constant(np.split(rows, count, 1)[index]))
 
 
 class OnPolicyAgent(Agent):
@@ -48,7 +69,8 @@ class OnPolicyAgent(Agent):
         super().__init__(observation_space, action_space, **arguments)
         self._waiting: Arrays | None = None
 
-    def expect(self, num_envs: int, frames: int) -> int:
+    def expect(self, num_envs: int, frames: int, workers: int = 1) -> int:
+        self.check_split("num_envs", num_envs)
         return int(self.settings.rollout_length)
 
     def store(self, rollout: Rollout) -> None:
@@ -56,8 +78,8 @@ class OnPolicyAgent(Agent):
             self.learn()
         acted_with = self.acting._model.statistics
         super().store(rollout)
-        assert self._waiting is not None
-        self._waiting |= acted_with  # so that learning sees the observations as acting did
+        if self._waiting is not None:
+            self._waiting |= acted_with  # so that learning sees the observations as acting did
 
     def remember(self, rollout: Rollout) -> None:
         self._waiting = self._arrays(rollout)
@@ -79,12 +101,18 @@ class OnPolicyAgent(Agent):
         self.updates += 1
 
     def read(self, tensors: Tensors) -> Sequences:
+        """The whole rollout, or its `rows`."""
         inputs = self.encoder.inputs
-        return Sequences(
-            prepare(inputs, tensors), tensors.get("mask"), tensors["action"], tensors["reward"],
-            self.settings.gamma * tensors["discount"], tensors["reset"], tensors["final_value"],
-            prepare(inputs, tensors, "last/"), tensors.get("state"), tensors.get("weight"), self.scheduled(tensors),
+        obs, last_obs = ({name: tensors[prefix + name] for name in inputs} for prefix in ("", "last/"))
+        kept = {name.removeprefix(KEPT): x for name, x in tensors.items() if name.startswith(KEPT)}
+        batch = Sequences(
+            obs, tensors.get("mask"), tensors["action"], tensors["reward"], self.settings.gamma * tensors["discount"],
+            tensors["reset"], tensors["final_value"], last_obs, tensors.get("state"), tensors.get("weight"), kept,
+            self.scheduled(tensors),
         )  # fmt: skip
+        batch = batch.take(tensors["rows"]) if "rows" in tensors else batch
+        obs, last_obs = (prepare(inputs, tensors | raw) for raw in (batch.obs, batch.last_obs))
+        return batch._replace(obs=obs, last_obs=last_obs)
 
     def get_state(self) -> dict[str, Any]:
         return super().get_state() | {"waiting": self._waiting}
@@ -104,6 +132,7 @@ class OnPolicyAgent(Agent):
         }
         for name, array in rollout.observations.items():
             arrays[name], arrays[f"last/{name}"] = array[:-1].reshape(size, *array.shape[2:]), array[-1]
+        arrays |= {KEPT + name: array.reshape(size, -1) for name, array in rollout.outputs.items()}
         if rollout.masks is not None:
             arrays["mask"] = rollout.masks[:-1].reshape(size, -1)
         if rollout.state is not None:

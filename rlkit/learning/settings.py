@@ -59,11 +59,14 @@ class AgentSettings:
         "float32", "What hidden layers compute in while learning. Weights stay in float32."
     )
     device: str = setting("auto", "Where to learn: cpu, gpu or gpu:N. auto takes a GPU if there is one.")
+    devices: tuple[str, ...] = setting((), "Instead, several devices that split each batch, such as gpu:0 gpu:1.")
     xla: bool | None = setting(None, "Compile whole updates with XLA. By default, where that is faster.")
     eager: bool = setting(False, "Compile nothing, so that a debugger can step through a loss.")
 
     def __post_init__(self) -> None:
         if (self.switch_at is None) != (self.switch_optimizer is None):
             raise SettingError("switch_at and switch_optimizer go together. Give both or neither.")
+        if self.devices and (self.device != "auto" or self.xla):
+            raise SettingError("devices goes with neither device nor xla, which are for one device. Leave those out.")
         if self.init_from is None and (self.init_include or self.init_exclude or self.init_rename):
             raise SettingError("init_include, init_exclude and init_rename need a file. Give init_from too.")

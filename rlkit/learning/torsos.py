@@ -20,7 +20,7 @@ CNNS: dict[str, tuple[list[tuple[int, int, int]], Any, str, int]] = {
     "small": ([(16, 4, 2), (32, 4, 2), (32, 3, 1)], "valid", "relu", 256),
     "tiny": ([(16, 3, 1), (32, 3, 1)], "valid", "relu", 128),
 }
-USER_KINDS = [kind for kind in KINDS if kind not in ("embedding", "dueling", "constant", "keras")]
+USER_KINDS = [kind for kind in KINDS if kind not in ("embedding", "dueling", "mean", "constant", "keras")]
 
 
 def input_shapes(encoder: Encoder) -> dict[str, Shape]:

@@ -70,8 +70,9 @@ class Replay:
         for start in range(0, rollout.steps, self.capacity):
             self._append({name: array[start : start + self.capacity] for name, array in rows.items()})
 
-    def sample(self, rng: np.random.Generator, count: int, n_step: int, gamma: float) -> Arrays:
-        return self.gather(rng.integers(self._oldest, self.total, count), n_step, gamma)
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """The numbers of so many transitions, for `gather`."""
+        return rng.integers(self._oldest, self.total, count)
 
     def gather(self, numbers: np.ndarray, n_step: int, gamma: float) -> Arrays:
         """Each input, `action`, the n-step `reward` and its `discount`, and each input again under `next/`.

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
+
+from rlkit.errors import Error
 
 
 class Job(Protocol):
@@ -23,6 +27,12 @@ class Lost(NamedTuple):
     killed: bool = False  # from outside, as by the kernel or a scheduler
     error: Exception | None = None  # one of rlkit's own, which another worker would only raise again
 
+    @classmethod
+    def by(cls, error: BaseException) -> Lost:
+        """For the exception that is being handled."""
+        own = error if isinstance(error, Error) else None
+        return cls(f"raised {type(error).__name__}: {error}", traceback.format_exc(), error=own)
+
 
 class Runtime(ABC):
     """Workers have numbers. Each gets one request at a time."""
@@ -30,6 +40,10 @@ class Runtime(ABC):
     @abstractmethod
     def start(self, index: int, make_job: Callable[[], Job]) -> None:
         """Gives a job to worker `index`, in place of any that it had."""
+
+    def publish(self, value: Any) -> Callable[[], Any]:
+        """Something to put in any number of requests. Called in a worker, it gives `value`."""
+        return functools.partial(_itself, value)
 
     @abstractmethod
     def send(self, index: int, request: Any) -> None:
@@ -46,3 +60,7 @@ class Runtime(ABC):
     @abstractmethod
     def close(self) -> None:
         """Ends all workers."""
+
+
+def _itself(value: Any) -> Any:
+    return value

@@ -10,9 +10,7 @@ import signal
 import sys
 import threading
 import time
-import traceback
 
-from rlkit.errors import Error
 from rlkit.runtime.base import Lost
 from rlkit.runtime.channel import Channel
 
@@ -33,8 +31,7 @@ def main(parent: int, channel: Channel, preload: list[str]) -> None:
             job = job or pickle.loads(factory)()
             reply = job(request)
         except BaseException as error:
-            own = error if isinstance(error, Error) else None
-            reply = Lost(f"raised {type(error).__name__}: {error}", traceback.format_exc(), error=own)
+            reply = Lost.by(error)
         with contextlib.suppress(ConnectionError):
             channel.send(reply)
     if job is not None:

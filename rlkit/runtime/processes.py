@@ -13,14 +13,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import cloudpickle
-
 from rlkit.errors import SettingError
 from rlkit.runtime.base import Job, Lost, Runtime
 from rlkit.runtime.channel import Channel
-
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
-_SECONDS_TO_CLOSE = 2.0
+from rlkit.runtime.launching import SECONDS_TO_CLOSE, pack, worker_environment
 
 
 @dataclass
@@ -42,8 +38,7 @@ class Processes(Runtime):
     def __init__(self, threads: int, pinned: bool = False) -> None:
         if os.name != "posix":
             raise SettingError("Worker processes need Linux or macOS. Use workers=1 with more num_envs, or WSL.")
-        self._environment = os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads))
-        self._environment |= {"CUDA_VISIBLE_DEVICES": "", "TF_NUM_INTEROP_THREADS": "-1"}  # -1: no thread of its own
+        self._environment = os.environ | worker_environment(threads)
         self._workers: dict[int, _Process] = {}
         self._waiting: list[int] = []  # those with a request, the earliest first
         self._spares: dict[int, _Process] = {}
@@ -55,13 +50,7 @@ class Processes(Runtime):
             self._spares[index] = self._spawn(index, *preload)
 
     def start(self, index: int, make_job: Callable[[], Job]) -> None:
-        try:
-            factory = cloudpickle.dumps(make_job)
-        except Exception as error:
-            raise SettingError(
-                f"Cannot send the environment or the losses to a worker process: {error}. "
-                "Make such objects inside the factory, or use workers=1."
-            ) from None
+        factory = pack(make_job)
         if index in self._workers:
             self._kill(index)
         self._workers[index] = self._spares.pop(index) if index in self._spares else self._spawn(index)
@@ -93,7 +82,7 @@ class Processes(Runtime):
         self._spares, self._workers, self._waiting = {}, {}, []
         for worker in workers:
             worker.channel.close()
-        deadline = time.monotonic() + _SECONDS_TO_CLOSE
+        deadline = time.monotonic() + SECONDS_TO_CLOSE
         for worker in workers:
             _end(worker.popen, deadline - time.monotonic() if worker.asked else 0)
 
@@ -133,7 +122,7 @@ class Processes(Runtime):
         return code
 
     def _obituary(self, index: int) -> Lost:
-        code = self._kill(index, _SECONDS_TO_CLOSE)
+        code = self._kill(index, SECONDS_TO_CLOSE)
         if code >= 0:
             return Lost(f"exited with code {code}")
         name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")

@@ -23,12 +23,13 @@ from rlkit.runtime.base import Runtime
 from rlkit.settings import canonical_keys
 from rlkit.training.checkpoints import Checkpoints
 from rlkit.training.config import read_config
-from rlkit.training.crew import cores, open_runtime
+from rlkit.training.crew import open_runtime
 from rlkit.training.folder import RunFolder, to_toml
 from rlkit.training.journal import shown_variables
 from rlkit.training.loop import Loop
 from rlkit.training.progress import Progress
 from rlkit.training.setup import NO_TRANSFER, Setup, idle_settings, resolve
+from rlkit.training.threads import learner_threads
 
 Callback = Callable[[dict[str, float]], bool | None]
 PathLike = str | os.PathLike[str]
@@ -98,6 +99,8 @@ def resume(
     path: PathLike,
     *,
     steps: int | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
     env: EnvLike | None = None,
     agent: type[Agent] | None = None,
     eval_env: EnvLike | None = None,
@@ -109,6 +112,7 @@ def resume(
 ) -> Run:
     """Continues a run from its newest checkpoint. `steps` is the new total.
 
+    `workers` and `ray` move the run to another number of workers or another runtime; `ray="none"` leaves Ray.
     Objects are not saved, so pass again those that `train` got, and `env` if it was not an id.
     """
     folder = RunFolder(path)
@@ -124,7 +128,8 @@ def resume(
         raise SettingError(f"This run was given Python objects. Pass them again: rlkit.resume({str(path)!r}, {again}).")
     with folder.locked():
         before = folder.config()
-        values = before | ({} if steps is None else {"steps": steps})
+        changes = {"steps": steps, "workers": workers, "ray": ray}
+        values = before | {key: value for key, value in changes.items() if value is not None}
         setup = resolve(agent or description["agent"], env, values, objects, apply_recipe=False)
         with _opened(setup) as (runtime, progress):
             checkpoints = Checkpoints(folder.path, setup.run.keep_checkpoints)
@@ -173,8 +178,8 @@ def _opened(setup: Setup) -> Iterator[tuple[Runtime, Progress]]:
 
 def _assemble(setup: Setup, runtime: Runtime, progress: Progress, fresh: bool) -> tuple[Agent, Loop]:
     run = setup.run
-    if run.threads or run.workers > 1:
-        backend.limit_threads(run.threads or max(cores() - run.workers, 1))
+    if threads := learner_threads(setup):
+        backend.limit_threads(threads)
     agent = setup.agent_factory(**({} if fresh else NO_TRANSFER))()
     blueprint = agent.acting._blueprint
     agent.acting._blueprint = dataclasses.replace(blueprint, agent=setup.agent_name, env=setup.source.describe())

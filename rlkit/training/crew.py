@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import psutil
 
 from rlkit.acting.worker import Episode
 from rlkit.envs.batch import derive_seed
@@ -20,12 +19,15 @@ from rlkit.learning.learner import Inspection
 from rlkit.runtime.base import Lost, Runtime
 from rlkit.runtime.in_process import InProcess
 from rlkit.runtime.processes import Processes
+from rlkit.runtime.ray_actors import RayActors
 from rlkit.training.job import Assignment, Gradients, Report, Request, WorkerJob, registered_specs
 from rlkit.training.setup import NO_TRANSFER, Setup
+from rlkit.training.threads import cores, worker_threads
 
 _POLL_SECONDS = 0.2
 _SECONDS_TO_START = 120  # on top of the time-out, for imports and compiling
 _SECONDS_TO_FORGIVE = 60  # a worker that served this long did not fail "in a row"
+_STALENESS_FOR_EACH_WORKER = 4
 
 
 class WorkersFailed(TrainingError):
@@ -40,24 +42,17 @@ class _Member:
     version: int = -1  # the update whose weights it has
 
 
-def cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
-
-
-def _threads(workers: int) -> int:
-    return max(cores() // workers, 1)
-
-
 def open_runtime(setup: Setup) -> Runtime:
     """Call this before TensorFlow is imported, so that the workers' imports go on meanwhile."""
     workers = setup.run.workers
+    if setup.run.ray is not None:
+        return RayActors(setup.run.ray, workers)
     if workers == 1:
         return InProcess()
     preload = ["rlkit.training.job", "rlkit.learning.backend:own_process"]
     if setup.agent_class.learns_in_workers or "torso" in setup.objects:
         preload.append("rlkit.learning.backend:load")
-    runtime = Processes(_threads(workers), pinned=setup.agent_class.learns_in_workers and cores() % workers == 0)
+    runtime = Processes(worker_threads(setup), pinned=setup.agent_class.learns_in_workers and cores() % workers == 0)
     runtime.prepare(workers, preload)
     return runtime
 
@@ -66,13 +61,16 @@ class Crew:
     def __init__(self, setup: Setup, agent: Agent, runtime: Runtime, notify: Callable[[str], None]) -> None:
         self._setup, self._agent, self._runtime, self._notify = setup, agent, runtime, notify
         run = setup.run
-        self.remote = run.workers > 1
+        self.remote = run.remote
         self.learns = self.remote and agent.learns_in_workers
-        self._length = agent.expect(run.num_envs, setup.source.frames)
+        self._length = agent.expect(run.num_envs, setup.source.frames, run.workers)
         self._members = [_Member() for _ in range(run.workers)]
         self._local: WorkerJob | None = None
         self._started = 0  # workers in all the run's life; each has a seed of its own
-        self.restarts = 0
+        self.restarts = self.dropped = 0
+        self._published: tuple[int, Any] = (-1, None)  # a version of the weights, and what workers get them by
+        self._staleness = 0  # of the last report
+        self._bound = _STALENESS_FOR_EACH_WORKER * run.workers if run.max_staleness is None else run.max_staleness
         self._metrics: dict[str, list[float]] = defaultdict(list)
         self._inspection: Inspection | None = None
         self._wants_inspection = True
@@ -80,7 +78,7 @@ class Crew:
     def start(self, state: dict[str, Any] | None) -> None:
         """Starts the workers. One in this process goes on with the episodes in `state`, if it can."""
         if state:
-            self._started, self.restarts = state["started"], state["restarts"]
+            self._started, self.restarts, self.dropped = state["started"], state["restarts"], state["dropped"]
             if self._rebuild(state["worker"]):
                 return
             self._notify("The episodes that were under way cannot be rebuilt, so new ones begin.")
@@ -96,7 +94,9 @@ class Crew:
         for index, member in enumerate(self._members):
             if member.deadline is None:
                 model = agent.acting._model
-                parameters = None if member.version == agent.updates else model.parameters
+                if self._published[0] != agent.updates:
+                    self._published = (agent.updates, self._runtime.publish(model.parameters))
+                parameters = None if member.version == agent.updates else self._published[1]
                 scale, inspect = agent.normalizer.reward_scale, self.learns and self._wants_inspection
                 self._runtime.send(index, Request(agent.steps, parameters, model.statistics, scale, inspect))
                 allowance = self._setup.run.worker_timeout + (0 if member.serving_since else _SECONDS_TO_START)
@@ -115,6 +115,7 @@ class Crew:
                 return None
             member = self._members[index]
             member.deadline, member.serving_since = None, member.serving_since or now
+            self._staleness = self._agent.updates - member.version
         for index, member in enumerate(self._members):
             if member.deadline is not None and now > member.deadline and not self._runtime.answered(index):
                 self._replace(index, Lost(f"gave no answer within {self._setup.run.worker_timeout:g} seconds"))
@@ -123,11 +124,16 @@ class Crew:
     def deliver(self, report: Report) -> list[Episode]:
         """Hands a report to the agent."""
         result, agent = report.result, self._agent
+        if self.remote:
+            self._metrics["train/staleness"].append(self._staleness)
         if not isinstance(result, Gradients):
             agent.store(result)
             return report.episodes
         agent.count(result.steps, result.moments)
-        agent.apply(result.vector)  # type: ignore[attr-defined]
+        if self._staleness > self._bound:
+            self.dropped += 1
+        else:
+            agent.apply(result.vector)  # type: ignore[attr-defined]
         for tag, mean in result.metrics.items():
             self._metrics[tag].append(mean)
         if result.inspection is not None:
@@ -135,9 +141,10 @@ class Crew:
         return report.episodes
 
     def pop_metrics(self) -> dict[str, float]:
-        """The means of what workers that learn have sent since the last call."""
+        """The means of what workers have sent since the last call, and the counts so far."""
         metrics = {tag: float(np.mean(means)) for tag, means in self._metrics.items()}
         self._metrics.clear()
+        metrics |= {"gradients/dropped": self.dropped} if self.learns else {}
         return metrics | ({"train/worker_restarts": self.restarts} if self.remote else {})
 
     def inspect(self) -> Inspection | None:
@@ -149,7 +156,7 @@ class Crew:
 
     def get_state(self) -> dict[str, Any]:
         worker = self._local.worker.get_state() if self._local else None
-        return {"started": self._started, "restarts": self.restarts, "worker": worker}
+        return {"started": self._started, "restarts": self.restarts, "dropped": self.dropped, "worker": worker}
 
     def _rebuild(self, worker: dict[str, Any] | None) -> bool:
         if self.remote or not self._setup.run.rebuild_episodes or not worker or not worker["envs"]:
@@ -163,14 +170,14 @@ class Crew:
 
     def _hire(self, index: int) -> None:
         setup, agent = self._setup, self._agent
-        local_copy = setup.agent_factory(torso=agent.own_torso, device="cpu", **NO_TRANSFER)
+        local_copy = setup.agent_factory(torso=agent.own_torso, device="cpu", devices=(), **NO_TRANSFER)
         assignment = Assignment(
             index=index,
             seed=derive_seed(setup.run.seed, self._started),
             source=setup.source,
             num_envs=setup.run.num_envs,
             length=self._length,
-            threads=_threads(setup.run.workers),
+            threads=worker_threads(setup),
             info_keys=setup.run.info_keys,
             blueprint=agent.acting._blueprint,
             exploration=agent.plan.exploration,

@@ -31,7 +31,7 @@ _SECONDS_BETWEEN_METRICS = 0.25
 
 class Request(NamedTuple):
     step: int
-    parameters: np.ndarray | None = None  # None if the worker has the present ones
+    parameters: Callable[[], np.ndarray] | None = None  # as published; None if the worker has the present ones
     statistics: Arrays | None = None
     reward_scale: float = 1.0
     inspect: bool = False
@@ -108,7 +108,7 @@ class WorkerJob:
 
     def __call__(self, request: Request) -> Report:
         if request.parameters is not None:
-            self._policy._model.parameters[:] = request.parameters
+            self._policy._model.parameters[:] = request.parameters()
         if request.statistics is not None:
             self._policy._model.statistics = request.statistics
         rollout, episodes = self.worker.collect(self._length, request.step)

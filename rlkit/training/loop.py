@@ -177,7 +177,9 @@ class Loop:
         if self._evaluator is None:
             return {}
         run = self._run
-        result, episodes = self._evaluator.run(True, run.info_keys, lambda: self._signals.received is not None)
+        result, episodes = self._evaluator.run(
+            not run.eval_stochastic, run.info_keys, lambda: bool(self._signals.received)
+        )
         self._done["evaluated"] = self._agent.steps
         self._after_evaluation = self._evaluator.get_state()
         if result.capped and not self._cap_noticed:

@@ -20,22 +20,32 @@ class RunSettings:
     stop_at: float | None = setting(None, "Stop once an evaluation's mean return reaches this.")
 
     workers: int = setting(1, "Processes that step environments. With 1, this process does.", low=1, high=1024)
+    ray: str | None = setting(None, "Run the workers on Ray: local, auto, or a cluster's HOST:PORT.")
     num_envs: int = setting(1, "Environments in each worker.", low=1, high=65536)
     overlap: bool = setting(True, "Act while learning, with weights that lag by one call of the learner.")
-    threads: int | None = setting(None, "TensorFlow's threads. By default, the cores left by workers.", low=1)
+    threads: int | None = setting(
+        None, "TensorFlow's threads. By default they suit the network and the workers.", low=1
+    )
     worker_timeout: float = setting(300, "Seconds that a worker may take over one rollout.", above=0)
     max_restarts: int = setting(5, "How often in a row a failing worker is replaced.", low=0)
+    max_staleness: int | None = setting(
+        None, "Drop a worker's gradients that are more updates old than this. By default, 4 for each worker.", low=0
+    )
 
     env_kwargs: dict[str, Any] = setting({}, "KEY=VALUE: arguments for making the environment.")
     wrappers: tuple[str, ...] = setting((), "Wrappers, innermost first: Name(key=value) or module:Name.")
     frame_stack: int | None = setting(None, "Observations to stack. By default 4 for Atari, else none.", low=1)
     max_episode_steps: int | None = setting(None, "Truncate episodes here, not at the id's own limit.", low=1)
+    atari_preset: Literal["fast", "literature"] = setting(
+        "fast", "fast is 42x42 with a small network; literature is 84x84x4 with the Nature CNN."
+    )
     atari_size: int = setting(42, "The side of Atari frames, in pixels.", low=1, high=160)
     life_loss: bool = setting(False, "In Atari, learn as if a lost life ended the episode.")
     info_keys: tuple[str, ...] = setting((), "Numbers to log from the info of each episode's last step.")
 
     eval_every: int | None = setting(None, "Steps between evaluations; 0 for none. By default steps/20.", low=0)
     eval_episodes: int = setting(10, "Episodes in each evaluation.", low=1)
+    eval_stochastic: bool = setting(False, "Sample actions in evaluations, as `rlkit eval --stochastic` does.")
     eval_max_steps: int | None = setting(
         None, "Cut evaluation episodes here. By default 10,000 where there is no time limit.", low=1
     )
@@ -63,6 +73,11 @@ class RunSettings:
             raise SettingError("stop_at goes by evaluations, and there are none. Set eval_every above 0.")
         if "none" in self.summaries and len(self.summaries) > 1:
             raise SettingError("summaries has none beside other kinds. Give none alone, or leave it out.")
+
+    @property
+    def remote(self) -> bool:
+        """Whether the workers are in other processes."""
+        return self.workers > 1 or self.ray is not None
 
     def wrapping(self) -> Wrapping:
         limits = (self.frame_stack, self.max_episode_steps)

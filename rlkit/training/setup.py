@@ -11,9 +11,8 @@ from typing import Any
 
 from rlkit import registry, settings
 from rlkit.acting.network import read_layer
-from rlkit.acting.observations import Encoder
+from rlkit.envs.atari import is_atari
 from rlkit.envs.source import EnvLike, EnvSource
-from rlkit.envs.spaces import describe
 from rlkit.errors import SettingError
 from rlkit.learning.agent import Agent
 from rlkit.learning.torsos import USER_KINDS, image_side
@@ -32,6 +31,7 @@ _OUTDATED_BY = {
     "target_period": ("tau",),
     "tau": ("target_period",),
 }
+_LITERATURE = {"atari_size": 84, "frame_stack": 4, "cnn": "nature"}
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Setup:
     source: EnvSource
     eval_source: EnvSource | None
     spaces: tuple[Any, Any]
+    images: bool
     objects: dict[str, Any]  # the Python-only arguments
 
     def config(self) -> dict[str, Any]:
@@ -79,27 +80,32 @@ def resolve(
     with contextlib.closing(source.make_batch(1, 0)) as sample:
         spaces = (sample.observation_space, sample.action_space)
     agent_settings, encoder = cls.resolve(*spaces, of_agent)
-    suited = cls.defaults(image_side(encoder) > 0, type(spaces[1]).__name__ == "Box")
+    images = image_side(encoder) > 0
+    suited = cls.defaults(images, type(spaces[1]).__name__ == "Box")
     run = settings.build(RunSettings, {k: v for k, v in suited.items() if k in run_keys} | of_run, name)
     eval_source = EnvSource(objects["eval_env"], wrapping) if "eval_env" in objects else source
     run = _fit_to_vector(run, source, eval_source)
     if run.eval_every is None:
         run = dataclasses.replace(run, eval_every=max(run.steps // 20, 1000))
+    if run.remote and cls.learns_in_workers and agent_settings.devices:
+        raise SettingError(
+            f"{name}'s workers compute the gradients, so devices has none to split. Keep one of the two."
+        )
     evaluated = eval_source if run.eval_every else None
-    return Setup(name, cls, fix_schedules(agent_settings, run.steps), run, source, evaluated, spaces, objects)
+    return Setup(name, cls, fix_schedules(agent_settings, run.steps), run, source, evaluated, spaces, images, objects)
 
 
 def idle_settings(setup: Setup, given: Collection[str]) -> list[str]:
     """A warning for each setting that the user gave, at another value than its default, and that cannot apply."""
     reasons = {}
     if not any(source and source.atari for source in (setup.source, setup.eval_source)):
-        for key in ("life_loss", "atari_size"):
+        for key in ("life_loss", "atari_size", "atari_preset"):
             if key in given and getattr(setup.run, key) != getattr(RunSettings, key):
                 reasons[key] = "it is for Atari games that are named by their id"
-    if "cnn" in given and setup.agent.cnn:
-        encoder = Encoder(describe(setup.spaces[0]), setup.agent.obs_keys, setup.agent.image_layout)
-        if not image_side(encoder):
-            reasons["cnn"] = "no observation is read as an image (see image_layout)"
+    elif setup.run.atari_preset == "literature" and setup.run.atari_size != _LITERATURE["atari_size"]:
+        reasons["atari_preset"] = "atari_size is given too"
+    if "cnn" in given and setup.agent.cnn and not setup.images:
+        reasons["cnn"] = "no observation is read as an image (see image_layout)"
     if "eval_env" in setup.objects and not setup.run.eval_every:
         reasons["eval_env"] = "eval_every is 0"
     return [f"{key} has no effect, since {reason}." for key, reason in reasons.items()]
@@ -111,14 +117,18 @@ def _with_recipe(name: str, env: EnvLike, values: dict[str, Any], objects: dict[
     for key, rivals in _OUTDATED_BY.items():
         if any(rival in objects or values.get(rival) for rival in rivals):
             recipe.pop(key, None)
+    preset = settings.canonical(str(values.get("atari_preset")))
+    recipe |= _LITERATURE if preset == "literature" and isinstance(env, str) and is_atari(env) else {}
     return recipe | values | {"recipe": chosen}
 
 
 def _fit_to_vector(run: RunSettings, source: EnvSource, eval_source: EnvSource) -> RunSettings:
     """A vector environment that the user made sets the number of environments, and cannot be copied."""
     if source.vector is not None:
-        if run.workers > 1:
-            raise SettingError("A vector environment cannot go to other workers. Pass a callable, or workers=1.")
+        if run.remote:
+            raise SettingError(
+                "A vector environment cannot go to other workers. Pass a callable, or workers=1 and no ray."
+            )
         run = dataclasses.replace(run, num_envs=source.vector.num_envs)
     if eval_source.vector is None:
         return run

@@ -13,7 +13,7 @@ from rlkit.envs.spaces import describe
 def feed(normalizer, recorder, name, rows, rewards=None, ends=()):
     """Measures and merges a rollout of rows [T + 1, N, ...]."""
     for time, row in enumerate(rows[:-1]):
-        recorder.add({name: row}, None, np.zeros((len(row), 1)), np.zeros(len(row)) + (rewards or 0))
+        recorder.add({name: row}, None, np.zeros((len(row), 1)), np.zeros(len(row)) + (rewards or 0), {})
         if time in dict(ends):
             recorder.end(0, dict(ends)[time])
     normalizer.merge(normalizer.measure(recorder.take({name: rows[-1]}, None)))

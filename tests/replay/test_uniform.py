@@ -40,7 +40,7 @@ class Player:
     def play(self, length):
         for _ in range(length):
             actions, rewards = self.rng.integers(9, size=(2, len(self.games)))
-            self.recorder.add(*self.seen(self.games), actions[:, None], rewards)
+            self.recorder.add(*self.seen(self.games), actions[:, None], rewards, {})
             for env, game in enumerate(self.games):
                 before, game["frames"] = game["frames"], [*game["frames"][1:], self.frame()]
                 game["left"] -= 1
@@ -110,7 +110,7 @@ def test_samples_cover_what_is_held_and_nothing_else():
     for length in (5, 30):
         rollout = player.play(length)
         replay.add(rollout, rollout.rewards)
-        drawn = replay.sample(rng, 1000, 1, GAMMA)["next/vector"]
+        drawn = replay.gather(replay.draw(rng, 1000), 1, GAMMA)["next/vector"]
         assert set(drawn.ravel().tolist()) == {row["after"][-1] for row in naive[-17:]}
 
 

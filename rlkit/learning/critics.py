@@ -1,0 +1,61 @@
+"""Learnt values of continuous actions, for agents whose actor climbs them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rlkit.acting.actions import Ranges
+from rlkit.acting.layers import Dense
+from rlkit.learning import losses
+from rlkit.learning.agent import Agent
+from rlkit.learning.backend import Tensor, tf
+from rlkit.learning.networks import KerasNetwork, Tensors
+from rlkit.learning.objective import Loss
+from rlkit.learning.off_policy import OffPolicySettings, Transitions
+from rlkit.schedules import Schedule
+from rlkit.settings import setting
+
+
+@dataclass(frozen=True)
+class CriticSettings(OffPolicySettings):
+    actor_lr: Schedule | None = setting(None, "The actor's learning rate, if it differs from lr.", low=0)
+    critic_norm: Literal["layer", "rms"] | None = setting(None, "Normalise before the critics' activations.")
+    policy_delay: int = setting(1, "Updates of the critics for each one of the actor and the targets.", low=1)
+    tau: float = setting(0.005, "The share by which the targets move after each step of the actor.", above=0, high=1)
+
+
+class Critics:
+    """Builds an agent's networks `critic/online/N` and `critic/target/N`."""
+
+    def __init__(self, agent: Agent, count: int) -> None:
+        norm = agent.settings.critic_norm and f"{agent.settings.critic_norm}_norm"
+        layers = [*agent.torso(join="action", norm=norm), Dense("head", 1)]
+        self.scopes = tuple(f"critic/online/{number}" for number in range(count))
+        self.online = [agent.network(x, layers, {"q": "head"}, action=(agent.codec.width,)) for x in self.scopes]
+        self.targets = [agent.target(scope.replace("online", "target"), follows=scope) for scope in self.scopes]
+
+    def loss(self, batch: Transitions, next_value: Tensor) -> Loss:
+        """The squared TD errors, summed over the critics."""
+        values = [critic(batch.obs | {"action": batch.action}, training=True)["q"][:, 0] for critic in self.online]
+        errors = [losses.td_error(q, batch.reward, batch.discount, next_value) for q in values]
+        size = tf.add_n([tf.abs(error) for error in errors]) / len(errors)
+        terms = {"td": tf.add_n([losses.squared(error) for error in errors])}
+        outputs = {"q": values[0], "td_error": errors[0]}
+        return Loss(terms, {"q": values[0], "td_error": size}, outputs, batch.weight, size)
+
+
+def least(critics: list[KerasNetwork], obs: Tensors, action: Tensor) -> Tensor:
+    """The lowest value [B] that any of these critics gives."""
+    values = [critic(obs | {"action": action})["q"][:, 0] for critic in critics]
+    return values[0] if len(values) == 1 else tf.reduce_min(values, 0)
+
+
+def refuse_unbounded(action_space: Mapping[str, Any]) -> str | None:
+    """For `Agent.refusal`."""
+    if Ranges(dict(action_space)).bounded.all():
+        return None
+    return (
+        "it squashes actions into their bounds, and these have none. Give the space finite bounds, or use a3c or ppo."
+    )

@@ -1,0 +1,29 @@
+"""What every runtime needs in order to start a job in another process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import cloudpickle
+
+from rlkit.errors import SettingError
+from rlkit.runtime.base import Job
+
+SECONDS_TO_CLOSE = 2.0
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+
+
+def worker_environment(threads: int) -> dict[str, str]:
+    """The variables that keep a worker to its threads, and off the GPU."""
+    limits = dict.fromkeys(_THREAD_LIMITS, str(threads))
+    return limits | {"CUDA_VISIBLE_DEVICES": "", "TF_NUM_INTEROP_THREADS": "-1"}  # -1: no thread of its own
+
+
+def pack(make_job: Callable[[], Job]) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(make_job))
+    except Exception as error:
+        raise SettingError(
+            f"Cannot send the environment or the losses to a worker process: {error}. "
+            "Make such objects inside the factory, or use workers=1."
+        ) from None
