@@ -23,7 +23,7 @@ SETTINGS: dict[str, dict[str, Any]] = {"dqn": REPLAY, "ddpg": REPLAY, "a3c": {"r
 STEPS_TO_SETTLE = 100  # of each worker; by then all is imported and compiled
 
 
-def speed(agent: str, workers: int, seconds: float) -> dict[str, float]:
+def speed(agent: str, workers: int, seconds: float, ray: str | None) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         steady: list[dict[str, float]] = []
 
@@ -43,13 +43,21 @@ def speed(agent: str, workers: int, seconds: float) -> dict[str, float]:
                 steady.append(line)
             return bool(steady) and line["seconds"] - steady[0]["seconds"] >= seconds
 
-        settings = COMMON | SETTINGS[agent] | {"workers": workers, "steps": 10**9, "progress": False}
+        settings = COMMON | SETTINGS[agent] | {"workers": workers, "ray": ray, "steps": 10**9, "progress": False}
         rlkit.train(agent, make, out=Path(folder, "run"), callback=enough, **settings)
     spent = {key: steady[-1][key] - steady[0][key] for key in ("step", "updates", "seconds")}
     return {
         "steps_per_second": round(spent["step"] / spent["seconds"], 1),
         "updates_per_step": round(spent["updates"] / spent["step"], 4),
     }
+
+
+def compare(agent: str, workers: int = 8, seconds: float = 6, ray: str | None = None) -> dict[str, Any]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        one, many = (pool.submit(speed, agent, count, seconds, ray).result() for count in (1, workers))
+    ratio = many["steps_per_second"] / one["steps_per_second"]
+    result = {"workers": workers, "one": one, "many": many, "speed_up": round(ratio, 2)}
+    return result | {"passed": ratio >= LEAST_SHARE * workers, "settings": COMMON | SETTINGS[agent]}
 
 
 def main() -> int:
@@ -61,15 +69,11 @@ def main() -> int:
     arguments = parser.parse_args()
 
     passed = True
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for agent in arguments.agents:
-            one, many = (pool.submit(speed, agent, n, arguments.seconds).result() for n in (1, arguments.workers))
-            ratio = many["steps_per_second"] / one["steps_per_second"]
-            result = {"workers": arguments.workers, "one": one, "many": many, "speed_up": round(ratio, 2)}
-            result["passed"] = ratio >= LEAST_SHARE * arguments.workers
-            print(agent, result, flush=True)
-            record(arguments.out, agent, result | {"settings": COMMON | SETTINGS[agent]})
-            passed &= result["passed"]
+    for agent in arguments.agents:
+        result = compare(agent, arguments.workers, arguments.seconds)
+        print(agent, result, flush=True)
+        record(arguments.out, agent, result)
+        passed &= result["passed"]
     return 0 if passed else 1
 
 

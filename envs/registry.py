@@ -39,6 +39,12 @@ def find_spec(env_id: str) -> EnvSpec:
     return spec
 
 
+def is_mujoco(env_id: str) -> bool:
+    """Whether the id names one of Gymnasium's own MuJoCo tasks."""
+    specs = (spec for spec in gym.registry.values() if env_id.rpartition(":")[2] in (spec.id, spec.name))
+    return any(str(spec.entry_point).startswith("gymnasium.envs.mujoco") for spec in specs)
+
+
 def make_from_spec(spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
     try:
         with _quiet_compiler(spec):

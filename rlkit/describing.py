@@ -109,7 +109,7 @@ def _of_run(path: Path, blueprint: Blueprint) -> Description:
     values = {key: value for key, value in RunFolder(path).config().items() if key in settings.hints(cls.Settings)}
     own = next((layer for layer in blueprint.network.layers if isinstance(layer, KerasModel)), None)
     spaces = (_space(blueprint.observation_space), _space(blueprint.action_space))
-    make = functools.partial(cls, *spaces, **(values | NO_TRANSFER | {"device": "cpu"}))
+    make = functools.partial(cls, *spaces, **(values | NO_TRANSFER | {"device": "cpu", "devices": ()}))
     if own is None:
         return describe_model(make())
     with contextlib.suppress(SettingError):

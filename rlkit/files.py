@@ -6,7 +6,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from rlkit.errors import FileError
+from rlkit.errors import FileError, SettingError
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -20,6 +20,14 @@ def write_atomically(path: Path, data: bytes) -> None:
         with contextlib.suppress(OSError):
             partial.unlink()
         raise cannot_write(path, error) from None
+
+
+def check_output(path: Path, suffixes: tuple[str, ...]) -> None:
+    """Refuses, before any work, a file of another kind or one that cannot be written."""
+    if path.suffix.lower() not in suffixes:
+        raise SettingError(f"{path} does not show a format. End its name in {' or '.join(suffixes)}.")
+    if os.path.isdir(path) or not os.path.isdir(path.parent) or not os.access(path.parent, os.W_OK):
+        raise FileError(f"Cannot write {path}. Name a file in a folder that exists and that you may write to.")
 
 
 def write_flushed(path: Path, data: bytes) -> None:

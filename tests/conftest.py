@@ -1,4 +1,6 @@
 import os
+import runpy
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -23,6 +25,20 @@ class Outcome(NamedTuple):
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def _ray_cluster():
+    with runpy.run_path(Path(__file__).parents[1] / "benchmarks/loopback_ray.py")["cluster"](2) as made:
+        yield made
+
+
+@pytest.fixture
+def cluster(_ray_cluster):
+    """A head and two nodes of two CPUs each, for tests that are marked `ray`."""
+    while len(_ray_cluster.worker_nodes) < 2:
+        _ray_cluster.add_node(num_cpus=2)
+    return _ray_cluster
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@
 """
 
 import re
+import runpy
 import shlex
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page):
@@ -41,3 +42,8 @@ def test_examples_run(page, cli, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_is_that_of_the_settings():
+    written = runpy.run_path(ROOT / "docs/make_reference.py")["reference"]()
+    assert (ROOT / "docs/reference.md").read_text("utf-8") == written, "Run `python docs/make_reference.py`."

@@ -39,7 +39,8 @@ def make_model(library: Any, agent: str, env_id: str, config: dict[str, Any]) ->
     if "atari_size" in config:
         importlib.import_module("ale_py")
         env = VecFrameStack(make_atari_env(env_id, config["num_envs"], seed=0), 4)
-        policy, network = "CnnPolicy", {}
+        # SBX's CNN ends in 256 units unless it is told otherwise.
+        policy, network = "CnnPolicy", {"net_arch": [512]} if library.__name__ == "sbx" else {}
     else:
         env = make_vec_env(env_id, config["num_envs"], seed=0)
         policy, network = "MlpPolicy", {"net_arch": config["hidden"]}

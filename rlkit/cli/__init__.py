@@ -15,7 +15,10 @@ VERBS = {
     "resume": "Continue or extend a run",
     "eval": "Measure a policy's return",
     "describe": "Show a run's layers and variables",
+    "play": "Show a policy at play, in a window or as a video",
     "export": "Write a policy as ONNX, LiteRT or a SavedModel",
+    "plot": "Draw learning curves",
+    "bench": "Run a suite of trainings and report their scores",
     "list": "Show the agents, recipes and environments",
 }
 

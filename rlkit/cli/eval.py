@@ -14,13 +14,8 @@ from rlkit.errors import printable
 
 def main(words: Sequence[str]) -> None:
     parser = Parser("eval")
-    parser.add_argument("run", metavar="RUN", help="a run's folder, or a policy file")
-    parser.add_argument("--episodes", metavar="N", default=10, help="how many to play [10]")
-    parser.add_argument("--seed", metavar="S", default=0, help="the seed of the episodes [0]")
-    parser.add_argument("--env", metavar="ENV", help="another id than the one trained on")
+    parser.add_policy_arguments(episodes=10)
     parser.add_argument("--max-steps", metavar="N", help="cut episodes here [10,000 without a time limit]")
-    parser.add_argument("--last", action="store_true", help="the final policy, not the best evaluated")
-    parser.add_argument("--stochastic", action="store_true", help="sample actions")
     parser.add_argument("--json", action="store_true", help="print mean, std and returns as JSON")
     given = parser.parse(words)
     policy = rlkit.load_policy(given.run, last=given.last)

@@ -19,6 +19,15 @@ class Parser(argparse.ArgumentParser):
         # argparse's own pattern takes a negative number such as -1e2 for a flag.
         self._negative_number_matcher = re.compile(r"-\.?\d")
 
+    def add_policy_arguments(self, episodes: int) -> None:
+        """For the verbs that play a policy."""
+        self.add_argument("run", metavar="RUN", help="a run's folder, or a policy file")
+        self.add_argument("--episodes", metavar="N", default=episodes, help=f"how many to play [{episodes}]")
+        self.add_argument("--seed", metavar="S", default=0, help="the seed of the episodes [0]")
+        self.add_argument("--env", metavar="ENV", help="another id than the one trained on")
+        self.add_argument("--last", action="store_true", help="the final policy, not the best evaluated")
+        self.add_argument("--stochastic", action="store_true", help="sample actions")
+
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         flags = [flag for action in self._actions for flag in action.option_strings]
         words = [spell_flag(word) for word in words]

@@ -11,11 +11,13 @@ import functools
 import gc
 import importlib
 import os
+import platform
 import random
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from rlkit.environ import environment
 from rlkit.errors import Error, SettingError, suggest
 
 
@@ -56,7 +58,10 @@ def process_is_ours() -> bool:
 def load() -> None:
     """Imports both. Set TF_CPP_MIN_LOG_LEVEL to see what TensorFlow says while it starts."""
     quiet = contextlib.nullcontext() if "TF_CPP_MIN_LOG_LEVEL" in os.environ else _quiet()
-    with quiet, _environment(KERAS_BACKEND="tensorflow"), kept_random_state(), _quick_imports():
+    # TensorFlow leaves oneDNN off on CPUs without AVX-512, where its convolutions are the faster ones too.
+    wanted = platform.machine() in ("x86_64", "AMD64") and "TF_ENABLE_ONEDNN_OPTS" not in os.environ
+    onednn = {"TF_ENABLE_ONEDNN_OPTS": "1"} if wanted else {}
+    with quiet, environment(KERAS_BACKEND="tensorflow", **onednn), kept_random_state(), _quick_imports():
         tensorflow, loaded = importlib.import_module("tensorflow"), importlib.import_module("keras")
         for gpu in tensorflow.config.list_physical_devices("GPU"):
             with contextlib.suppress(RuntimeError, ValueError):  # the caller has already set it up
@@ -143,26 +148,12 @@ def _quick_imports() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _environment(**values: str) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
-
-
-@contextlib.contextmanager
 def _quiet() -> Iterator[None]:
     """Some notices come from C++ before any setting is read, so standard error itself is turned off."""
     sys.stderr.flush()
     kept = os.dup(2)
     try:
-        with open(os.devnull, "wb") as nowhere, _environment(TF_CPP_MIN_LOG_LEVEL="3"):
+        with open(os.devnull, "wb") as nowhere, environment(TF_CPP_MIN_LOG_LEVEL="3"):
             os.dup2(nowhere.fileno(), 2)
             yield
     finally:

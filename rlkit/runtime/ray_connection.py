@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import os
 import socket
 import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
+from rlkit.environ import environment
 from rlkit.errors import SettingError, install_hint
 
 _SECONDS_TO_ANSWER, _SECONDS_TO_JOIN = 3, 20
@@ -31,7 +30,7 @@ _LOCAL_ONLY = {
 def connected(address: str, workers: int) -> Iterator[Any]:
     """Gives the module `ray`. A connection that the caller has made is used, and left open."""
     local = address.lower() == "local"
-    with mock.patch.dict(os.environ, _LOCAL_ONLY if local else {}):
+    with environment(**_LOCAL_ONLY if local else {}):
         try:
             ray = importlib.import_module("ray")
         except ImportError:
@@ -54,7 +53,7 @@ def connected(address: str, workers: int) -> Iterator[Any]:
 def _start(ray: Any, workers: int, home: str) -> None:
     """Ray asks cloud providers' metadata services where it is, unless the home folder has this file."""
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-    with mock.patch.dict(os.environ, _LOCAL_ONLY | {"RLKIT_HOME": str(Path.home()), "HOME": home}):
+    with environment(**_LOCAL_ONLY, RLKIT_HOME=str(Path.home()), HOME=home):
         ray.init("local", num_cpus=workers, include_dashboard=False, **_QUIET)
 
 

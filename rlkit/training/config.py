@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from rlkit.envs.atari import is_atari
+from rlkit.envs.registry import is_mujoco
 from rlkit.errors import FileError, SettingError, suggest
 from rlkit.settings import canonical, canonical_keys
 
 MOST_BYTES = 2**20
+_FAMILIES = {"atari": is_atari, "mujoco": is_mujoco}
 _FIRST_TABLE = re.compile(r"^[ \t]*\[|\Z", re.MULTILINE)
 _BARE_COUNT = re.compile(r"^([ \t]*[\w-]+[ \t]*=[ \t]*)(\d[\d_.]*[kmb])(?=[ \t]*(#|$))", re.MULTILINE | re.IGNORECASE)
 
@@ -55,9 +57,15 @@ def _parse(text: str) -> dict[str, Any]:
 
 
 def recipes(agent: str) -> dict[str, dict[str, Any]]:
-    """An agent's recipes by name. In each, `envs` lists the ids that it is for, or `atari` for any game."""
+    """An agent's recipes by name. In each, `envs` lists the ids that it is for, or a whole family.
+
+    A recipe that is `like` an earlier one holds only what differs.
+    """
     file = resources.files("rlkit.agents.recipes") / f"{agent}.toml"
-    return tomllib.loads(file.read_text("utf-8")) if file.is_file() else {}
+    found: dict[str, dict[str, Any]] = {}
+    for name, recipe in (tomllib.loads(file.read_text("utf-8")) if file.is_file() else {}).items():
+        found[name] = found[recipe.pop("like")] | recipe if "like" in recipe else recipe
+    return found
 
 
 def find_recipe(agent: str, wanted: str, env_id: str | None) -> tuple[str, dict[str, Any]]:
@@ -74,4 +82,4 @@ def find_recipe(agent: str, wanted: str, env_id: str | None) -> tuple[str, dict[
 
 def _lists(recipe: dict[str, Any], env_id: str) -> bool:
     bare = env_id.rpartition(":")[2]
-    return any(is_atari(env_id) if env == "atari" else fnmatch.fnmatchcase(bare, env) for env in recipe["envs"])
+    return any(_FAMILIES[env](env_id) if env in _FAMILIES else fnmatch.fnmatchcase(bare, env) for env in recipe["envs"])

@@ -11,9 +11,13 @@ from rlkit.training.setup import Setup
 _SMALL_WIDTH, _SMALL_BATCH = 128, 256
 
 
-def cores() -> int:
+def usable_cores() -> list[int]:
     process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+    return list(process.cpu_affinity() if hasattr(process, "cpu_affinity") else range(psutil.cpu_count() or 1))
+
+
+def cores() -> int:
+    return len(usable_cores())
 
 
 def worker_threads(setup: Setup) -> int:

@@ -13,22 +13,31 @@ OWN = {
     "dqn": REPLAYING | {"dueling": False, "double": True, "loss": "squared", "tau": 0.5, "epsilon": 0.5},
     "ddpg": REPLAYING | {"tau": 0.5, "target_period": None, "actor_lr": None, "critic_norm": None, "noise": 0.3},
     "a3c": {"rollout_length": 3, "shared": False, "entropy": 0.1, "gae_lambda": 1, "value_weight": 0.5, "log_std": 0},
+    "sac": REPLAYING | {"tau": 0.5, "temperature": 0.01},
 }
+OWN["td3"] = OWN["ddpg"]
+OWN["ppo"] = OWN["a3c"] | {"epochs": 2, "batch_size": 6, "normalize_advantage": False}
 
 
 class Lab:
     """Makes and trains linear agents with plain SGD, whatever their defaults are."""
 
+    def continuous(self, name):
+        return name in ("ddpg", "td3", "sac")
+
+    def replays(self, name):
+        return name not in ("a3c", "ppo")
+
     def make(self, name, env=None, **settings):
         from rlkit.envs.probes import Constant
 
-        env = env or Constant(continuous=name == "ddpg")
+        env = env or Constant(self.continuous(name))
         cls = getattr(rlkit.agents, name.upper())
         return cls(env.observation_space, env.action_space, **PLAIN | OWN[name] | settings)
 
     def train(self, name, probe, env_kwargs=None, cls=None, **settings):
         run = {"recipe": "none", "progress": False, "eval_every": 0, "summaries": "none", "num_envs": 4}
-        run["env_kwargs"] = {"continuous": name == "ddpg"} | (env_kwargs or {})
+        run["env_kwargs"] = {"continuous": self.continuous(name)} | (env_kwargs or {})
         return rlkit.train(cls or name, f"rlkit.envs.probes:Probe/{probe}-v0", **PLAIN | OWN[name] | run | settings)
 
     def play(self, agent, env, steps):

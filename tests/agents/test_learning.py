@@ -14,7 +14,7 @@ import rlkit
 from rlkit.agents import DQN
 from rlkit.envs.probes import Counting, Cue
 
-AGENTS = ("dqn", "ddpg", "a3c")
+AGENTS = ("dqn", "ddpg", "td3", "sac", "a3c", "ppo")
 BURSTS = {"update_every": 8, "updates": 8}
 ADAM = {"optimizer": "adam", "optimizer_args": {}, "lr": 0.01, "hidden": [16]}
 DROPOUT = [{"name": "dense", "kind": "dense", "units": 4}, {"name": "drop", "kind": "dropout"}]
@@ -23,10 +23,11 @@ DROPOUT = [{"name": "dense", "kind": "dense", "units": 4}, {"name": "drop", "kin
 @pytest.mark.parametrize("name", AGENTS)
 @pytest.mark.parametrize(("env", "expected"), [({"length": 5}, 10), ({"length": 1, "terminate": True}, 1)])
 def test_truncation_bootstraps_and_termination_wins(lab, name, env, expected):
-    settings = {"num_envs": 2} if name == "a3c" else BURSTS | {"n_step": 3}
+    settings = BURSTS | {"n_step": 3} if lab.replays(name) else {"num_envs": 2}
+    settings |= {"temperature": 1e-9, "freeze": "temperature"} if name == "sac" else {}
     agent = lab.train(name, "Constant", env, gamma=0.9, lr=0.2, steps=1200, **settings).agent
-    if name == "ddpg":
-        by_obs, by_action, bias = lab.flat(agent, "critic/online")
+    if lab.continuous(name):
+        by_obs, by_action, bias = lab.flat(agent, "critic/online/0")
         value = by_obs + bias + by_action * np.array([-1, 1])
     else:
         value = agent.policy.outputs([1])["q" if name == "dqn" else "value"]
@@ -38,6 +39,12 @@ def test_truncation_bootstraps_and_termination_wins(lab, name, env, expected):
     [
         ("dqn", {}, BURSTS | {"steps": 400, "dueling": True}),
         ("ddpg", {}, BURSTS | {"steps": 800, "warmup": 200}),
+        ("dqn", {}, BURSTS | {"steps": 400, "dueling": True, "quantiles": 4, "prioritized": True}),
+        ("td3", {}, BURSTS | {"steps": 1200, "warmup": 200, "prioritized": True}),
+        ("sac", {}, BURSTS | {"steps": 1200, "warmup": 200}),
+        ("ppo", {}, {"steps": 1000}),
+        ("ppo", {"continuous": True}, {"steps": 3000, "entropy": 0}),
+        ("ppo", {"wait": 2}, {"steps": 6000, "memory": "gru", "memory_size": 8, "gamma": 0.9, "batch_size": 12}),
         ("a3c", {}, {"steps": 1000}),
         ("a3c", {"continuous": True}, {"steps": 3000, "entropy": 0}),
         ("a3c", {"wait": 2}, {"steps": 6000, "memory": "gru", "memory_size": 8, "gamma": 0.9, "rollout_length": 4}),
@@ -71,7 +78,7 @@ def test_the_same_seed_gives_the_same_weights_and_touches_nothing_else(lab, name
         own = tf.random.get_global_generator().state.numpy().tolist()
         return random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2], own
 
-    settings = {"layers": DROPOUT, "steps": 96, "normalize_obs": True} | ({} if name == "a3c" else BURSTS)
+    settings = {"layers": DROPOUT, "steps": 96, "normalize_obs": True} | (BURSTS if lab.replays(name) else {})
     tf.random.set_seed(5)
     draw = float(tf.random.uniform(()))
     tf.random.set_seed(5)
@@ -84,28 +91,32 @@ def test_the_same_seed_gives_the_same_weights_and_touches_nothing_else(lab, name
     np.testing.assert_equal(lab.weights(lab.train(name, "Cue", out="b", seed=3, **settings).agent), learnt)
     other = lab.make(name, layers=DROPOUT, seed=4, eager=True)
     assert lab.flat(other).tolist() != lab.flat(lab.make(name, layers=DROPOUT, seed=3)).tolist()
-    lab.play(other, Cue(continuous=name == "ddpg"), 3)
+    lab.play(other, Cue(lab.continuous(name)), 3)
     np.testing.assert_equal(lab.weights(first), learnt)
 
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_compiled_and_eager_updates_agree(lab, name):
     settings = ADAM | {"clip_norm": 0.5, "weight_decay": 0.01, "lr": "linear:0.01,0,20", "normalize_obs": True}
-    settings |= {"memory": "gru", "memory_size": 3} if name == "a3c" else {"update_every": 4, "updates": 2}
+    settings |= {"update_every": 4, "updates": 3} if lab.replays(name) else {"memory": "gru", "memory_size": 3}
     learnt = []
     for mode in ({"eager": True}, {"xla": True}, {"xla": False}):
-        env = Counting(continuous=name == "ddpg")
+        env = Counting(lab.continuous(name))
         lab.play(agent := lab.make(name, env, **settings | mode), env, 9)
         learnt.append(lab.flat(agent))
     assert learnt[1] == approx(learnt[0], abs=1e-4)
     assert learnt[2] == approx(learnt[0], abs=1e-4)
 
 
-@pytest.mark.parametrize(("name", "schedule"), [("dqn", "epsilon"), ("ddpg", "noise"), ("a3c", "entropy")])
+@pytest.mark.parametrize(
+    ("name", "schedule"),
+    [("dqn", "epsilon"), ("td3", "noise"), ("sac", "actor_lr"), ("a3c", "entropy"), ("ppo", "clip_ratio")],
+)
 def test_changing_schedules_neither_retrace_nor_leak(lab, name, schedule):
-    traces, env = [], Cue(continuous=name == "ddpg")
+    traces, env = [], Cue(lab.continuous(name))
     settings = {"lr": "linear:0.01,0,5000", schedule: "exponential:0.5,0.5,1000"}
-    settings |= {"rollout_length": 1} if name == "a3c" else {"replay_size": 50}
+    settings |= {"replay_size": 50} if lab.replays(name) else {"rollout_length": 1}
+    settings |= {"epochs": 1} if name == "ppo" else {}
     agent = lab.make(name, env, metrics={"traced": lambda *_: traces.append(1) or 0.0}, **settings)
     lab.play(agent, env, 1)
     first, blocks = len(traces), []
@@ -116,6 +127,18 @@ def test_changing_schedules_neither_retrace_nor_leak(lab, name, schedule):
     assert (agent.updates, len(traces)) == (1601, first)
     # Caches fill at first, but one object kept for each update would add 400 every time.
     assert min(np.diff(blocks)) < 200
+
+
+@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("runtime", ["processes", pytest.param("ray", marks=pytest.mark.ray)])
+def test_the_cue_is_learnt_from_remote_workers(lab, name, runtime, request):
+    settings = ADAM | {"workers": 2, "steps": 1600, "xla": False, "max_restarts": 0}
+    settings |= {"update_every": 16, "updates": 8, "warmup": 200} if lab.replays(name) else {}
+    settings |= {"ray": request.getfixturevalue("cluster").address} if runtime == "ray" else {}
+    lines = []
+    policy = lab.train(name, "Cue", callback=lines.append, **settings).policy
+    assert rlkit.evaluate(policy, episodes=20, seed=1).mean > 0.8
+    assert "train/staleness" in lines[-1]
 
 
 ON_A_SECOND_DEVICE = """

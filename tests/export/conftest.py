@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from rlkit.agents import A3C, DDPG, DQN
+from rlkit.agents import A3C, DDPG, DQN, PPO, SAC
 from rlkit.learning.backend import keras
 
 
@@ -38,6 +38,9 @@ SMALL = {"hidden": [8], "normalize_obs": True}
 AGENTS = {
     "mlp": lambda: (VECTOR, DQN, spaces.Discrete(4, start=-1), SMALL),
     "conv": lambda: (spaces.Box(0, 255, (2, 9, 10), np.uint8), DQN, spaces.Discrete(3), {"layers": EVERY_LAYER}),
+    "quantiles": lambda: (VECTOR, DQN, spaces.Discrete(3), SMALL | {"quantiles": 5}),
+    "sac": lambda: (VECTOR, SAC, RANGES, SMALL),
+    "ppo": lambda: (VECTOR, PPO, spaces.MultiBinary(2), SMALL),
     "gru": lambda: (VECTOR, A3C, RANGES, SMALL | {"memory": "gru", "memory_size": 4}),
     "dict": lambda: (MIXED, A3C, spaces.MultiDiscrete([2, 3], start=[5, 0]), SMALL | {"shared": True}),
     "torso": lambda: (VECTOR, DDPG, RANGES, {"torso": _own_torso(), "normalize_obs": True}),

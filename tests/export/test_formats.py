@@ -34,7 +34,7 @@ def open_saved_model(path):
 RUNTIMES = {"onnx": open_onnx, "litert": open_litert, "saved-model": open_saved_model}
 
 
-@pytest.mark.parametrize("name", ["mlp", "conv", "gru", "dict", "torso"])
+@pytest.mark.parametrize("name", ["mlp", "conv", "gru", "dict", "torso", "quantiles", "sac", "ppo"])
 @pytest.mark.parametrize("format", RUNTIMES)
 def test_the_runtime_matches_numpy(case, name, format):
     path = rlkit.export_policy(case(name).policy, "new/model", format, mask=bool(case(name).mask_size))

@@ -3,7 +3,7 @@ import pytest
 from gymnasium import spaces
 
 import rlkit
-from rlkit.agents import A3C, DDPG, DQN
+from rlkit.agents import A3C, DDPG, DQN, PPO, SAC
 
 PLAIN = {
     "hidden": (3,), "activation": "tanh", "init": "fan_in", "gamma": 0.9, "lr": 0.1, "optimizer": "sgd",
@@ -15,6 +15,8 @@ OWN = {
     "dqn": (DQN, REPLAYING | {"dueling": False, "double": False, "loss": "squared", "tau": 0.5}),
     "ddpg": (DDPG, REPLAYING | {"tau": 0.5, "target_period": None, "actor_lr": None, "critic_norm": None}),
     "a3c": (A3C, {"rollout_length": 1, "shared": False, "entropy": 0.01}),
+    "sac": (SAC, REPLAYING | {"tau": 0.5}),
+    "ppo": (PPO, {"rollout_length": 1, "epochs": 2, "normalize_advantage": False}),
 }
 
 
@@ -23,7 +25,7 @@ class Bench:
 
     def make(self, name="dqn", space=None, **settings):
         cls, own = OWN[name]
-        actions = spaces.Box(-1, 1, (1,)) if name == "ddpg" else spaces.Discrete(2)
+        actions = spaces.Box(-1, 1, (1,)) if name in ("ddpg", "sac") else spaces.Discrete(2)
         return cls(space or spaces.Box(-np.inf, np.inf, (2,)), actions, **PLAIN | own | settings)
 
     def linear(self, **settings):
@@ -35,7 +37,9 @@ class Bench:
 
     def step(self, agent, reward=1.0, obs=(1.0, 2.0), terminated=True):
         obs = np.array(obs, "f")
-        agent.observe(obs, np.array([0.5], "f") if isinstance(agent, DDPG) else 0, reward, -obs, terminated, False)
+        agent.observe(
+            obs, np.array([0.5], "f") if isinstance(agent, DDPG | SAC) else 0, reward, -obs, terminated, False
+        )
         return agent.update()
 
     def play(self, agent, steps=3):

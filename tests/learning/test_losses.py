@@ -27,6 +27,34 @@ def test_squared_and_huber():
     assert differentiate(losses.huber, [0.5, -2, 3]) == ([0.125, 1.5, 2.5], [[0.5, -1, 1]])
 
 
+def test_quantile():
+    loss, gradients = differentiate(losses.quantile, [[1, 2], [0, 0]], [[1.5, 3.5], [-2, -2]])
+    assert (loss, gradients) == ([0.65625, 1.5], [[[-0.1875, -0.3125], [0.75, 0.25]], None])
+
+
+def test_clipped_surrogate():
+    log_ratios = np.log([0.5, 1.1, 1.5, 0.5, 1.5])
+    loss, gradients = differentiate(lambda *x: losses.clipped_surrogate(*x, 0.2), log_ratios, [2, 2, 2, -1, -1])
+    assert loss == approx([-1, -2.2, -2.4, 0.8, 1.5])
+    assert gradients[0] == approx([-1, -2.2, 0, 0, 1.5]) and gradients[1] is None
+
+
+def test_standardised_leaves_out_what_has_no_weight():
+    x = tf.constant([1.0, 3, 99])
+    assert losses.standardised(x, tf.constant([1.5, 1.5, 0])).numpy()[:2] == approx([-1, 1])
+    assert losses.standardised(x[:1]).numpy().tolist() == [0]
+
+
+def test_a_squashed_sample_stays_finite_where_tanh_saturates():
+    mean, log_std, noise = (
+        tf.constant(x, "float32") for x in ([[0, 1], [50, 0]], [[0, 0], [9, -99]], [[1, 0], [0, 0]])
+    )
+    action, log_prob = distributions.squashed_sample(mean, log_std, noise)
+    assert action.numpy() == approx(np.tanh([[1, 1], [50, 0]]))
+    expected = np.array([-0.5 - 2 * math.log(1 - math.tanh(1) ** 2), 18 + 100 - math.log(4)]) - math.log(2 * math.pi)
+    assert log_prob.numpy() == approx(expected)
+
+
 def test_policy_gradient():
     assert differentiate(losses.policy_gradient, [-1, -2, -3], [2, -1, 4]) == ([2, -2, 12], [[-2, 1, -4], None])
 

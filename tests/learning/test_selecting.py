@@ -10,8 +10,8 @@ NORMED = [{"name": "d", "kind": "dense", "units": 3}, {"name": "n", "kind": "bat
 KERNEL, BIAS = np.arange(6.0).reshape(2, 3), np.array([7.0, 8, 9])
 
 
-@pytest.mark.parametrize("name", ["dqn", "ddpg", "a3c"])
-@pytest.mark.parametrize("choice", [{"freeze": "**/torso"}, {"trainable": ["re:head|dense1"]}])
+@pytest.mark.parametrize("name", ["dqn", "ddpg", "sac", "a3c", "ppo"])
+@pytest.mark.parametrize("choice", [{"freeze": "**/torso"}, {"trainable": ["re:head|dense1|log"]}])
 def test_frozen_variables_and_statistics_stay(bench, name, choice):
     agent = bench.make(name, layers=NORMED, weight_decay=0.1, **choice)
     outside = {path for path in rlkit.scope_vars(agent) if "torso" not in path}

@@ -15,12 +15,15 @@ from rlkit.errors import EnvError, SettingError
 from rlkit.runtime.base import Lost
 from rlkit.runtime.in_process import InProcess
 from rlkit.runtime.processes import Processes
+from rlkit.runtime.ray_actors import RayActors
 
+RAY = pytest.param("ray", marks=pytest.mark.ray)
 PATIENCE = 120
 
 
 def job(name="job"):
     """A job that counts its requests, and evaluates those that are text."""
+    folder = Path.cwd()
 
     class Job:
         count = 0
@@ -34,7 +37,7 @@ def job(name="job"):
             raise (EnvError if own else RuntimeError)("the gearbox jammed")
 
         def close(self):
-            Path(f"{name}-closed").touch()
+            (folder / f"{name}-closed").touch()
 
     return Job
 
@@ -56,9 +59,11 @@ def ends(pid):
     return True
 
 
-@pytest.fixture(params=[InProcess, lambda: Processes(threads=1)], ids=["in_process", "processes"])
+@pytest.fixture(params=["in_process", "processes", RAY])
 def runtime(request):
-    with contextlib.closing(request.param()) as made:
+    makers = {"in_process": InProcess, "processes": lambda: Processes(threads=1)}
+    makers["ray"] = lambda: RayActors(request.getfixturevalue("cluster").address, 2)
+    with contextlib.closing(makers[request.param]()) as made:
         yield made
 
 
@@ -98,6 +103,30 @@ def test_arrays_arrive_whole_and_outlast_later_messages(runtime):
     for ours, theirs in zip(arrays, returned, strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
         assert theirs.flags.writeable
+
+
+def test_a_published_value_reaches_every_worker(runtime):
+    published = runtime.publish(np.arange(50_000.0))
+    for index in range(2):
+        runtime.start(
+            index, lambda: type("Job", (), {"__call__": lambda _, get: get().sum(), "close": lambda _: None})()
+        )
+        assert ask(runtime, published, index) == 49_999 * 25_000
+
+
+@pytest.mark.parametrize("runtime", ["processes", RAY], indirect=True)
+def test_a_remote_worker_that_raises_dies_or_hangs_can_be_replaced(runtime):
+    runtime.start(0, job())
+    assert "in fail" in ask(runtime, "fail()").traceback
+    assert isinstance(ask(runtime, "fail(own=True)").error, EnvError)
+    assert ask(runtime, "os.kill(os.getpid(), 9)").killed
+    runtime.start(0, job())
+    *_, (pid, devices) = ask(runtime, "os.getpid(), os.environ['CUDA_VISIBLE_DEVICES']")
+    runtime.send(0, "time.sleep(600)")
+    assert runtime.receive(0.05) is None and not runtime.answered(0)
+    runtime.start(0, job("new"))
+    assert ask(runtime, 1) == ("new", 1, 1)
+    assert ends(pid) and devices == ""
 
 
 @pytest.mark.parametrize(("code", "text"), [("fail()", "the gearbox jammed"), ("sys.exit(0)", r"exit\(0\)")])

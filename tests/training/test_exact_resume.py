@@ -36,6 +36,9 @@ CASES = {
     ),
     "ddpg": ("Hopper-v5", REPLAY | {"hidden": [8], "noise_kind": "ou", "noise": "linear:0.3,0.1,500"}),
     "a3c": ("CartPole-v1", {"hidden": [8], "memory": "gru", "memory_size": 4, "rollout_length": 5, "shared": True}),
+    "td3": ("Pendulum-v1", REPLAY | {"hidden": [8], "updates": 3, "prioritized": True}),
+    "sac": ("Pendulum-v1", REPLAY | {"hidden": [8]}),
+    "ppo": ("CartPole-v1", {"hidden": [8], "rollout_length": 5, "batch_size": 4, "epochs": 3, "max_kl": 0.002}),
 }
 KILLED = """
 import os, signal, rlkit

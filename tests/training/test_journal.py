@@ -108,7 +108,7 @@ def pictures(continuous):
     return gym.wrappers.TransformObservation(Constant(continuous), observe, space)
 
 
-@pytest.mark.parametrize("name", ["dqn", "ddpg", "a3c"])
+@pytest.mark.parametrize("name", ["dqn", "ddpg", "sac", "a3c", "ppo"])
 def test_summaries_never_change_what_is_learnt(name):
     layers = [
         {"name": "conv", "kind": "conv", "filters": 4, "inputs": ["image"], "activation": "relu"},
@@ -117,13 +117,14 @@ def test_summaries_never_change_what_is_learnt(name):
         {"name": "drop", "kind": "dropout", "rate": 0.5},
     ]
     settings = QUICK | {"layers": layers, "hidden": [], "embedding_size": 2, "steps": 24, "histogram_every": 8}
-    settings |= {"rollout_length": 4, "shared": True} if name == "a3c" else REPLAYING
+    settings |= {"rollout_length": 4, "shared": True} if name in ("a3c", "ppo") else REPLAYING
+    settings |= {"epochs": 2} if name == "ppo" else {}
     quiet, loud = (
-        rlkit.train(name, lambda: pictures(name == "ddpg"), summaries=kind, out=kind, **settings)
+        rlkit.train(name, lambda: pictures(name in ("ddpg", "sac")), summaries=kind, out=kind, **settings)
         for kind in ("none", "all")
     )
     np.testing.assert_equal(*(run.agent.get_state()["weights"] for run in (quiet, loud)))
-    root = {"dqn": "q/online", "ddpg": "actor/online", "a3c": "policy"}[name]
+    root = {"dqn": "q/online", "a3c": "policy", "ppo": "policy"}.get(name, "actor/online")
     maps = read(loud).Images(f"activations/{root}/torso/conv/maps")
     assert [(image.step, image.width, image.height) for image in maps] == [(step, 97, 97) for step in (8, 16, 24)]
     assert f"{root}/torso/embedding/embeddings" in (loud.path / "projector_config.pbtxt").read_text()

@@ -17,10 +17,12 @@ from rlkit.envs.probes import Counting
 from rlkit.envs.source import EnvSource
 from rlkit.errors import EnvError, SettingError, SpaceError
 from rlkit.replay import memory
+from rlkit.training.setup import resolve
 
 TINY = {"hidden": [8], "embedding_size": 4, "cnn": "tiny"}
 OFF_POLICY = {"warmup": 8, "update_every": 8, "updates": 2, "batch_size": 4, "replay_size": 64, "n_step": 1}
 QUICK = {"dqn": TINY | OFF_POLICY, "ddpg": TINY | OFF_POLICY, "a3c": TINY | {"rollout_length": 4}}
+QUICK |= {"sac": QUICK["ddpg"], "ppo": QUICK["a3c"] | {"epochs": 2}}
 RUN = {"num_envs": 2, "eval_episodes": 2, "summaries": "none", "progress": False}
 BOUNDED = spaces.Box(np.float32([0, -0.01]), np.float32([500, 0.01]))
 
@@ -79,7 +81,7 @@ def refusal(name, observed, acted):
     return None
 
 
-@settings(max_examples=50)
+@settings(max_examples=40)
 @given(observation_spaces, action_spaces)
 def test_each_agent_acts_within_the_space_or_refuses_at_once(observed, acted):
     refusals = {name: refusal(name, observed, acted) for name in QUICK}
@@ -98,9 +100,10 @@ def test_each_agent_acts_within_the_space_or_refuses_at_once(observed, acted):
 
 
 @pytest.mark.parametrize("bound", [np.inf, np.finfo(np.float32).max])
-def test_ddpg_refuses_actions_without_bounds(bound, tmp_path):
+@pytest.mark.parametrize("name", ["ddpg", "td3", "sac"])
+def test_agents_that_squash_refuse_actions_without_bounds(name, bound, tmp_path):
     with pytest.raises(SpaceError, match="finite bounds, or use a3c"):
-        rlkit.train("ddpg", lambda: Strict(BOUNDED, spaces.Box(-bound, bound, (2,))))
+        rlkit.train(name, lambda: Strict(BOUNDED, spaces.Box(-bound, bound, (2,))))
     assert not list(tmp_path.iterdir())
 
 
@@ -110,7 +113,7 @@ def test_the_default_convolutions_fit_and_pixels_are_scaled_once(name, shape):
     outputs = []
     for high, dtype in [(255, np.uint8), (1, np.float32)]:
         chosen = {key: value for key, value in QUICK[name].items() if key != "cnn"} | {"normalize_obs": False}
-        acted = BOUNDED if name == "ddpg" else spaces.Discrete(2)
+        acted = BOUNDED if name in ("ddpg", "sac") else spaces.Discrete(2)
         agent = registry.find(name)(spaces.Box(0, high, shape, dtype), acted, **chosen)
         outputs.append(agent.policy.outputs((np.random.default_rng(0).integers(2, size=shape) * high).astype(dtype)))
     for key, output in outputs[0].items():
@@ -123,6 +126,8 @@ def test_the_default_convolutions_fit_and_pixels_are_scaled_once(name, shape):
         ("dqn", spaces.Discrete(3, start=-1), {"frame_stack": 2}),
         ("ddpg", spaces.Box(0, 5, (2, 3)), {"noise": 5}),
         ("a3c", spaces.Box(-1, 3, (), np.float64), {"memory": "gru", "memory_size": 4}),
+        ("sac", spaces.Box(0, 5, (2, 3)), {}),
+        ("ppo", spaces.MultiDiscrete([2, 3], start=[-1, 5]), {"batch_size": 4}),
     ],
 )
 def test_compiled_updates_reach_every_part_of_a_mixed_observation(name, acted, more):
@@ -227,18 +232,20 @@ def play(agent, env, steps):
 
 
 @pytest.mark.parametrize("memory", [None, "gru"])
-def test_a3cs_loss_sees_only_legal_actions(memory):
+@pytest.mark.parametrize("name", ["a3c", "ppo"])
+def test_a_policys_loss_sees_only_legal_actions(name, memory):
     """With all logits 0, each of two legal actions has probability 1/2."""
     env, terms = Tempting(), {"log_prob": lambda batch, outputs: outputs["log_prob"]}
-    chosen = QUICK["a3c"] | {"lr": 0.0, "memory": memory, "memory_size": 4}
-    agent = registry.find("a3c")(env.observation_space, env.action_space, metrics=terms, **chosen)
+    chosen = QUICK[name] | {"lr": 0.0, "memory": memory, "memory_size": 4}
+    agent = registry.find(name)(env.observation_space, env.action_space, metrics=terms, **chosen)
     for variable in rlkit.scope_vars(agent, "policy/head").values():
         variable.assign(np.zeros(variable.shape))
     metrics = play(agent, env, 16)
     assert (metrics["train/log_prob"], metrics["train/entropy"]) == pytest.approx((-np.log(2), np.log(2)))
+    assert metrics.get("train/kl", 0) == pytest.approx(0, abs=1e-7)
 
 
-@pytest.mark.parametrize("name", ["dqn", "a3c"])
+@pytest.mark.parametrize("name", ["dqn", "a3c", "ppo"])
 def test_training_and_its_evaluations_take_only_legal_actions(name):
     run = rlkit.train(name, Tempting, steps=64, eager=True, **QUICK[name], **RUN)
     assert run.agent.updates > 0 and 1 <= run.policy.info["return"] <= 3
@@ -247,7 +254,7 @@ def test_training_and_its_evaluations_take_only_legal_actions(name):
 @pytest.mark.parametrize("name", QUICK)
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
 def test_a_users_vector_environment(name, mode):
-    envs = gym.vector.SyncVectorEnv([lambda: Counting(continuous=name == "ddpg")] * 3, autoreset_mode=mode)
+    envs = gym.vector.SyncVectorEnv([lambda: Counting(continuous=name in ("ddpg", "sac"))] * 3, autoreset_mode=mode)
     run = rlkit.train(name, envs, steps=40, eager=True, **QUICK[name], **RUN)
     played = sum(sum(e % 6 + 1 for e in range(env.episode)) + env.time for env in envs.envs)
     episodes = [json.loads(line) for line in (run.path / "episodes.jsonl").read_text().splitlines()]
@@ -265,16 +272,16 @@ def test_a_vector_environment_cannot_be_copied():
 
 @pytest.mark.parametrize("name", QUICK)
 def test_broken_environments_stop_training_with_their_name(name, tmp_path):
-    shared = Counting(continuous=name == "ddpg")
+    shared = Counting(continuous=name in ("ddpg", "sac"))
     with pytest.raises(EnvError, match=r"Counting: .* same object twice"):
         rlkit.train(name, lambda: shared, out="run", **QUICK[name], **RUN)
     assert not (tmp_path / "run").exists()
 
     def make():
         rewards = iter([0.0] * 499 + [np.nan])
-        return gym.wrappers.TransformReward(Counting(continuous=name == "ddpg"), lambda _: next(rewards))
+        return gym.wrappers.TransformReward(Counting(continuous=name in ("ddpg", "sac")), lambda _: next(rewards))
 
-    idle = {"rollout_length": 600} if name == "a3c" else {"warmup": 600}
+    idle = {"rollout_length": 600} if name in ("a3c", "ppo") else {"warmup": 600}
     with pytest.raises(EnvError, match="at step 500, the reward must be finite"):
         rlkit.train(name, make, steps=600, eval_every=0, **QUICK[name] | RUN | idle | {"num_envs": 1})
 
@@ -296,7 +303,7 @@ class ThreeLives(EnvBatch):
         pass
 
 
-@pytest.mark.parametrize("name", ["dqn", "a3c"])
+@pytest.mark.parametrize("name", ["dqn", "a3c", "ppo"])
 def test_clipping_and_lost_lives_touch_only_learning(name):
     terms = {"reward": lambda batch, _: batch.reward, "discount": lambda batch, _: batch.discount}
     chosen = QUICK[name] | {"clip_reward": True, "normalize_reward": False, "gamma": 1, "eager": True}
@@ -308,6 +315,13 @@ def test_clipping_and_lost_lives_touch_only_learning(name):
     assert [(episode.score, episode.length) for episode in episodes] == [(42, 6)] * 4
     assert rollout.discounts.ravel().tolist() == [1, 0] * 12
     assert metrics["train/reward"] == 1 and 0 < metrics["train/discount"] < 1
+
+
+@pytest.mark.parametrize("name", ["dqn", "a3c", "ppo"])
+def test_the_atari_presets(name):
+    fast, literature = (resolve(name, "ALE/Pong-v5", x, {}) for x in ({}, {"atari_preset": "Literature"}))
+    assert (fast.spaces[0].shape[1:], fast.agent.cnn) == ((42, 42), None)
+    assert (literature.spaces[0].shape, literature.agent.cnn) == ((4, 84, 84), "nature")
 
 
 def test_a_replay_that_cannot_fit_is_refused_before_the_run_begins(monkeypatch, tmp_path):

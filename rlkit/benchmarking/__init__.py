@@ -1,0 +1,1 @@
+"""Suites of trainings, and their reports."""

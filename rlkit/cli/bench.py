@@ -1,0 +1,29 @@
+"""`rlkit bench`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rlkit import settings
+from rlkit.benchmarking.runner import Options, run_suite
+from rlkit.benchmarking.suite import built_in, read_suite
+from rlkit.cli.parsing import Parser
+from rlkit.errors import TrainingError, printable
+
+
+def main(words: Sequence[str]) -> None:
+    parser = Parser("bench")
+    parser.add_argument("suite", metavar="SUITE", help=f"a TOML file, or one of {', '.join(built_in())}")
+    parser.add_argument("--out", metavar="DIR", help="where results go; the same folder again resumes [runs/SUITE]")
+    parser.add_argument("--only", metavar="ROW", nargs="+", default=(), help="run these rows; * stands for any text")
+    parser.add_argument("--seeds", metavar="S", nargs="+", default=(), help="in place of the suite's")
+    parser.add_argument("--jobs", metavar="N", help="the most runs at a time, which share the cores [one a core]")
+    given = parser.parse(words)
+    options = settings.build(Options, {name: getattr(given, name) for name in settings.hints(Options)}, "bench")
+    suite = read_suite(given.suite)
+    out = Path(given.out).expanduser() if given.out else Path("runs", suite.name)
+    table, failed = run_suite(suite, out, options)
+    print(printable(f"{table}\n\n{out / 'report.md'}"))
+    if failed:
+        raise TrainingError(f"{failed} of the runs failed, and the report says why. The same command tries them again.")

@@ -1,0 +1,1 @@
+"""Pictures of runs: learning curves, and policies at play."""

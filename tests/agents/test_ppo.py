@@ -1,0 +1,85 @@
+import math
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from rlkit.acting.worker import Worker
+from rlkit.envs.probes import Counting
+from rlkit.envs.source import EnvSource
+
+GRU = {"memory": "gru", "memory_size": 4}
+
+
+def record(agent):
+    """With the value x, the returns are 3, 4 (truncated at 4) and 2, so the advantages are 2, 2 and -1."""
+    for obs, action, reward, after, truncated in [(1, 0, 1, 2, False), (2, 1, 2, 4, True), (3, 1, 1, 2, False)]:
+        agent.observe([obs], action, reward, [after], False, truncated)
+
+
+@pytest.mark.parametrize("eager", [True, False])
+def test_one_update_under_other_weights_than_acted(lab, eager):
+    """The ratios are 0.5, 1.5 and 1.5, and only the second is clipped."""
+    agent = lab.make("ppo", epochs=1, entropy=0, eager=eager)
+    lab.assign(agent, "policy/head", [0, 0], [0, 0])
+    lab.assign(agent, "value", 1, 0)
+    agent.act([1])
+    record(agent)
+    lab.assign(agent, "policy/head", [0, 0], [0, math.log(3)])
+    metrics = agent.update()
+    expected = {"loss/policy": -(1 + 2.4 - 1.5) / 3, "loss/value": 1.5, "train/clipped_share": 1}
+    expected["train/kl"] = (0.5 - math.log(0.5 * 1.5**2)) / 3
+    assert {tag: metrics[tag] for tag in expected} == approx(expected, abs=1e-5)
+    assert lab.flat(agent, "value") == approx([1.1, 0.1])
+    steps = 0.1 / 3 * np.array([2 * 0.5 * 0.75, 0, 1.5 * 0.25])  # of the first logit
+    kernel, bias = steps @ [1, 2, 3], steps.sum()
+    assert lab.flat(agent, "policy/head") == approx([kernel, -kernel, bias, math.log(3) - bias], abs=1e-5)
+
+
+def test_advantages_are_standardised_and_stay_fixed_through_the_epochs(lab):
+    seen = []
+    watch = {"watch": lambda batch, out: seen.append(np.c_[batch.obs["vector"], out["advantage"]]) or 0.0}
+    agent = lab.make("ppo", epochs=4, batch_size=1, normalize_advantage=True, eager=True, metrics=watch)
+    lab.assign(agent, "value", 1, 0)
+    record(agent)
+    agent.update()
+    epochs = np.reshape(seen, (4, 3, 2))
+    for epoch in epochs:
+        assert epoch[epoch[:, 0].argsort()] == approx(np.c_[[1, 2, 3], np.array([1, 1, -2]) / 2**0.5], abs=1e-5)
+    assert agent.updates == 12 and len({tuple(epoch[:, 0]) for epoch in epochs}) > 1
+
+
+@pytest.mark.parametrize("eager", [True, False])
+def test_a_large_kl_ends_the_epochs(lab, eager):
+    stopped, short = (lab.make("ppo", eager=eager, **x) for x in ({"epochs": 50, "max_kl": 1e-6}, {"epochs": 2}))
+    for agent in (stopped, short):
+        record(agent)
+        agent.update()
+    assert stopped.updates == 2  # the first starts from the policy that acted
+    assert lab.flat(stopped) == approx(lab.flat(short), abs=1e-6)
+
+
+@pytest.mark.parametrize("settings", [{}, GRU, GRU | {"shared": True}], ids=["plain", "gru", "shared-gru"])
+@pytest.mark.parametrize("continuous", [False, True])
+def test_minibatches_of_two_workers_rollouts_replay_as_they_acted(lab, settings, continuous):
+    seen = []
+    watch = {"watch": lambda batch, out: seen.append(np.c_[out["log_ratio"], out["advantage"], out["value"]]) or 0.0}
+    settings = settings | {"rollout_length": 4, "batch_size": 8, "epochs": 1, "lr": 0, "eager": True, "metrics": watch}
+    sources = [EnvSource(lambda longest=longest: Counting(continuous, longest)) for longest in (6, 3)]
+
+    def learn(joined):
+        agent = lab.make("ppo", Counting(continuous), **settings)
+        agent.expect(2, 1, 2 if joined else 1)
+        workers = [
+            Worker(x.make_batch(2, n), agent.acting, agent.plan.exploration, n, n) for n, x in enumerate(sources)
+        ]
+        for worker in workers * 3:
+            agent.store(worker.collect(4, 0)[0])
+            agent.update()
+        rows = np.concatenate(seen)
+        seen.clear()
+        return rows
+
+    together, apart = learn(True), learn(False)
+    assert together[:, 0] == approx(np.zeros(48), abs=1e-5)
+    assert np.sort(together, 0) == approx(np.sort(apart, 0), abs=1e-5)

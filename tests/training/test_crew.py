@@ -1,0 +1,31 @@
+"""The crew with a runtime that answers in a known order."""
+
+import pytest
+
+import rlkit
+from rlkit.learning import backend
+from rlkit.runtime.in_process import InProcess
+from rlkit.training import api, threads
+from rlkit.training.setup import resolve
+
+
+@pytest.mark.parametrize(("bound", "updates", "dropped"), [(None, 12, 0), (2, 12, 0), (1, 8, 4)])
+def test_gradients_older_than_the_bound_are_dropped_and_counted(bound, updates, dropped, monkeypatch):
+    """Three workers answer in turn, so each gradient is two updates old unless one of those was dropped."""
+    monkeypatch.setattr(api, "open_runtime", lambda setup: InProcess())
+    lines = []
+    settings = {"workers": 3, "num_envs": 1, "rollout_length": 1, "steps": 12, "hidden": [], "eager": True}
+    run = rlkit.train("a3c", "CartPole-v1", max_staleness=bound, eval_every=0, callback=lines.append, **settings)
+    assert (run.agent.steps, run.agent.updates, lines[-1]["gradients/dropped"]) == (12, updates, dropped)
+    assert 1 <= lines[-1]["train/staleness"] <= 2
+
+
+@pytest.mark.parametrize(
+    ("ours", "settings", "expected"),
+    [(True, {}, 1), (False, {}, None), (True, {"hidden": [256]}, None), (True, {"threads": 3}, 3),
+     (False, {"workers": 3}, 5), (False, {"workers": 3, "ray": "127.0.0.1:1"}, None)],
+)  # fmt: skip
+def test_the_learners_threads(ours, settings, expected, monkeypatch):
+    monkeypatch.setattr(backend, "process_is_ours", lambda: ours)
+    monkeypatch.setattr(threads, "cores", lambda: 8)
+    assert threads.learner_threads(resolve("a3c", "CartPole-v1", settings, {})) == expected
