@@ -184,7 +184,8 @@ class Agent(ABC):
 
     def torso(self, **choices: Any) -> list[Layer]:
         """The layers that read the observation. `describe_torso` explains the choices."""
-        return torsos.describe_torso(self.settings, self.encoder, self.own_torso, **{"widths": self.widths} | choices)
+        choices.setdefault("widths", self.widths)
+        return torsos.describe_torso(self.settings, self.encoder, self.own_torso, **choices)
 
     def network(
         self, scope: str, layers: list[Layer], outputs: Mapping[str, str], **more_inputs: Shape

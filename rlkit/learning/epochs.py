@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class EpochAgent(OnPolicyAgent):
     whole rollouts of some environments.
     """
 
-    Settings = EpochSettings
+    Settings: ClassVar[Any] = EpochSettings
 
     def __init__(self, observation_space: Any, action_space: Any, **arguments: Any) -> None:
         super().__init__(observation_space, action_space, **arguments)

@@ -70,7 +70,7 @@ class Transitions(NamedTuple):
         """One of `count` equal parts."""
         size = self.reward.shape[0] // count
         rows = tf.nest.map_structure(lambda x: x if x is None else x[index * size : (index + 1) * size], self[:-1])
-        return self._make((*rows, self.scheduled))
+        return self._replace(**dict(zip(self._fields, rows)))
 
 
 class OffPolicyAgent(Agent):

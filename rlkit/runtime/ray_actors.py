@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import os
 import pickle
@@ -11,7 +12,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from rlkit.runtime import shipping
@@ -50,12 +50,11 @@ class RayActors(Runtime):
             return None
         index = next(index for index, reply in self._waiting.items() if reply == ready[0])
         try:
-            body, buffers = self._ray.get(self._waiting.pop(index))
+            return index, copy.deepcopy(self._ray.get(self._waiting.pop(index)))  # Ray's arrays are read-only
         except self._ray.exceptions.RayError as error:
             if getattr(error, "actor_init_failed", False):
                 return index, Lost("could not start; rlkit must be installed on every node", str(error))
             return index, Lost("was lost with its process or its node", str(error), killed=True)
-        return index, pickle.loads(body, buffers=[buffer.copy() for buffer in buffers])  # Ray's are read-only
 
     def answered(self, index: int) -> bool:
         return index in self._waiting and bool(self._ray.wait([self._waiting[index]], timeout=0)[0])
@@ -83,15 +82,12 @@ class Host:
         self._factory = factory
         self._job: Job | None = None
 
-    def answer(self, request: Any) -> tuple[bytes, list[np.ndarray]]:
+    def answer(self, request: Any) -> Any:
         try:
             self._job = self._job or pickle.loads(self._factory)()
-            reply = self._job(request)
+            return self._job(request)
         except BaseException as error:
-            reply = Lost.by(error)
-        buffers: list[pickle.PickleBuffer] = []
-        body = pickle.dumps(reply, protocol=5, buffer_callback=buffers.append)
-        return body, [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]
+            return Lost.by(error)
 
     def close(self) -> None:
         self._folder.cleanup()

@@ -52,7 +52,8 @@ def read_curve(run: Path, tag: str = RETURN, points: int = 100) -> Curve:
     steps, values = np.array(pairs, float).T
     _, stretch, counts = np.unique(np.ceil(steps * points / steps.max()), return_inverse=True, return_counts=True)
     steps, values = (np.bincount(stretch, column) / counts for column in (steps, values))
-    seconds = np.interp(steps, *([0, *(line[name] for line in lines)] for name in ("step", "seconds")))
+    clock = np.array([(0, 0), *((line["step"], line["seconds"]) for line in lines)])
+    seconds = np.interp(steps, clock[:, 0], clock[:, 1])
     return Curve(steps.round().tolist(), seconds.round(2).tolist(), [float(f"{value:.5g}") for value in values])
 
 

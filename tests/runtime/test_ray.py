@@ -61,7 +61,7 @@ class Mine(Constant):
     def judge(self, choice):
         return beside.reward() + (os.environ["HOME"] == {home!r}), True, False
 
-for number, env in enumerate([Mine, "beside:Beside-v0"][:{count}]):
+for number, env in enumerate([Mine, "beside:Beside-v0"]):
     rlkit.train("dqn", env, ray={address!r}, max_restarts=0, steps=32, out=f"run{{number}}", **{settings!r})
 """
 BESIDE = """
@@ -79,21 +79,26 @@ gym.register("Beside-v0", "beside:Beside")
 """
 
 
-def run_script(address, count):
+def run_script(address):
     Path("hidden").mkdir()
     Path("hidden/beside.py").write_text(BESIDE)
-    Path("script.py").write_text(SCRIPT.format(address=address, count=count, settings=DQN, home=os.environ["HOME"]))
+    Path("script.py").write_text(SCRIPT.format(address=address, settings=DQN, home=os.environ["HOME"]))
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return [lines(f"run{number}/episodes.jsonl")[-1]["return"] for number in range(count)]
+    return [lines(f"run{number}/episodes.jsonl")[-1]["return"] for number in range(2)]
 
 
 def test_a_class_in_the_script_and_a_module_that_no_node_has_reach_the_workers(cluster):
-    assert run_script(cluster.address, 2) == [8, 7]
+    assert run_script(cluster.address) == [8, 7]
 
 
-def test_local_starts_a_ray_of_its_own_whose_workers_keep_their_home(cluster):
-    assert run_script("local", 1) == [8]
+def test_local_starts_a_ray_of_its_own_whose_workers_keep_their_home(cluster, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("RAY_") and name != "RAY_TMPDIR"]:
+        monkeypatch.delenv(name)
+    (home := Path("home").absolute()).mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    assert run_script("local") == [8, 7]
+    assert not (home / ".ray").exists()
 
 
 def test_a_package_that_the_node_has_is_not_shadowed(monkeypatch):
