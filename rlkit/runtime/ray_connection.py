@@ -53,6 +53,9 @@ def connected(address: str, workers: int) -> Iterator[Any]:
 def _start(ray: Any, workers: int, home: str) -> None:
     """Ray asks cloud providers' metadata services where it is, unless the home folder has this file."""
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    with contextlib.suppress(OSError):  # the token stays in its usual place, since a process reads it only once
+        (Path.home() / ".ray").mkdir(exist_ok=True)
+        Path(home, ".ray").symlink_to(Path.home() / ".ray")
     with environment(**_LOCAL_ONLY, RLKIT_HOME=str(Path.home()), HOME=home):
         ray.init("local", num_cpus=workers, include_dashboard=False, **_QUIET)
 
