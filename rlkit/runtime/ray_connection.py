@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
+import shutil
 import socket
 import tempfile
 import threading
@@ -38,7 +40,7 @@ def connected(address: str, workers: int) -> Iterator[Any]:
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
             if local:
-                _start(ray, workers, stack.enter_context(tempfile.TemporaryDirectory()))
+                _start(ray, workers)
             else:
                 _join(ray, address)
             stack.callback(ray.shutdown)
@@ -50,13 +52,22 @@ def connected(address: str, workers: int) -> Iterator[Any]:
         yield ray
 
 
-def _start(ray: Any, workers: int, home: str) -> None:
-    """Ray asks cloud providers' metadata services where it is, unless the home folder has this file."""
-    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-    with contextlib.suppress(OSError):  # the token stays in its usual place, since a process reads it only once
-        (Path.home() / ".ray").mkdir(exist_ok=True)
-        Path(home, ".ray").symlink_to(Path.home() / ".ray")
-    with environment(**_LOCAL_ONLY, RLKIT_HOME=str(Path.home()), HOME=home):
+@functools.cache
+def _stand_in_home() -> tempfile.TemporaryDirectory[str]:
+    """Ray asks cloud providers' metadata services where it is, unless the home folder has this file.
+
+    Ray keeps its token there too, and a process reads that only once. So there is one such folder for each process.
+    """
+    home = tempfile.TemporaryDirectory(prefix="rlkit-")
+    Path(home.name, "ray_bootstrap_config.yaml").write_text("{}")
+    if (token := Path.home() / ".ray/auth_token").is_file():
+        Path(home.name, ".ray").mkdir()
+        shutil.copy(token, Path(home.name, ".ray"))
+    return home
+
+
+def _start(ray: Any, workers: int) -> None:
+    with environment(**_LOCAL_ONLY, RLKIT_HOME=str(Path.home()), HOME=_stand_in_home().name):
         ray.init("local", num_cpus=workers, include_dashboard=False, **_QUIET)
 
 

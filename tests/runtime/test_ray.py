@@ -98,7 +98,7 @@ def test_local_starts_a_ray_of_its_own_whose_workers_keep_their_home(cluster, mo
     (home := Path("home").absolute()).mkdir()
     monkeypatch.setenv("HOME", str(home))
     assert run_script("local") == [8, 7]
-    assert not (home / "ray_bootstrap_config.yaml").exists()
+    assert not (home / "ray_bootstrap_config.yaml").exists() and not (home / ".ray").exists()
 
 
 def test_a_package_that_the_node_has_is_not_shadowed(monkeypatch):
