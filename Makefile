@@ -29,6 +29,7 @@ bench-ray: .venv/.installed-for-tests
 	$(OFFLINE) $(BIN)/python -m benchmarks.cluster
 
 bench-speed: .venv/.installed-for-tests .venv-peers/.installed
+	$(BIN)/python -m benchmarks.speed.breakdown
 	$(BIN)/python -m benchmarks.speed.throughput; missed=$$?; $(BIN)/python -m benchmarks.speed.to_score && exit $$missed
 
 .venv-peers/.installed: benchmarks/speed/peers.txt

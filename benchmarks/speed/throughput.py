@@ -47,7 +47,7 @@ def steady(marks: list[tuple[float, int, int]], finished: processes.Finished, pa
     }
 
 
-def measure(name: str, side: str, python: Path, torch_threads: int) -> dict[str, float]:
+def measure(name: str, side: str, python: Path, torch_threads: int, *flags: Any) -> dict[str, float]:
     workload, config = WORKLOADS[name], Path(__file__).with_name(f"{name}.toml").absolute()
     words = [name.split("-")[0], workload.env, "--steps", workload.steps[side]]
     with tempfile.TemporaryDirectory() as folder:
@@ -55,7 +55,7 @@ def measure(name: str, side: str, python: Path, torch_threads: int) -> dict[str,
             threads = ["--threads", torch_threads]
             finished, result = processes.peer(python, "peer.py", side, [*words, config, *threads], folder)
             return steady(result["marks"], finished, result["parameters"])
-        finished, lines = processes.train([*words, "--recipe", "none", "--config", config], folder)
+        finished, lines = processes.train([*words, "--recipe", "none", "--config", config, *flags], folder)
         events = next(Path(folder).glob("run/events.out.*")).read_bytes()
         opened = Event.FromString(events[12:][: int.from_bytes(events[:8], "little")]).wall_time  # `seconds` was 0
         weights = safetensors.numpy.load_file(next(Path(folder).glob("run/checkpoints/step-*/weights.safetensors")))
@@ -84,15 +84,25 @@ def compare(name: str, rounds: int, python: Path) -> dict[str, Any]:
     return summary | {"torch_threads": threads, "runs": runs}
 
 
+def bfloat16(python: Path) -> dict[str, Any]:
+    """rlkit alone on dqn-pong. It is no part of any ratio, since the peers compute in float32."""
+    flags = {precision: ("--precision", precision, "--steps", 800) for precision in ("float32", "bfloat16")}
+    return {key: measure("dqn-pong", "rlkit", python, 0, *words)["steps_per_second"] for key, words in flags.items()}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"by default all of {', '.join(WORKLOADS)}")
+    parser.add_argument("workloads", nargs="*", help=f"by default all of {', '.join(WORKLOADS)} and bfloat16")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--peer-python", type=Path, default=Path(".venv-peers/bin/python"))
     parser.add_argument("--out", type=Path, default=RESULTS / "throughput.json")
     given = parser.parse_args()
     missed = False
-    for name in given.workloads or WORKLOADS:
+    for name in given.workloads or [*WORKLOADS, "bfloat16"]:
+        if name == "bfloat16":
+            print("dqn-pong in steps/s:", speeds := bfloat16(given.peer_python))
+            record(given.out, name, speeds)
+            continue
         result = compare(name, given.rounds, given.peer_python)
         target, medians = WORKLOADS[name].target, result["medians"]
         rounds = ", ".join(f"{ratio:.2f}" for ratio in result["ratios"])
