@@ -47,13 +47,12 @@ class DDPG(OffPolicyAgent):
         self.actor = self.network("actor/online", actor, {"action": "head"})
         self.target_actor = self.target("actor/target", follows="actor/online")
         self.critics = Critics(self, 2 if s.twin else 1)
-        actor_lr = "actor_lr" if s.actor_lr else "lr"
         return Plan(
             acting=("actor/online",),
             head=Deterministic(noise=s.noise(2**62)),
             objectives=[
                 Objective(self.critic_loss, self.critics.scopes, "critic"),
-                Objective(self.actor_loss, ("actor/online",), "actor", actor_lr, every=s.policy_delay),
+                Objective(self.actor_loss, ("actor/online",), "actor", s.actor_rate, every=s.policy_delay),
             ],
             exploration=ActionNoise(s.noise, s.ou_theta if s.noise_kind == "ou" else 1.0, s.warmup),
             draws=1 if s.target_noise else 0,

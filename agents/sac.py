@@ -45,10 +45,9 @@ class SAC(OffPolicyAgent):
         self.critics = Critics(self, 2)
         constant = Constant("log", 1, math.log(s.temperature), inputs=("action",))
         self.temperature = self.network("temperature", [constant], {"log": "log"}, action=(width,))
-        actor_lr = "actor_lr" if s.actor_lr else "lr"
         objectives = [
             Objective(self.critic_loss, self.critics.scopes, "critic"),
-            Objective(self.actor_loss, ("actor/online", "temperature"), "actor", actor_lr, every=s.policy_delay),
+            Objective(self.actor_loss, ("actor/online", "temperature"), "actor", s.actor_rate, every=s.policy_delay),
         ]
         return Plan(("actor/online",), Squashed(), objectives, AfterWarmup(s.warmup), draws=2)
 

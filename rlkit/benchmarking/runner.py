@@ -70,8 +70,7 @@ def run_suite(suite: Suite, out: Path, options: Options) -> tuple[str, int]:
     available = usable_cores()
     share = max(len(available) // (options.jobs or len(available)), 1)
     wanted = {case.name: min(max(_check(case), share), len(available)) for case in cases}
-    chosen = {case.name: case for case in cases}
-    results = Results(out, Suite(suite.name, [chosen.get(case.name, case) for case in suite.cases]))
+    results = Results(out, suite)
     waiting = [
         _Trial(case, seed, out / "runs" / case.key / f"seed-{seed}", wanted[case.name])
         for case in cases
@@ -82,7 +81,7 @@ def run_suite(suite: Suite, out: Path, options: Options) -> tuple[str, int]:
     if not plot.can_plot():
         _say(f"The report will have no picture. {plot.MISSING}")
     failed = _run_all(waiting, available, options.jobs or len(available), results)
-    return summary_table([entry for entry in results.record() if entry["name"] in chosen]), failed
+    return summary_table([entry for entry in results.record() if entry["name"] in wanted]), failed
 
 
 def _run_all(waiting: list[_Trial], free: list[int], jobs: int, results: Results) -> int:

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import json
+import os
 import platform
+import signal
 import sys
+import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +58,15 @@ def _cpu() -> str:
     return next((x.partition(":")[2].strip() for x in lines if x.startswith("model name")), platform.machine())
 
 
+def _follow(parent: int) -> None:
+    """Saves and stops once the command that started this is gone."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
 if __name__ == "__main__":
+    threading.Thread(target=_follow, args=(os.getppid(),), daemon=True).start()
     backend.own_process()
     _case, _seed, _path = json.loads(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
     try:

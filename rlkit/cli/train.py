@@ -58,7 +58,7 @@ def _add_flags(parser: Parser, title: str, cls: type) -> None:
         if tuple in options or dict in options:
             common |= {"nargs": "*", "action": "extend"}
         choices = [option for option in options if isinstance(option, str)]
-        metavar = "|".join(choices) or ("N" if int in options else "X")
+        metavar = "|".join([*choices, *["X"] * (str in options)]) or ("N" if int in options else "X")
         group.add_argument(f"--{flag}", metavar=metavar, help=help_text, **common)
 
 

@@ -262,6 +262,10 @@ class Agent(ABC):
             suited.pop("optimizer_args", None)  # those are for the default optimizer
         return settings.build(cls.Settings, suited | dict(values), name), encoder
 
+    def holds(self, worker: int) -> bool:
+        """Whether this worker must wait, because its last rollout is still to be learnt from."""
+        return False
+
     def store(self, rollout: Rollout) -> None:
         self.count(rollout.steps, self.normalizer.measure(rollout))
         self.remember(rollout)

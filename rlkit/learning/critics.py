@@ -25,6 +25,11 @@ class CriticSettings(OffPolicySettings):
     policy_delay: int = setting(1, "Updates of the critics for each one of the actor and the targets.", low=1)
     tau: float = setting(0.005, "The share by which the targets move after each step of the actor.", above=0, high=1)
 
+    @property
+    def actor_rate(self) -> str:
+        """The name of the setting that holds the actor's learning rate."""
+        return "actor_lr" if self.actor_lr else "lr"
+
 
 class Critics:
     """Builds an agent's networks `critic/online/N` and `critic/target/N`."""

@@ -23,7 +23,7 @@ class EpochSettings(OnPolicySettings):
 
 
 class EpochAgent(OnPolicyAgent):
-    """Learns once as many rollouts have come as there are workers.
+    """Learns once it has a rollout from every worker.
 
     Without memory, a minibatch is any steps, laid out as one step of as many environments. With memory, it is the
     whole rollouts of some environments.
@@ -41,9 +41,12 @@ class EpochAgent(OnPolicyAgent):
         """Tensors [B] that stay fixed through all epochs. Each minibatch has its rows of them in `kept`."""
 
     def expect(self, num_envs: int, frames: int, workers: int = 1) -> int:
-        self._workers, length = workers, int(self.settings.rollout_length)
+        self._workers, self._gathered, length = workers, [], int(self.settings.rollout_length)
         self.check_split("a minibatch", self._layout(length, num_envs * workers)[1])
         return length
+
+    def holds(self, worker: int) -> bool:
+        return any(rollout.source == worker for rollout in self._gathered)
 
     def remember(self, rollout: Rollout) -> None:
         self._gathered.append(rollout)

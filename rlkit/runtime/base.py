@@ -37,6 +37,9 @@ class Lost(NamedTuple):
 class Runtime(ABC):
     """Workers have numbers. Each gets one request at a time."""
 
+    def connect(self) -> None:  # noqa: B027
+        """Comes before any `start`, and refuses if the workers cannot be placed."""
+
     @abstractmethod
     def start(self, index: int, make_job: Callable[[], Job]) -> None:
         """Gives a job to worker `index`, in place of any that it had."""

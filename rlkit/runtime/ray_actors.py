@@ -25,10 +25,13 @@ class RayActors(Runtime):
 
     def __init__(self, address: str, workers: int) -> None:
         self._connection = contextlib.ExitStack()
-        self._ray = self._connection.enter_context(connected(address, workers))
-        self._host = self._ray.remote(scheduling_strategy="SPREAD")(Host)
+        self._address, self._workers = address, workers
         self._actors: dict[int, Any] = {}
         self._waiting: dict[int, Any] = {}  # the replies to come, the earliest asked for first
+
+    def connect(self) -> None:
+        self._ray = self._connection.enter_context(connected(self._address, self._workers))
+        self._host = self._ray.remote(scheduling_strategy="SPREAD")(Host)
 
     def start(self, index: int, make_job: Callable[[], Job]) -> None:
         factory, replaces = pack(make_job), index in self._actors

@@ -9,6 +9,7 @@ import shutil
 import socket
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ _LOCAL_ONLY = {
 @contextlib.contextmanager
 def connected(address: str, workers: int) -> Iterator[Any]:
     """Gives the module `ray`. A connection that the caller has made is used, and left open."""
-    local = address.lower() == "local"
+    local = address == "local"
     with environment(**_LOCAL_ONLY if local else {}):
         try:
             ray = importlib.import_module("ray")
@@ -44,7 +45,10 @@ def connected(address: str, workers: int) -> Iterator[Any]:
             else:
                 _join(ray, address)
             stack.callback(ray.shutdown)
-        if (free := int(ray.available_resources().get("CPU", 0))) < workers:
+        deadline = time.monotonic() + _SECONDS_TO_ANSWER  # an earlier run's workers may be just ending
+        while (free := int(ray.available_resources().get("CPU", 0))) < workers and time.monotonic() < deadline:
+            time.sleep(0.1)
+        if free < workers:
             raise SettingError(
                 f"Each of {workers} workers needs a CPU, and the Ray cluster has {free} free. "
                 "Use fewer workers, or add nodes."

@@ -78,6 +78,7 @@ def train(
     folder = RunFolder(out) if out else RunFolder.default(setup)
     folder.check_new()
     with _opened(setup) as (runtime, progress):
+        runtime.connect()
         for warning in idle_settings(setup, values):
             progress.warn(warning)
         made, loop = _assemble(setup, runtime, progress, fresh=True)
@@ -92,6 +93,10 @@ def train(
                 if made.steps == 0 and not existed and not (folder.path / "checkpoints").exists():
                     folder.discard()
                 raise
+        if not made.updates:
+            progress.notice(
+                "The run ended before its first update. Give it more steps, or a shorter warmup or rollout."
+            )
     return Run(made, folder.path)
 
 
@@ -150,6 +155,7 @@ def resume(
             if loop.finished:
                 progress.notice(f"{folder.path} is finished at step {made.steps:,}. More steps would extend it.")
                 return Run(made, folder.path)
+            runtime.connect()
             folder.write_config(setup.config())
             progress.notice(
                 f"Resuming {folder.path} at step {made.steps:,}"

@@ -92,7 +92,7 @@ class Crew:
             self._runtime.send(0, Request(agent.steps))
             return
         for index, member in enumerate(self._members):
-            if member.deadline is None:
+            if member.deadline is None and not agent.holds(index):
                 model = agent.acting._model
                 if self._published[0] != agent.updates:
                     self._published = (agent.updates, self._runtime.publish(model.parameters))

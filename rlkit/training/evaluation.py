@@ -92,7 +92,7 @@ class Evaluator:
         source = source.capped(self._cap) if self._cap else source
         self._envs = source.make_batch(count, derive_seed(seed, 0, 0, 0))  # apart from any seed of training
         try:
-            self._check_spaces()
+            check_spaces(policy, self._envs, self._envs.name)
         except SpaceError:
             self.close()
             raise
@@ -133,12 +133,14 @@ class Evaluator:
     def close(self) -> None:
         self._envs.close()
 
-    def _check_spaces(self) -> None:
-        blueprint, envs = self._policy._blueprint, self._envs
-        encoder = Encoder(spaces.describe(envs.observation_space), blueprint.obs_keys, blueprint.image_layout)
-        ours, theirs = ({k: v.shape for k, v in e.inputs.items()} for e in (self._policy._encoder, encoder))
-        if ours != theirs or spaces.describe(envs.action_space) != blueprint.action_space:
-            raise SpaceError(
-                f"The policy reads {ours} and acts in {blueprint.action_space}, but {envs.name} gives {theirs} "
-                f"and takes {envs.action_space}. Use an environment with the spaces that it was trained on."
-            )
+
+def check_spaces(policy: Policy, env: Any, name: str) -> None:
+    """Refuses an environment, or a batch of them, that the policy does not fit."""
+    blueprint = policy._blueprint
+    encoder = Encoder(spaces.describe(env.observation_space), blueprint.obs_keys, blueprint.image_layout)
+    ours, theirs = ({k: v.shape for k, v in e.inputs.items()} for e in (policy._encoder, encoder))
+    if ours != theirs or spaces.describe(env.action_space) != blueprint.action_space:
+        raise SpaceError(
+            f"The policy reads {ours} and acts in {blueprint.action_space}, but {name} gives {theirs} "
+            f"and takes {env.action_space}. Use an environment with the spaces that it was trained on."
+        )

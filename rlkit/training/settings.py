@@ -20,7 +20,9 @@ class RunSettings:
     stop_at: float | None = setting(None, "Stop once an evaluation's mean return reaches this.")
 
     workers: int = setting(1, "Processes that step environments. With 1, this process does.", low=1, high=1024)
-    ray: str | None = setting(None, "Run the workers on Ray: local, auto, or a cluster's HOST:PORT.")
+    ray: Literal["local", "auto"] | str | None = setting(
+        None, "Run the workers on Ray: local, auto, or a cluster's HOST:PORT."
+    )
     num_envs: int = setting(1, "Environments in each worker.", low=1, high=65536)
     overlap: bool = setting(True, "Act while learning, with weights that lag by one call of the learner.")
     threads: int | None = setting(

@@ -16,6 +16,7 @@ import numpy as np
 from rlkit.acting.policy import Policy
 from rlkit.errors import EnvError, SettingError, install_hint
 from rlkit.settings import setting
+from rlkit.training.evaluation import check_spaces
 from rlkit.viewing.video import check_video, write_video
 
 _HEADLESS = {"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
@@ -49,6 +50,7 @@ def play(policy: Policy, env_id: str | None, video: Path | None, showing: Showin
     cap = showing.max_steps or (_GIF_CAP if video and video.suffix.lower() == ".gif" else _CAP)
     mode = "rgb_array" if video else "human"
     with contextlib.closing(policy.make_env(env_id, mode)) as env:
+        check_spaces(policy, env, env_id or "its environment")
         if mode not in env.metadata.get("render_modes", ()):
             raise EnvError(f"{type(env.unwrapped).__name__} cannot be shown. Give it the render mode {mode}.")
         moments = _episodes(policy, env, showing, cap, played)

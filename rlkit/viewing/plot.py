@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import io
 import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,9 @@ Panels = Mapping[str, Mapping[str, Sequence[Curve]]]  # by title, then by label:
 
 MISSING = f"Plots need Matplotlib. {install_hint('matplotlib', 'plot')}"
 # Runs that differ only in these learn the same way.
-_INCIDENTAL = (
-    "seed", "steps", "stop_at", "progress", "summaries", "summary_scopes", "histogram_every", "snapshot_every",
-    "checkpoint_seconds", "checkpoint_every", "keep_checkpoints", "threads",
-)  # fmt: skip
+_INCIDENTAL = re.compile(
+    r"seed|steps|stop_at|progress|threads|info_keys|save_replay|summar.*|eval_.*|histogram_.*|snapshot_.*|.*checkpoint.*"
+)
 _MOST_NAMED, _MOST_COLUMNS = 3, 3
 
 
@@ -37,7 +37,10 @@ def plot_runs(paths: Sequence[Path], out: Path, axis: str = "steps", tag: str = 
     groups: dict[tuple[str, str], list[tuple[dict[str, Any], list[Curve]]]] = {}
     for run in dict.fromkeys(found.resolve() for path in paths for found in _find_runs(path)):
         description = RunFolder(run).description()
-        config = {key: value for key, value in RunFolder(run).config().items() if key not in _INCIDENTAL}
+        config = {key: value for key, value in RunFolder(run).config().items() if not _INCIDENTAL.fullmatch(key)}
+        if not config.get("prioritized"):
+            config.pop("priority_beta", None)  # unused, and it goes by the run's length
+        config["objects"] = [name for name in description["objects"] if name != "eval_env"]
         variants = groups.setdefault((description["env"]["id"] or "own environment", description["agent"]), [])
         if all(config != known for known, _ in variants):
             variants.append((config, []))

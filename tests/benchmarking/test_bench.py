@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 import signal
@@ -6,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from rlkit.benchmarking import report
@@ -90,6 +92,19 @@ def test_a_failure_stops_nothing_else_and_the_same_command_does_what_is_left(cli
     Path("mine.toml").write_text(SUITE.replace("{ pay = 0 }, ", ""))
     assert "0 runs to do" in cli("bench", "mine.toml", "--only", "A_B*").err
     assert len(results()["cases"]) == len(results()["retired"]) == 1
+
+
+def test_a_run_saves_and_ends_once_the_command_is_killed():
+    Path("slow").touch()
+    with subprocess.Popen([sys.executable, "-m", "rlkit", "bench", "mine.toml", "--jobs", "1"]) as process:
+        while not Path("stepping").exists() and process.poll() is None:
+            time.sleep(0.02)
+        (child,) = psutil.Process(process.pid).children()
+        process.kill()
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while child.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.02)
+    assert "Stopped and saved" in next(Path("runs/mine/runs").glob("*/seed-1.log")).read_text()
 
 
 @pytest.mark.parametrize(

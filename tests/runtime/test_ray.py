@@ -39,6 +39,7 @@ def test_a_lost_node_is_replaced_and_the_run_resumes_elsewhere(cluster, cli):
     assert cli("resume", run.path, "--ray", "none", "--workers", 1, "--steps", steps + 160).code == 0
     agent = rlkit.resume(run.path, ray=cluster.address, workers=2, steps=steps + 320).agent
     assert (agent.steps, agent.updates) == (steps + 320, updates + 40)
+    assert cli("resume", run.path, "--ray", "127.0.0.1:1").code == 0  # it is finished, and needs no cluster
 
 
 def test_weights_are_stored_once_for_each_version(cluster, monkeypatch):
@@ -97,7 +98,7 @@ def test_local_starts_a_ray_of_its_own_whose_workers_keep_their_home(cluster, mo
         monkeypatch.delenv(name)
     (home := Path("home").absolute()).mkdir()
     monkeypatch.setenv("HOME", str(home))
-    assert run_script("local") == [8, 7]
+    assert run_script("Local") == [8, 7]
     assert not (home / "ray_bootstrap_config.yaml").exists() and not (home / ".ray").exists()
 
 
@@ -132,5 +133,6 @@ def test_a_connection_of_the_callers_is_used_and_left_open(cluster):
 
     with ray.init(cluster.address):
         runtime = RayActors("auto", 1)
+        runtime.connect()
         runtime.close()
         assert ray.get(ray.put(np.ones(2))).tolist() == [1, 1] and len(ray.nodes()) >= 3

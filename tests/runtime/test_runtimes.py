@@ -64,6 +64,7 @@ def runtime(request):
     makers = {"in_process": InProcess, "processes": lambda: Processes(threads=1)}
     makers["ray"] = lambda: RayActors(request.getfixturevalue("cluster").address, 2)
     with contextlib.closing(makers[request.param]()) as made:
+        made.connect()
         yield made
 
 

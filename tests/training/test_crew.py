@@ -20,6 +20,17 @@ def test_gradients_older_than_the_bound_are_dropped_and_counted(bound, updates, 
     assert 1 <= lines[-1]["train/staleness"] <= 2
 
 
+def test_ppos_workers_wait_for_the_weights_learnt_from_their_rollouts(monkeypatch):
+    monkeypatch.setattr(api, "open_runtime", lambda setup: InProcess())
+    lines = []
+    settings = {"workers": 3, "num_envs": 1, "rollout_length": 2, "steps": 20, "epochs": 1, "eager": True}
+    agent = rlkit.train("ppo", "CartPole-v1", eval_every=0, callback=lines.append, **settings).agent
+    assert agent.updates == 3 and {line["train/staleness"] for line in lines} == {0}
+    for _ in range(2):  # one rollout was left over, and must not hold up the user's own loop
+        agent.observe([0] * 4, 0, 1, [0] * 4, False, False)
+    assert agent.update() and agent.updates == 4
+
+
 @pytest.mark.parametrize(
     ("ours", "settings", "expected"),
     [(True, {}, 1), (False, {}, None), (True, {"hidden": [256]}, None), (True, {"threads": 3}, 3),

@@ -31,7 +31,11 @@ def test_a_band_holds_a_run_that_ended_at_its_last_value():
 
 
 def test_seeds_share_a_curve_and_other_settings_do_not(cli, monkeypatch):
-    for name, config in {"a": {"seed": 1}, "b": {"seed": 2}, "deep/c": {"lr": 0.5}}.items():
+    for name, config in {
+        "a": {"seed": 1},
+        "b": {"seed": 2, "eval_every": 9, "priority_beta": 1},
+        "deep/c": {"lr": 0.5},
+    }.items():
         write_run(f"runs/{name}", [1, 2], **config)
     write_run("runs/d", [1], env="Other-v0")
     drawn = []
