@@ -79,7 +79,7 @@ class OffPolicyAgent(Agent):
     def __init__(self, observation_space: Any, action_space: Any, **arguments: Any) -> None:
         super().__init__(observation_space, action_space, **arguments)
         if any(network.network.state_size for network in self.networks.values()):
-            raise SettingError(f"{type(self).__name__} has no memory, so it takes no gru layer. Use ppo or a3c.")
+            raise SettingError(f"{type(self).__name__} has no memory, so it takes no gru layer. Use a3c or ppo.")
         self.check_split("batch_size", self.settings.batch_size)
         self._drawn = np.zeros(0, np.int64)  # the transitions of the last call
         self._rng = np.random.default_rng(derive_seed(self.seed))

@@ -40,7 +40,8 @@ def describe(image_layers, vector_layers, height, width, actions):
         last = f"i{number}"
     tables += [{"kind": "dense", "name": "join", "units": 4, "inputs": [last, "start", "table"]}]
     tables += [table | {"name": f"v{number}"} for number, table in enumerate(vector_layers)]
-    tables += [{"kind": "dense", "name": "head", "units": actions + 1}, {"kind": "dueling", "name": "q"}]
+    tables += [{"kind": "dense", "name": "head", "units": 2 * actions + 2}]
+    tables += [{"kind": "dueling", "name": "quantiles", "size": 2}, {"kind": "mean", "name": "q", "size": 2}]
     tables += [{"kind": "constant", "name": "std", "units": 2}]
     shapes = {"image": (height, width, 2), "vector": (3,), "index": (2,)}
     return Network(shapes, map(read_layer, tables), {"q": "q", "std": "std", "maps": last})

@@ -41,7 +41,7 @@ def test_truncation_bootstraps_and_termination_wins(lab, name, env, expected):
         ("ddpg", {}, BURSTS | {"steps": 800, "warmup": 200}),
         ("dqn", {}, BURSTS | {"steps": 400, "dueling": True, "quantiles": 4, "prioritized": True}),
         ("td3", {}, BURSTS | {"steps": 1200, "warmup": 200, "prioritized": True}),
-        ("sac", {}, BURSTS | {"steps": 1200, "warmup": 200}),
+        ("sac", {}, BURSTS | {"steps": 1200, "warmup": 200, "target_entropy": -4}),
         ("ppo", {}, {"steps": 1000}),
         ("ppo", {"continuous": True}, {"steps": 3000, "entropy": 0}),
         ("ppo", {"wait": 2}, {"steps": 6000, "memory": "gru", "memory_size": 8, "gamma": 0.9, "batch_size": 12}),
@@ -138,7 +138,7 @@ def test_the_cue_is_learnt_from_remote_workers(lab, name, runtime, request):
     lines = []
     policy = lab.train(name, "Cue", callback=lines.append, **settings).policy
     assert rlkit.evaluate(policy, episodes=20, seed=1).mean > 0.8
-    assert "train/staleness" in lines[-1]
+    assert any("train/staleness" in line for line in lines)
 
 
 ON_A_SECOND_DEVICE = """

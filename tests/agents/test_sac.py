@@ -46,7 +46,9 @@ def test_the_temperature_holds_the_entropy_at_its_target(lab):
     settings = {"optimizer": "adam", "optimizer_args": {}, "lr": 0.01, "update_every": 8, "updates": 8, "hidden": [16]}
     settings |= {"temperature": 0.3, "target_entropy": 0.2, "batch_size": 64, "histogram_every": 400}
     lab.train("sac", "Cue", steps=2000, callback=lines.append, **settings)
-    assert lines[-1]["train/entropy"] == approx(0.2, abs=0.1)
+    updates = np.diff([0] + [line["updates"] for line in lines])  # lines come by the clock
+    late = [(line["train/entropy"], count) for line, count in zip(lines, updates) if line["step"] > 1600]
+    assert np.average(np.array(late)[:, 0], weights=np.array(late)[:, 1]) == approx(0.2, abs=0.1)
 
 
 def test_the_policy_samples_what_the_loss_assumes_and_acts_at_its_middle(lab):

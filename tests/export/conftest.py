@@ -40,7 +40,7 @@ AGENTS = {
     "conv": lambda: (spaces.Box(0, 255, (2, 9, 10), np.uint8), DQN, spaces.Discrete(3), {"layers": EVERY_LAYER}),
     "quantiles": lambda: (VECTOR, DQN, spaces.Discrete(3), SMALL | {"quantiles": 5}),
     "sac": lambda: (VECTOR, SAC, RANGES, SMALL),
-    "ppo": lambda: (VECTOR, PPO, spaces.MultiBinary(2), SMALL),
+    "ppo": lambda: (VECTOR, PPO, spaces.Discrete(3), SMALL),
     "gru": lambda: (VECTOR, A3C, RANGES, SMALL | {"memory": "gru", "memory_size": 4}),
     "dict": lambda: (MIXED, A3C, spaces.MultiDiscrete([2, 3], start=[5, 0]), SMALL | {"shared": True}),
     "torso": lambda: (VECTOR, DDPG, RANGES, {"torso": _own_torso(), "normalize_obs": True}),

@@ -33,13 +33,15 @@ def train(name, **more):
 
     more |= {"metrics": {"place": place}, "callback": lines.append}
     agent = rlkit.train(name, "rlkit.envs.probes:Probe/Counting-v0", **COMMON | CASES[name] | more).agent
-    return np.concatenate([v.numpy() for v in agent.variables.values()], None), sorted(seen), lines[-1]
+    updates = np.diff([0] + [line["updates"] for line in lines])  # lines come by the clock, each with its own means
+    tags = sorted({tag for line in lines for tag in line if tag.endswith("norm")})
+    norms = [np.average([line.get(tag, 0) for line in lines], weights=updates) for tag in tags]
+    return np.concatenate([v.numpy() for v in agent.variables.values()], None), sorted(seen), norms
 
 results = {}
 for name in CASES:
-    (two, seen, line), (one, _, alone) = train(name, devices="cpu:0,cpu:1"), train(name, xla=False)
-    norms = [[x[tag] for tag in x if tag.endswith("norm")] for x in (line, alone)]
-    results[name] = {"gap": float(np.abs(two - one).max()), "seen": seen, "norms": norms}
+    (two, seen, split), (one, _, alone) = train(name, devices="cpu:0,cpu:1"), train(name, xla=False)
+    results[name] = {"gap": float(np.abs(two - one).max()), "seen": seen, "norms": [split, alone]}
 try:
     train("dqn", devices=["cpu:0", "cpu:1"], batch_size=7)
 except rlkit.Error as error:

@@ -17,7 +17,7 @@ def test_gradients_older_than_the_bound_are_dropped_and_counted(bound, updates, 
     settings = {"workers": 3, "num_envs": 1, "rollout_length": 1, "steps": 12, "hidden": [], "eager": True}
     run = rlkit.train("a3c", "CartPole-v1", max_staleness=bound, eval_every=0, callback=lines.append, **settings)
     assert (run.agent.steps, run.agent.updates, lines[-1]["gradients/dropped"]) == (12, updates, dropped)
-    assert 1 <= lines[-1]["train/staleness"] <= 2
+    assert 1 <= max(line["train/staleness"] for line in lines) <= 2
 
 
 def test_ppos_workers_wait_for_the_weights_learnt_from_their_rollouts(monkeypatch):
