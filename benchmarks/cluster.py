@@ -32,7 +32,7 @@ Found = Iterator[tuple[str, dict[str, Any]]]
 
 
 def score(cluster: Any, agent: str, seed: int, remove: bool) -> dict[str, Any]:
-    """Two workers, one on each node. With `remove`, a node goes once a quarter of the steps are done."""
+    """Two workers, which Ray spreads over the nodes. With `remove`, a node goes once a quarter of the steps are done."""
     result: dict[str, Any] = {"removed_at": None}
 
     def watch(line: dict[str, float]) -> None:
@@ -91,7 +91,7 @@ def exchange(address: str, agent: str, env: str, settings: dict[str, Any]) -> di
     return {
         "steps": steps,
         "updates": round(spent["updates"] / count, 1),
-        "bytes_to_worker": sum(weight.nbytes for weight in made.policy.weights.values()),
+        "bytes_to_worker": sum(weight.nbytes for weight in made.agent.policy.weights.values()),
         "bytes_from_worker": sorted(sizes)[len(sizes) // 2],
         "worker_ms": round(1000 * sum(waited) / count, 1),
         "learner_ms": round(1000 * (spent["seconds"] - sum(waited)) / count, 1),

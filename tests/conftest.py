@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 # The networks here are tiny, and tests run side by side.
 for name in ("OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"):
     os.environ.setdefault(name, "1")
+# Compiling them takes far longer than running them.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true")
 # Some tests import TensorFlow before rlkit can choose this, and must still round as their subprocesses do.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 

@@ -14,7 +14,7 @@ import rlkit
 from rlkit.agents import DQN
 from rlkit.envs.probes import Counting, Cue
 
-AGENTS = ("dqn", "ddpg", "td3", "sac", "a3c", "ppo")
+AGENTS = ("dqn", "td3", "sac", "a3c", "ppo")  # TD3 runs all of DDPG's code
 BURSTS = {"update_every": 8, "updates": 8}
 ADAM = {"optimizer": "adam", "optimizer_args": {}, "lr": 0.01, "hidden": [16]}
 DROPOUT = [{"name": "dense", "kind": "dense", "units": 4}, {"name": "drop", "kind": "dropout"}]

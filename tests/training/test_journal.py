@@ -118,7 +118,7 @@ def test_summaries_never_change_what_is_learnt(name):
     ]
     settings = QUICK | {"layers": layers, "hidden": [], "embedding_size": 2, "steps": 24, "histogram_every": 8}
     settings |= {"rollout_length": 4, "shared": True} if name in ("a3c", "ppo") else REPLAYING
-    settings |= {"epochs": 2} if name == "ppo" else {}
+    settings |= {"ppo": {"epochs": 2}, "sac": {"eager": True}}.get(name, {})
     quiet, loud = (
         rlkit.train(name, lambda: pictures(name in ("ddpg", "sac")), summaries=kind, out=kind, **settings)
         for kind in ("none", "all")
