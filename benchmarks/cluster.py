@@ -32,7 +32,7 @@ Found = Iterator[tuple[str, dict[str, Any]]]
 
 
 def score(cluster: Any, agent: str, seed: int, remove: bool) -> dict[str, Any]:
-    """Two workers, which Ray spreads over the nodes. With `remove`, a node goes once a quarter of the steps are done."""
+    """With two workers. With `remove`, a node goes once a quarter of the steps are done."""
     result: dict[str, Any] = {"removed_at": None}
 
     def watch(line: dict[str, float]) -> None:
