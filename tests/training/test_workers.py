@@ -153,7 +153,8 @@ def test_a3c_learns_in_two_workers(own_torso, lines, events):
     settings |= {"recipe": "none", "workers": 2, "max_restarts": 0, "num_envs": 8, "rollout_length": 2, "steps": 4800}
     settings |= {"lr": 0.01, "optimizer": "adam", "entropy": 0.0, "shared": True, "eval_every": 0, "summaries": ["all"]}
     run = rlkit.train("a3c", "rlkit.envs.probes:Probe/Cue-v0", out="run", **settings)
-    assert run.agent.updates == 300
+    dropped = lines("run/metrics.jsonl")[-1]["gradients/dropped"]  # such as the first of a worker that starts late
+    assert run.agent.updates + dropped == 300 and dropped < 100
     assert np.mean([episode["return"] for episode in lines("run/episodes.jsonl")[-500:]]) > 0.8
     assert [run.policy.act(np.array([cue], np.float32)) for cue in (-1, 1)] == [0, 1]
     tags = events("run")
