@@ -40,7 +40,9 @@ def _zeros(shape: Shape) -> np.ndarray:
 
 def _elu(x: np.ndarray) -> np.ndarray:
     y = np.minimum(x, _zeros(x.shape[1:]))
-    return np.maximum(x, np.expm1(y, out=y), out=y)
+    np.exp(y, out=y)  # without AVX-512, NumPy's expm1 takes ten times as long
+    y -= 1
+    return np.maximum(x, y, out=y)
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
