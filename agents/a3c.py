@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rlkit.learning import losses
-from rlkit.learning.actor_critic import ActorCritic, ActorCriticSettings
-from rlkit.learning.agent import Plan
-from rlkit.learning.backend import tf
-from rlkit.learning.objective import Loss, Objective
-from rlkit.learning.on_policy import OnPolicyAgent, Sequences
+from rlkit.parts import ActorCritic, ActorCriticSettings, Loss, Objective, OnPolicyAgent, Plan, Sequences, losses, tf
 
 
 class A3C(OnPolicyAgent):

@@ -5,16 +5,23 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rlkit.acting.exploration import ActionNoise
-from rlkit.acting.heads import Deterministic
-from rlkit.acting.layers import Dense
-from rlkit.learning.agent import Plan
-from rlkit.learning.backend import tf
-from rlkit.learning.critics import Critics, CriticSettings, least, refuse_unbounded
-from rlkit.learning.objective import Loss, Objective
-from rlkit.learning.off_policy import Hard, OffPolicyAgent, Soft, Transitions
-from rlkit.schedules import Schedule
-from rlkit.settings import setting
+from rlkit.parts import (
+    ActionNoise,
+    Critics,
+    CriticSettings,
+    Dense,
+    Deterministic,
+    Hard,
+    Loss,
+    Objective,
+    OffPolicyAgent,
+    Plan,
+    Schedule,
+    Soft,
+    Transitions,
+    setting,
+    tf,
+)
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,7 @@ class DDPG(OffPolicyAgent):
 
     Settings = DDPGSettings
     actions = ("box",)
-    refusal = staticmethod(refuse_unbounded)
+    needs_bounds = True
     settings: DDPGSettings
 
     @classmethod
@@ -68,11 +75,11 @@ class DDPG(OffPolicyAgent):
         if s.target_noise:
             noise = tf.clip_by_value(s.target_noise * batch.noise[:, 0], -s.target_noise_clip, s.target_noise_clip)
             action = tf.clip_by_value(action + noise, -1, 1)
-        return self.critics.loss(batch, least(self.critics.targets, batch.next_obs, action))
+        return self.critics.loss(batch, self.critics.target_value(batch.next_obs, action))
 
     def actor_loss(self, batch: Transitions) -> Loss:
         action = self.actor(batch.obs, training=True)["action"]
-        q = least(self.critics.online[:1], batch.obs, action)
+        q = self.critics.value(batch.obs, action, count=1)
         return Loss({"policy": -q}, outputs={"action": action, "q": q})
 
 

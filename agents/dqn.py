@@ -5,16 +5,27 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rlkit.acting.exploration import EpsilonGreedy
-from rlkit.acting.heads import QValues
-from rlkit.acting.layers import Dense, Dueling, Layer, Mean
-from rlkit.learning import losses
-from rlkit.learning.agent import Plan
-from rlkit.learning.backend import Tensor, tf
-from rlkit.learning.objective import Loss, Objective
-from rlkit.learning.off_policy import Hard, OffPolicyAgent, OffPolicySettings, Soft, Transitions
-from rlkit.schedules import Schedule
-from rlkit.settings import setting
+from rlkit.parts import (
+    Dense,
+    Dueling,
+    EpsilonGreedy,
+    Hard,
+    Layer,
+    Loss,
+    Mean,
+    Objective,
+    OffPolicyAgent,
+    OffPolicySettings,
+    Plan,
+    QValues,
+    Schedule,
+    Soft,
+    Tensor,
+    Transitions,
+    losses,
+    setting,
+    tf,
+)
 
 
 @dataclass(frozen=True)

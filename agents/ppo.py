@@ -5,17 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from rlkit.acting.exploration import Recorded
-from rlkit.learning import losses
-from rlkit.learning.actor_critic import ActorCritic, ActorCriticSettings
-from rlkit.learning.agent import Plan
-from rlkit.learning.backend import tf
-from rlkit.learning.epochs import EpochAgent, EpochSettings
-from rlkit.learning.networks import Tensors
-from rlkit.learning.objective import Loss, Objective
-from rlkit.learning.on_policy import Sequences
-from rlkit.schedules import Schedule
-from rlkit.settings import setting
+from rlkit.parts import (
+    ActorCritic,
+    ActorCriticSettings,
+    EpochAgent,
+    EpochSettings,
+    Loss,
+    Objective,
+    Plan,
+    Recorded,
+    Schedule,
+    Sequences,
+    Tensor,
+    losses,
+    setting,
+    tf,
+)
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class PPO(EpochAgent):
         halt = None if self.settings.max_kl is None else ("kl", self.settings.max_kl)
         return Plan(model.scopes, model.head, [Objective(self.loss, model.scopes, halt=halt)], Recorded())
 
-    def estimate(self, rollout: Sequences) -> Tensors:
+    def estimate(self, rollout: Sequences) -> dict[str, Tensor]:
         out = self.model(rollout)
         advantage = self.model.advantages(rollout, out)
         target = out["value"] + advantage

@@ -6,16 +6,24 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from rlkit.acting.exploration import AfterWarmup
-from rlkit.acting.heads import Squashed
-from rlkit.acting.layers import Constant, Dense
-from rlkit.learning.agent import Plan
-from rlkit.learning.backend import Tensor, tf
-from rlkit.learning.critics import Critics, CriticSettings, least, refuse_unbounded
-from rlkit.learning.distributions import squashed_sample
-from rlkit.learning.objective import Loss, Objective
-from rlkit.learning.off_policy import OffPolicyAgent, Soft, Transitions
-from rlkit.settings import setting
+from rlkit.parts import (
+    AfterWarmup,
+    Constant,
+    Critics,
+    CriticSettings,
+    Dense,
+    Loss,
+    Objective,
+    OffPolicyAgent,
+    Plan,
+    Soft,
+    Squashed,
+    Tensor,
+    Transitions,
+    setting,
+    squashed_sample,
+    tf,
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +37,7 @@ class SAC(OffPolicyAgent):
 
     Settings = SACSettings
     actions = ("box",)
-    refusal = staticmethod(refuse_unbounded)
+    needs_bounds = True
     settings: SACSettings
 
     @classmethod
@@ -59,13 +67,13 @@ class SAC(OffPolicyAgent):
 
     def critic_loss(self, batch: Transitions) -> Loss:
         action, log_prob = squashed_sample(**self.actor(batch.next_obs), noise=batch.noise[:, 0])
-        next_q = least(self.critics.targets, batch.next_obs, action)
+        next_q = self.critics.target_value(batch.next_obs, action)
         return self.critics.loss(batch, next_q - tf.exp(self.log_alpha(batch)) * log_prob)
 
     def actor_loss(self, batch: Transitions) -> Loss:
         wanted = -self.codec.width if self.settings.target_entropy is None else self.settings.target_entropy
         action, log_prob = squashed_sample(**self.actor(batch.obs, training=True), noise=batch.noise[:, 1])
-        q, log_alpha = least(self.critics.online, batch.obs, action), self.log_alpha(batch)
+        q, log_alpha = self.critics.value(batch.obs, action), self.log_alpha(batch)
         alpha = tf.stop_gradient(tf.exp(log_alpha))
         terms = {"policy": alpha * log_prob - q, "temperature": -log_alpha * tf.stop_gradient(log_prob + wanted)}
         metrics = {"entropy": -log_prob, "temperature": alpha}

@@ -33,11 +33,10 @@ def make(side, folder):
     env = gym.make("CartPole-v1")
     if side == "rlkit":
         from rlkit import __version__
-        from rlkit.acting.policy_file import write_policy
         from rlkit.agents import DQN
 
         agent = DQN(env.observation_space, env.action_space, hidden=(256, 256), dueling=False, init="he_normal")
-        write_policy(agent.policy, folder / "policy.safetensors", {})
+        agent.policy.save(folder / "policy.safetensors")
         np.savez(folder / "weights.npz", **agent.policy.weights)
         return {"rlkit": __version__, "numpy": np.__version__}
     import stable_baselines3 as sb3

@@ -1,22 +1,20 @@
 """What the benchmarks record beside their figures."""
 
 import json
-import platform
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from rlkit.machine import cpu_name
+
 RESULTS = Path(__file__).parent / "results"
 
 
 def machine() -> dict[str, Any]:
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     versions = {name: metadata.version(name) for name in ("tensorflow", "keras", "gymnasium", "numpy")}
-    return {"cpu": names[0] if names else platform.machine(), "cores": psutil.cpu_count(), **versions}
+    return {"cpu": cpu_name(), "cores": psutil.cpu_count(), **versions}
 
 
 def record(path: Path, name: str, result: dict[str, Any]) -> None:

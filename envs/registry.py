@@ -61,6 +61,10 @@ def make_from_spec(spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
         cause = str(error).partition(" was raised from")[0]
         if "gymnasium.Env" in cause:
             raise EnvError(f"Cannot make {spec.id}: {cause}") from None
+        if "render_mode" in kwargs and "render_mode" in cause:
+            raise EnvError(
+                f"{spec.id} cannot be shown. Give it the argument render_mode, metadata['render_modes'] and render()."
+            ) from None
         if "argument" not in cause and not kwargs.keys() - {"max_episode_steps"}:
             raise  # a fault in the environment's own code, which its traceback shows best
         raise EnvError(f"Cannot make {spec.id}: {type(error).__name__}: {cause}. Check env_kwargs.") from error
@@ -111,6 +115,8 @@ def _wrap(wrapper: Any, positional: list[Any], named: dict[str, Any], text: str,
 
 def _import(module: str, wanted: str) -> ModuleType:
     """Imports a module, which may lie in the current folder."""
+    if module.endswith(".py") and os.path.isfile(module):
+        raise EnvError(f"{wanted!r} names a file. Name the module, without .py, and work in the folder that holds it.")
     try:
         try:
             return importlib.import_module(module)

@@ -19,7 +19,7 @@ from rlkit.acting.layers import BatchNorm, KerasModel, Shape
 from rlkit.acting.network import Network
 from rlkit.acting.observations import Encoder, Space
 from rlkit.acting.policy import Policy
-from rlkit.acting.policy_file import find_policy, read_blueprint
+from rlkit.acting.policy_file import find_policy, read_policy
 from rlkit.errors import Error, SettingError
 from rlkit.scopes import scope_layers, scope_vars
 
@@ -87,7 +87,7 @@ def describe_model(model: Any) -> Description:
 
 
 def _of_path(path: Path) -> Description:
-    blueprint = read_blueprint(find_policy(path, last=False))
+    blueprint = read_policy(find_policy(path, last=False)).blueprint
     policy = _of_blueprint(blueprint)
     if not (path / "run.json").exists():
         return policy

@@ -5,6 +5,8 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
+__all__ = ["EnvError", "Error", "FileError", "ScopeError", "SettingError", "SpaceError", "TrainingError"]
+
 
 class Error(Exception):
     """The base of every error that rlkit raises on purpose."""
@@ -50,7 +52,7 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 def install_hint(package: str, extra: str) -> str:
     """A sentence that says how to get an optional dependency."""
-    return f"Install it with `pip install '{package}'`, or `pip install '.[{extra}]'` in rlkit's folder."
+    return f"Install it with `pip install '{package}'`, or `pip install -e '.[{extra}]'` in rlkit's folder."
 
 
 def printable(text: str) -> str:

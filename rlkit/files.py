@@ -30,6 +30,12 @@ def check_output(path: Path, suffixes: tuple[str, ...]) -> None:
         raise FileError(f"Cannot write {path}. Name a file in a folder that exists and that you may write to.")
 
 
+def check_format(path: Path, kind: str, found: int, newest: int) -> None:
+    """Refuses what a later rlkit wrote."""
+    if found > newest:
+        raise FileError(f"{path} has {kind} format {found}, and this rlkit reads up to {newest}. Upgrade rlkit.")
+
+
 def write_flushed(path: Path, data: bytes) -> None:
     with path.open("wb") as file:
         file.write(data)

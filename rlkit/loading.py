@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlkit.acting.policy import Policy
-from rlkit.acting.policy_file import find_policy, read_policy
+from rlkit.acting.policy_file import described_by, find_policy, read_policy
 from rlkit.errors import FileError, SettingError
 
 
@@ -16,7 +16,14 @@ def load_policy(path: str | os.PathLike[str], last: bool = False) -> Policy:
     """The policy in a file, or a run's best evaluated one; with `last`, its final one."""
     if not isinstance(path, str | os.PathLike):
         raise SettingError(f"Expected the path of a run or of a policy file, but received {path!r:.80}.")
-    return read_policy(find_policy(Path(path).expanduser(), last), lambda blueprint: Policy(blueprint, _bind_keras))
+    file = find_policy(Path(path).expanduser(), last)
+    saved = read_policy(file)
+    with described_by(file):
+        policy = Policy(saved.blueprint, _bind_keras)
+        for name, weight in policy.weights.items():
+            weight[...] = saved.weights[name]
+    policy._model.statistics, policy.info = saved.statistics, saved.info
+    return policy
 
 
 def _bind_keras(*arguments: Any) -> Any:

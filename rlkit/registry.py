@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import re
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -23,7 +24,7 @@ def find(name: str) -> Any:
         return _built_in()[wanted]
     entries = {entry.value: entry for entry in entry_points(group=_BUILT_IN) if canonical(entry.name) == wanted}
     if not entries:
-        raise SettingError(f"There is no agent {name!r}. {suggest(wanted, agent_names())}")
+        raise SettingError(f"There is no agent {name!r}. {_remedy(wanted)}")
     if len(entries) > 1:
         raise SettingError(f"Several packages add an agent {name!r}: {', '.join(sorted(entries))}. Keep one of them.")
     (entry,) = entries.values()
@@ -47,6 +48,14 @@ def loadable() -> tuple[dict[str, Any], list[str]]:
         except SettingError as error:
             faults.append(str(error))
     return agents, faults
+
+
+def _remedy(wanted: str) -> str:
+    if wanted == "a2c":
+        return "Use a3c, which is A2C when it has one worker."
+    if re.search(r"_v\d+$", wanted):
+        return "Name the agent first, and then the environment."
+    return suggest(wanted, agent_names())
 
 
 def _built_in() -> dict[str, Any]:

@@ -124,6 +124,11 @@ def to_float(value: Any) -> float:
     raise ValueError("a finite number, such as 0.99 or 3e-4")
 
 
+def check_whole(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise SettingError(f"{name} is {value!r}, but must be a whole number, at least {least}.")
+
+
 def _convert_field(field: dataclasses.Field[Any], hint: Any, value: Any) -> Any:
     try:
         converted = _convert(hint, value)
@@ -144,6 +149,8 @@ def _convert(hint: Any, value: Any) -> Any:
                 return choice
         raise ValueError(f"one of {', '.join(arguments)}")
     if origin is tuple:
+        if isinstance(value, Mapping) and arguments[0] is int:
+            raise ValueError("one list of whole numbers")
         return tuple(_convert(arguments[0], item) for item in _items(value, arguments[0]))
     if origin is dict:
         return {_convert(str, key): _convert(arguments[1], item) for key, item in _pairs(value, arguments[1])}

@@ -47,3 +47,8 @@ def test_links_lead_somewhere(page):
 def test_the_reference_is_that_of_the_settings():
     written = runpy.run_path(ROOT / "docs/make_reference.py")["reference"]()
     assert (ROOT / "docs/reference.md").read_text("utf-8") == written, "Run `python docs/make_reference.py`."
+
+
+def test_no_two_pages_train_in_one_folder():
+    found = [set(re.findall(r'out[ =]"?(runs/[\w-]+)', page.read_text("utf-8"))) for page in PAGES]
+    assert sum(map(len, found)) == len(set().union(*found)) > 10

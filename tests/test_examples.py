@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import rlkit
-from rlkit.acting.policy_file import write_policy
 from rlkit.agents import DQN
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -47,7 +46,7 @@ def test_the_embedded_policy_balances_the_pole(run_example):
 
     policy = DQN(spaces.Box(-9, 9, (4,)), spaces.Discrete(2), hidden=[], dueling=False).policy
     policy.weights["q/online/head/kernel"][...] = [[0, 0.1], [0, 0.3], [0, 3], [0, 1]]  # a linear controller
-    write_policy(policy, Path("policy.safetensors"), {})
+    policy.save("policy.safetensors")
     assert "Balanced for 500 steps" in run_example("embedded_policy.py", "policy.safetensors")
 
 

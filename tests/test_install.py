@@ -47,7 +47,7 @@ class Venv:
 def repository(tmp_path_factory):
     path = tmp_path_factory.mktemp("repository")
     for name in ("agents", "benchmarks", "envs", "examples", "rlkit", "tests"):
-        shutil.copytree(ROOT / name, path / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / name, path / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__", "runs"))
     for name in ("README.md", "pyproject.toml", "setup.cfg", ".gitignore"):
         shutil.copy(ROOT / name, path)
     git = ["git", "-C", path, "-c", "user.name=Test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]

@@ -6,17 +6,22 @@ rlkit train soft-q CartPole-v1 --temperature 0.05
 
 from dataclasses import dataclass
 
-from rlkit.acting.actions import ILLEGAL
-from rlkit.acting.exploration import EpsilonGreedy
-from rlkit.acting.heads import QValues
-from rlkit.acting.layers import Dense
-from rlkit.learning import losses
-from rlkit.learning.agent import Plan
-from rlkit.learning.backend import tf
-from rlkit.learning.objective import Loss, Objective
-from rlkit.learning.off_policy import OffPolicyAgent, OffPolicySettings, Soft
-from rlkit.schedules import Schedule
-from rlkit.settings import setting
+from rlkit.parts import (
+    ILLEGAL,
+    Dense,
+    EpsilonGreedy,
+    Loss,
+    Objective,
+    OffPolicyAgent,
+    OffPolicySettings,
+    Plan,
+    QValues,
+    Schedule,
+    Soft,
+    losses,
+    setting,
+    tf,
+)
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,16 @@ class Encoder:
         if count := sum(math.prod(leaf.shape) for leaf in self.leaves if leaf.input == "index"):
             self.inputs["index"] = Input((count,), "int32")
 
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of the inputs as networks read them, with images channels last."""
+        return {k: (*v.shape[1:], v.shape[0]) if v.is_image else v.shape for k, v in self.inputs.items()}
+
+    @property
+    def image_side(self) -> int:
+        """The shortest side of any image, or 0 without images."""
+        return min((min(spec.shape[1:]) for spec in self.inputs.values() if spec.is_image), default=0)
+
     def __call__(self, observations: Any) -> Arrays:
         """New arrays from a list of observations, or from a batch as a vector environment gives it."""
         if len(self.leaves) == 1:

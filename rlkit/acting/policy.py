@@ -16,8 +16,9 @@ from rlkit.acting.actions import Choices, codec_for
 from rlkit.acting.blueprint import Blueprint
 from rlkit.acting.model import KerasBinder, Model
 from rlkit.acting.observations import Arrays, Encoder
-from rlkit.acting.policy_file import write_policy
+from rlkit.acting.policy_file import Saved, write_policy
 from rlkit.errors import EnvError, FileError, SettingError, SpaceError
+from rlkit.settings import check_whole
 
 
 class Policy:
@@ -46,7 +47,7 @@ class Policy:
     def reset(self, seed: int | None = None) -> None:
         """Starts an episode: clears the recurrent state. A seed makes later sampling repeatable."""
         if seed is not None:
-            _check_whole("seed", seed, 0)
+            check_whole("seed", seed, 0)
             self._rng = np.random.default_rng(seed)
         self._state = self._model.initial_state(1)
 
@@ -100,7 +101,7 @@ class Policy:
         """Up to `k` legal actions, best first, each with its Q-value or probability."""
         if not isinstance(self._codec, Choices) or self._codec.shape:
             raise SpaceError("top_k needs a Discrete action space. Use outputs() for others.")
-        _check_whole("k", k, 1)
+        check_whole("k", k, 1)
         outputs, legal = self.outputs(obs, mask), self._codec.masks([mask])
         assert legal is not None
         scores = outputs["q"] if "q" in outputs else outputs["probs"]
@@ -126,7 +127,7 @@ class Policy:
             json.dumps(self.info)
         except (TypeError, ValueError) as error:
             raise SettingError(f"Cannot save the policy's info: {error}. Keep to Python's numbers and text.") from None
-        write_policy(self, file, self.info)
+        write_policy(file, Saved(self._blueprint, self._model.weights, self._model.statistics, self.info))
 
     def __getstate__(self) -> dict[str, Any]:
         model = self._model
@@ -148,14 +149,9 @@ class Policy:
         try:
             return self._encoder(observations), self._codec.masks(masks)
         except SpaceError as error:
-            raise SpaceError(f"The {error}. Pass it as the environment from make_env() gives it.") from None
+            raise SpaceError(f"The {error}. Pass it as make_env() gives it, and a batch to act_batch.") from None
 
     def _choose(self, outputs: Arrays, masks: np.ndarray | None, deterministic: bool) -> np.ndarray:
         if deterministic:
             return self._codec.decode(self._head.best(self._codec, outputs, masks))
         return self._codec.decode(self._head.sample(self._codec, outputs, masks, self._rng))
-
-
-def _check_whole(name: str, value: Any, least: int) -> None:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise SettingError(f"{name} is {value!r}, but must be a whole number, at least {least}.")

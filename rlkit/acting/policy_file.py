@@ -7,9 +7,9 @@ import dataclasses
 import json
 import math
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
@@ -21,10 +21,7 @@ from rlkit.acting.heads import HEADS
 from rlkit.acting.network import Network
 from rlkit.acting.observations import Arrays, Encoder, Space
 from rlkit.errors import Error, FileError
-from rlkit.files import write_atomically
-
-if TYPE_CHECKING:
-    from rlkit.acting.policy import Policy
+from rlkit.files import check_format, write_atomically
 
 FORMAT = 1
 STATISTICS = "normalization/"
@@ -34,15 +31,24 @@ MOST_LAYERS = 1000
 MOST_VALUES = 10**8  # in one space, or in one layer's output
 
 
-def write_policy(policy: Policy, path: Path, info: dict[str, Any]) -> None:
-    blueprint = policy._blueprint
-    arrays = dict(policy.weights) | {STATISTICS + k: v for k, v in policy._model.statistics.items()}
+class Saved(NamedTuple):
+    """What a policy file holds."""
+
+    blueprint: Blueprint
+    weights: Arrays
+    statistics: Arrays
+    info: dict[str, Any]
+
+
+def write_policy(path: Path, saved: Saved) -> None:
+    blueprint = saved.blueprint
+    arrays = saved.weights | {STATISTICS + name: array for name, array in saved.statistics.items()}
     description = vars(blueprint) | {
         "format": FORMAT,
         "network": blueprint.network.describe(),
         "head": {"kind": blueprint.head.kind, **dataclasses.asdict(blueprint.head)},
-        "statistics": sorted(policy._model.statistics),
-        "info": info,
+        "statistics": sorted(saved.statistics),
+        "info": saved.info,
     }
     description["checksum"] = _checksum(json.loads(json.dumps(description)), arrays)
     write_atomically(path, safetensors.numpy.save(arrays, {"rlkit": json.dumps(description)}))
@@ -66,26 +72,21 @@ def _find(path: Path, last: bool) -> Path:
             return path / f"{name}.safetensors"
     if (path / "run.json").exists():
         raise FileError(f"The run {path} has saved no such policy yet. Let it train, or `rlkit resume` it.")
+    if runs := sorted(str(file.parent) for file in path.glob("*/run.json")):
+        raise FileError(f"{path} is a folder of runs. Name one of them, such as {runs[-1]}.")
     raise FileError(f"The folder {path} holds no run and no policy. Give the folder that training wrote.")
 
 
-def read_policy(path: Path, make: Callable[[Blueprint], Policy]) -> Policy:
-    """The policy that `make` builds from the file's blueprint, filled with the file's numbers."""
+def read_policy(path: Path) -> Saved:
+    """Checks that the parts fit together. Even with a Keras torso, this needs no Keras."""
     description, arrays = _open(path)
-    with _checked(path):
-        policy = make(_blueprint(description, arrays, path))
-        for name, weight in policy.weights.items():
-            weight[...] = arrays[name]
-        policy._model.statistics = {name: arrays[STATISTICS + name] for name in description["statistics"]}
-        policy.info = dict(description["info"])
-    return policy
-
-
-def read_blueprint(path: Path) -> Blueprint:
-    """All about a policy but its numbers. Even with a Keras torso, this needs no Keras."""
-    description, arrays = _open(path)
-    with _checked(path):
-        return _blueprint(description, arrays, path)
+    with described_by(path):
+        blueprint = _blueprint(description, arrays, path)
+        statistics = {name: arrays[STATISTICS + name] for name in description["statistics"]}
+        _check_fit(blueprint, statistics, path)
+        _verify(description, arrays, path)
+        weights = {name: arrays[name] for name in blueprint.network.paths}
+        return Saved(blueprint, weights, statistics, dict(description["info"]))
 
 
 def read_policy_arrays(path: Path) -> Arrays:
@@ -106,7 +107,8 @@ def read_policy_info(path: Path) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _checked(path: Path) -> Iterator[None]:
+def described_by(path: Path) -> Iterator[None]:
+    """Blames the file for what goes wrong in building from its description."""
     try:
         yield
     except FileError:
@@ -124,11 +126,7 @@ def _open(path: Path) -> tuple[dict[str, Any], Arrays]:
             if text is None:
                 raise FileError(f"{path} is a safetensors file, but not a policy. Give a file that rlkit wrote.")
             description = json.loads(text)
-            if description["format"] > FORMAT:
-                raise FileError(
-                    f"{path} has policy format {description['format']}, and this rlkit reads up to {FORMAT}. "
-                    "Upgrade rlkit."
-                )
+            check_format(path, "policy", description["format"], FORMAT)
             return description, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error}.") from None
@@ -163,10 +161,7 @@ def _blueprint(description: dict[str, Any], arrays: Arrays, path: Path) -> Bluep
     fields = {field.name: description[field.name] for field in dataclasses.fields(Blueprint)}
     fields["network"], fields["head"] = network, HEADS[head.pop("kind")](**head)
     fields["obs_keys"] = tuple(fields["obs_keys"])
-    blueprint = Blueprint(**fields)
-    _check_fit(blueprint, {name: arrays[STATISTICS + name] for name in description["statistics"]}, path)
-    _verify(description, arrays, path)
-    return blueprint
+    return Blueprint(**fields)
 
 
 def _values(space: Space) -> int:
@@ -176,8 +171,7 @@ def _values(space: Space) -> int:
 def _check_fit(blueprint: Blueprint, statistics: Arrays, path: Path) -> None:
     """Refuses now what would otherwise fail, or broadcast, at the first action."""
     network, width = blueprint.network, codec_for(blueprint.action_space).width
-    inputs = Encoder(blueprint.observation_space, blueprint.obs_keys, blueprint.image_layout).inputs
-    shapes = {k: (*v.shape[1:], v.shape[0]) if v.is_image else v.shape for k, v in inputs.items()}
+    shapes = Encoder(blueprint.observation_space, blueprint.obs_keys, blueprint.image_layout).shapes
     if shapes != network.inputs or any(network.shapes[network.outputs[k]] != (width,) for k in blueprint.head.needs):
         raise _damaged(path, "its network does not fit its spaces")
     for name in {key.partition("/")[0] for key in statistics}:

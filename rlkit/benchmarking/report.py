@@ -18,6 +18,9 @@ Each score is the mean raw return on fresh episodes. *Best* is the policy with t
 and *last* the final one, which is what papers report. Seconds are wall time, with those evaluations and without
 start-up. IQM is the interquartile mean, with a 95% bootstrap interval that resamples the seeds within each row; with
 few seeds, it is too narrow."""
+_CURVES = """\
+Training returns: the mean, and the range of the seeds. The line is dotted once a run has ended, which then counts with
+its last value."""
 
 
 def write(results: dict[str, Any], folder: Path) -> None:
@@ -34,7 +37,7 @@ def write(results: dict[str, Any], folder: Path) -> None:
         curves = [Curve(**run["curve"]) for run in entry["runs"] if "curve" in run]
         panels.setdefault(entry["env"].rpartition(":")[2], {})[entry["name"]] = curves
     if plot.can_plot() and plot.draw(panels, folder / "curves.png"):
-        parts += ["## Learning curves", "Training returns: the mean, and the range of the seeds.", "![](curves.png)"]
+        parts += ["## Learning curves", _CURVES, "![](curves.png)"]
     keys = ("seed", "best", "last", "steps", "seconds")
     rows = [[name, *(run[key] for key in keys), run["machine"]["cores"]] for name, run in done]
     parts += ["## Every seed", _table(["Row", "Seed", "Best", "Last", "Steps", "Seconds", "Cores"], rows)]

@@ -13,7 +13,7 @@ import filelock
 from rlkit.benchmarking import report, statistics
 from rlkit.benchmarking.suite import Case, Suite
 from rlkit.errors import FileError
-from rlkit.files import cannot_write, write_atomically
+from rlkit.files import cannot_write, check_format, write_atomically
 
 FORMAT = 1
 _NUMBERS = re.compile(r"\[\n[-+.,\de\s]+\]")
@@ -56,8 +56,7 @@ class Results:
     def _read(self) -> dict[str, dict[str, Any]]:
         try:
             contents = json.loads(self._file.read_bytes())
-            if contents["format"] > FORMAT:
-                raise FileError(f"{self._file} has format {contents['format']}, which is newer. Upgrade rlkit.")
+            check_format(self._file, "results", contents["format"], FORMAT)
             if contents["suite"] != self._suite.name:
                 raise FileError(f"{self._folder} holds the suite {contents['suite']}. Choose another with --out.")
             return {entry["key"]: {**entry, "runs": entry["runs"]} for entry in contents["cases"] + contents["retired"]}

@@ -17,11 +17,11 @@ from rlkit.benchmarking.report import summary_table
 from rlkit.benchmarking.results import Results
 from rlkit.benchmarking.suite import Case, Suite, with_seeds
 from rlkit.errors import Error, SettingError, printable, suggest
+from rlkit.machine import usable_cores
 from rlkit.settings import setting
 from rlkit.training.folder import to_toml
 from rlkit.training.setup import resolve
 from rlkit.training.signals import StopSignals
-from rlkit.training.threads import usable_cores
 from rlkit.viewing import plot
 
 

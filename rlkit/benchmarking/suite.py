@@ -57,7 +57,7 @@ class Case:
 
     @property
     def key(self) -> str:
-        """A name for its folder. It changes with whatever changes the scores, so that none goes stale."""
+        """A name for its folder. It changes with the row's agent, environment, settings and episodes."""
         recipe = json.dumps([self.agent, self.env, self.settings, self.episodes], sort_keys=True, default=str)
         return f"{re.sub(r'[^A-Za-z0-9]+', '-', self.name).strip('-')[:80] or 'row'}-{zlib.crc32(recipe.encode()):08x}"
 

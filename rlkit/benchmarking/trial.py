@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-import platform
 import signal
 import sys
-import threading
-import time
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +13,11 @@ from rlkit.errors import Error
 from rlkit.files import write_atomically
 from rlkit.learning import backend
 from rlkit.loading import load_policy
+from rlkit.machine import cores, cpu_name
+from rlkit.runtime.launching import when_orphaned
 from rlkit.training.api import resume, train
 from rlkit.training.evaluation import evaluate
 from rlkit.training.folder import RunFolder
-from rlkit.training.threads import cores
 from rlkit.viewing.curves import read_curve, read_lines
 
 EVALUATION_SEED = 2026  # added to the run's
@@ -46,27 +44,14 @@ def score(case: dict[str, Any], seed: int, path: Path) -> dict[str, Any]:
         "protocol": protocol
         | {key: config[key] for key in ("recipe", "stop_at")}
         | description["env"].get("atari", {}),
-        "machine": {"cpu": _cpu(), "cores": cores()},
+        "machine": {"cpu": cpu_name(), "cores": cores()},
         "versions": description["versions"],
         "curve": read_curve(path, points=_POINTS)._asdict(),
     }
 
 
-def _cpu() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    return next((x.partition(":")[2].strip() for x in lines if x.startswith("model name")), platform.machine())
-
-
-def _follow(parent: int) -> None:
-    """Saves and stops once the command that started this is gone."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
 if __name__ == "__main__":
-    threading.Thread(target=_follow, args=(os.getppid(),), daemon=True).start()
+    when_orphaned(os.getppid(), lambda: os.kill(os.getpid(), signal.SIGTERM))  # which saves and stops
     backend.own_process()
     _case, _seed, _path = json.loads(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
     try:

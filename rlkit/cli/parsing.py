@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from rlkit.cli import VERBS
 from rlkit.errors import SettingError, nearest
+from rlkit.settings import canonical
 
 
 class Parser(argparse.ArgumentParser):
@@ -28,17 +29,19 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--last", action="store_true", help="the final policy, not the best evaluated")
         self.add_argument("--stochastic", action="store_true", help="sample actions")
 
-    def parse(self, words: Sequence[str]) -> argparse.Namespace:
+    def parse(self, words: Sequence[str], explain: Callable[[str], str | None] | None = None) -> argparse.Namespace:
+        """`explain` may give a sentence on an unknown flag, which it gets spelt as a setting."""
         flags = [flag for action in self._actions for flag in action.option_strings]
         words = [spell_flag(word) for word in words]
         for flag in (word.partition("=")[0] for word in words if word.startswith("--")):
             if flag not in flags and flag != "--":
                 close = nearest(flag, flags)
-                self.error(f"There is no flag {flag}" + (f". Did you mean {' or '.join(close)}?" if close else ""))
+                remedy = (explain and explain(canonical(flag[2:]))) or (close and f"Did you mean {' or '.join(close)}?")
+                self.error(f"There is no flag {flag}. {remedy or ''}".strip())
         return self.parse_args(words)
 
     def error(self, message: str) -> NoReturn:
-        raise SettingError(f"{message}{'' if message.endswith('?') else '.'} See `{self.prog} --help`.")
+        raise SettingError(f"{message}{'' if message.endswith(('?', '.')) else '.'} See `{self.prog} --help`.")
 
 
 def spell_flag(word: str) -> str:

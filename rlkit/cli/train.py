@@ -13,6 +13,7 @@ import rlkit
 from rlkit import registry, settings
 from rlkit.cli.parsing import Parser
 from rlkit.errors import printable
+from rlkit.learning.misnamed import explain
 from rlkit.training.settings import RunSettings
 
 
@@ -22,10 +23,14 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("env", metavar="ENV", help="a Gymnasium id, or module:Id")
     parser.add_argument("--out", metavar="DIR", help="the run's folder; by default a new one under runs/")
     parser.add_argument("--config", metavar="FILE", help="settings in TOML; flags win over them")
-    _add_flags(parser, "settings of the run", RunSettings)
-    if (agent := _agent_in(words)) is not None:
-        _add_flags(parser, "settings of the agent (defaults may adapt to the spaces)", registry.find(agent).Settings)
-    values = vars(parser.parse(words))
+    name = _agent_in(words)
+    agent = None if name is None else registry.find(name)
+    _add_flags(parser, "settings of the run", RunSettings, agent)
+    if agent:
+        parser.prog += f" {name}"
+        _add_flags(parser, "settings of the agent", agent.Settings, agent)
+    valid = settings.hints(RunSettings) | (settings.hints(agent.Settings) if agent else {})
+    values = vars(parser.parse(words, lambda key: explain(key, valid, as_flag=True)))
     run = rlkit.train(values.pop("agent"), values.pop("env"), **{k: _lone(v) for k, v in values.items()})
     print(printable(str(run.path)))
 
@@ -38,17 +43,13 @@ def _agent_in(words: Sequence[str]) -> str | None:
     return next((word for word in words if settings.canonical(word) in known), None)
 
 
-def _add_flags(parser: Parser, title: str, cls: type) -> None:
-    group = parser.add_argument_group(title)
-    defaults = settings.plain(settings.build(cls, {}, title))
+def _add_flags(parser: Parser, title: str, cls: type, agent: Any) -> None:
+    group = parser.add_argument_group(title, "Defaults are in brackets. A recipe goes on top of them.")
+    defaults = _defaults(cls, agent)
     for field in dataclasses.fields(cls):
         flag, options = field.name.replace("_", "-"), list(_options(settings.hints(cls)[field.name]))
-        default = defaults[field.name]
-        shown = (
-            ""
-            if default in ("none", [], {})
-            else f" [{' '.join(map(str, default)) if type(default) is list else default}]"
-        )
+        found = list(dict.fromkeys(_spelt(each[field.name]) for each in defaults))
+        shown = f" [{' or '.join(found)}{', by the spaces' * (len(found) > 1)}]" if found != ["none"] else ""
         common: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": field.name}
         help_text = (field.metadata.get("help", "") + shown).replace("%", "%%")
         if bool in options:
@@ -60,6 +61,21 @@ def _add_flags(parser: Parser, title: str, cls: type) -> None:
         choices = [option for option in options if isinstance(option, str)]
         metavar = "|".join([*choices, *["X"] * (str in options)]) or ("N" if int in options else "X")
         group.add_argument(f"--{flag}", metavar=metavar, help=help_text, **common)
+
+
+def _defaults(cls: type, agent: Any) -> list[dict[str, Any]]:
+    """The values of `cls` for each kind of observations and actions that the agent takes."""
+    kinds = dict.fromkeys(kind == "box" for kind in agent.actions) if agent else {}
+    changes = [agent.defaults(images, continuous) for images in (False, True) for continuous in kinds] or [{}]
+    own = [{key: value for key, value in change.items() if key in settings.hints(cls)} for change in changes]
+    return [settings.plain(settings.build(cls, values, "")) for values in own]
+
+
+def _spelt(value: Any) -> str:
+    """As it is typed after a flag."""
+    if isinstance(value, dict):
+        value = [f"{key}={item}" for key, item in value.items()]
+    return (" ".join(map(str, value)) or "none") if isinstance(value, list) else str(value)
 
 
 def _options(hint: Any) -> Iterator[Any]:

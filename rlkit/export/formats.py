@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
+import io
 import logging
 import os
 import re
-import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -16,6 +16,7 @@ from typing import Any
 
 from rlkit.acting.actions import Choices
 from rlkit.acting.policy import Policy
+from rlkit.environ import without_stderr
 from rlkit.errors import Error, FileError, SettingError, install_hint, suggest
 from rlkit.export.graph import Graph, check_policy
 from rlkit.files import cannot_write, write_flushed
@@ -135,15 +136,10 @@ WRITERS = {"onnx": _write_onnx, "litert": _write_litert, "saved-model": _write_s
 @contextlib.contextmanager
 def _silence() -> Iterator[None]:
     """The converters chatter through logging, warnings and C++'s standard error."""
-    sys.stderr.flush()
-    kept, level = os.dup(2), logging.root.manager.disable
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
     try:
-        with open(os.devnull, "w") as nowhere, warnings.catch_warnings(), contextlib.redirect_stdout(nowhere):
-            warnings.simplefilter("ignore")
-            logging.disable(logging.CRITICAL)
-            os.dup2(nowhere.fileno(), 2)
+        with without_stderr(), warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
             yield
     finally:
         logging.disable(level)
-        os.dup2(kept, 2)
-        os.close(kept)

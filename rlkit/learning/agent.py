@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from rlkit import registry, settings
+from rlkit import settings
 from rlkit.acting.actions import codec_for
 from rlkit.acting.blueprint import Blueprint
 from rlkit.acting.exploration import Exploration
@@ -20,29 +20,29 @@ from rlkit.acting.heads import Head
 from rlkit.acting.layers import KerasModel, Layer, Shape, Weights
 from rlkit.acting.network import Network
 from rlkit.acting.normalizer import Normalizer
-from rlkit.acting.observations import Arrays, Encoder
+from rlkit.acting.observations import Arrays
 from rlkit.acting.own_loop import OwnLoop
 from rlkit.acting.policy import Policy
 from rlkit.acting.rollout import Rollout
 from rlkit.envs import spaces
 from rlkit.envs.batch import derive_seed
-from rlkit.errors import SettingError, SpaceError
+from rlkit.errors import SettingError
 from rlkit.learning import backend, custom, torsos
 from rlkit.learning.backend import Tensor, tf
 from rlkit.learning.descents import make_descents
+from rlkit.learning.fitting import fit_settings
 from rlkit.learning.freezing import freeze
 from rlkit.learning.learner import Inspection, Learner
 from rlkit.learning.networks import KerasNetwork, Tensors
 from rlkit.learning.objective import Objective, UserTerm
 from rlkit.learning.optimizers import follows_lr, split_optimizer
 from rlkit.learning.settings import AgentSettings
-from rlkit.learning.transfer import load_weights
+from rlkit.learning.transfer import start_from_file
 from rlkit.replay.uniform import Replay
 from rlkit.schedules import Schedule, fix_schedules
 from rlkit.scopes import scope_vars, sync_vars
 
-NOMINAL_STEPS = 100_000  # what a schedule's share of the run refers to where there is no run
-_TRANSFERRED_SAMPLES = 10_000  # how much a loaded policy's normalisation counts for
+_NOMINAL_STEPS = 100_000  # what a schedule's share of the run refers to where there is no run
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ class Agent(ABC):
 
     Settings: ClassVar[Any] = AgentSettings
     actions: ClassVar[tuple[str, ...]]  # the kinds of action space that it handles
+    needs_bounds: ClassVar[bool] = False  # whether Box actions must have both bounds
     learns_in_workers: ClassVar[bool] = False  # whether workers send gradients, not experience
     widths: ClassVar[tuple[int, ...]] = (256, 256)  # of the dense layers, where `hidden` gives none
     replay: Replay | None = None
@@ -84,12 +85,11 @@ class Agent(ABC):
         **values: Any,
     ) -> None:
         values, optimizer = split_optimizer(settings.canonical_keys(values))
-        if not isinstance(seed, int | np.integer) or seed < 0:
-            raise SettingError(f"seed is {seed!r}, but must be a whole number, at least 0.")
+        settings.check_whole("seed", seed, 0)
         self.seed, self.steps, self.updates = int(seed), 0, 0
         observed, acted = spaces.describe(observation_space), spaces.describe(action_space)
-        resolved, self.encoder = self.resolve(observation_space, action_space, values)
-        self.settings: Any = fix_schedules(resolved, NOMINAL_STEPS)
+        resolved, self.encoder = fit_settings(type(self), observation_space, action_space, values)
+        self.settings: Any = fix_schedules(resolved, _NOMINAL_STEPS)
         s = self.settings
         self.codec: Any = codec_for(acted)
         self.notices = list(self.encoder.notices)
@@ -103,8 +103,7 @@ class Agent(ABC):
         self._devices = backend.find_devices(s.devices or [s.device])
         with tf.device(self._devices[0]), backend.kept_random_state(self.seed):
             if torso is not None and not isinstance(torso, KerasModel):
-                shapes = torsos.input_shapes(self.encoder)
-                self.own_torso, self._torso_weights = custom.describe(torso, shapes, self.seed)
+                self.own_torso, self._torso_weights = custom.describe(torso, self.encoder.shapes, self.seed)
             self.plan = self.build()
             network = Network.join({scope: self.networks[scope].network for scope in self.plan.acting})
             self._start_weights()
@@ -173,11 +172,6 @@ class Agent(ABC):
         """Settings of the agent or of the run that suit these spaces better than the fields' defaults."""
         return {}
 
-    @classmethod
-    def refusal(cls, action_space: Mapping[str, Any]) -> str | None:
-        """Why it cannot act in a described space of one of its kinds, with the remedy."""
-        return None
-
     @abstractmethod
     def build(self) -> Plan:
         """Makes the networks, with `torso`, `network` and `target`."""
@@ -191,7 +185,7 @@ class Agent(ABC):
         self, scope: str, layers: list[Layer], outputs: Mapping[str, str], **more_inputs: Shape
     ) -> KerasNetwork:
         """Builds a network under `scope`. `outputs` maps the names of its results to layers."""
-        described = Network(torsos.input_shapes(self.encoder) | more_inputs, layers, outputs)
+        described = Network(self.encoder.shapes | more_inputs, layers, outputs)
         seed = derive_seed(self.seed, zlib.crc32(scope.encode()))
         self.networks[scope] = network = KerasNetwork(described, seed, self.settings.precision)
         self.variables |= {f"{scope}/{path}": variable for path, variable in network.variables.items()}
@@ -243,24 +237,6 @@ class Agent(ABC):
             raise SettingError(f"{count} devices cannot share {what}, {size}, equally. Make it a multiple of {count}.")
 
     # What the training loop calls.
-
-    @classmethod
-    def resolve(cls, observation_space: Any, action_space: Any, values: Mapping[str, Any]) -> tuple[Any, Encoder]:
-        """The settings for these spaces, and their encoder. Refuses what it cannot handle, without TensorFlow."""
-        name, acted = cls.__name__, spaces.describe(action_space)
-        if acted["kind"] not in cls.actions:
-            able = [other for other, found in registry.loadable()[0].items() if acted["kind"] in found.actions]
-            remedy = f"Use {' or '.join(able)}." if able else "Wrap the environment to take Box or Discrete ones."
-            raise SpaceError(f"{name} cannot take actions in {action_space}. {remedy}")
-        if reason := cls.refusal(acted):
-            raise SpaceError(f"{name} cannot take actions in {action_space}: {reason}")
-        given = settings.build(cls.Settings, values, name)
-        encoder = Encoder(spaces.describe(observation_space), given.obs_keys, given.image_layout)
-        suited = cls.defaults(torsos.image_side(encoder) > 0, acted["kind"] == "box")
-        suited = {key: value for key, value in suited.items() if key in settings.hints(cls.Settings)}
-        if "optimizer" in values:
-            suited.pop("optimizer_args", None)  # those are for the default optimizer
-        return settings.build(cls.Settings, suited | dict(values), name), encoder
 
     def holds(self, worker: int) -> bool:
         """Whether this worker must wait, because its last rollout is still to be learnt from."""
@@ -345,14 +321,8 @@ class Agent(ABC):
         s = self.settings
         if s.init_from:
             targets = {path for scope in self.targets for path in scope_vars(self.variables, scope)}
-            report, statistics = load_weights({k: v for k, v in self.variables.items() if k not in targets}, s)
-            ours = self.normalizer.statistics()
-            if {k: v.shape for k, v in statistics.items()} != {k: v.shape for k, v in ours.items()}:
-                report.append("Those weights learnt under another normalisation of observations (normalize_obs).")
-            elif ours:
-                self.normalizer.adopt(statistics, _TRANSFERRED_SAMPLES)
-                report.append("Loaded the normalisation of observations too.")
-            self.notices += report
+            online = {path: variable for path, variable in self.variables.items() if path not in targets}
+            self.notices += start_from_file(online, self.normalizer, s)
         self.sync_targets()
         layers = [layer for network in self.networks.values() for layer in network.all_layers()]
         freeze(self.variables, layers, [*s.freeze, *self.targets], s.trainable)

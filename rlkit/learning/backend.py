@@ -17,7 +17,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rlkit.environ import environment
+from rlkit.environ import environment, without_stderr
 from rlkit.errors import Error, SettingError, suggest
 
 
@@ -150,12 +150,5 @@ def _quick_imports() -> Iterator[None]:
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
     """Some notices come from C++ before any setting is read, so standard error itself is turned off."""
-    sys.stderr.flush()
-    kept = os.dup(2)
-    try:
-        with open(os.devnull, "wb") as nowhere, environment(TF_CPP_MIN_LOG_LEVEL="3"):
-            os.dup2(nowhere.fileno(), 2)
-            yield
-    finally:
-        os.dup2(kept, 2)
-        os.close(kept)
+    with without_stderr(), environment(TF_CPP_MIN_LOG_LEVEL="3"):
+        yield

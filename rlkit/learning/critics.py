@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from rlkit.acting.actions import Ranges
 from rlkit.acting.layers import Dense
 from rlkit.learning import losses
 from rlkit.learning.agent import Agent
@@ -38,12 +36,20 @@ class Critics:
         norm = agent.settings.critic_norm and f"{agent.settings.critic_norm}_norm"
         layers = [*agent.torso(join="action", norm=norm), Dense("head", 1)]
         self.scopes = tuple(f"critic/online/{number}" for number in range(count))
-        self.online = [agent.network(x, layers, {"q": "head"}, action=(agent.codec.width,)) for x in self.scopes]
-        self.targets = [agent.target(scope.replace("online", "target"), follows=scope) for scope in self.scopes]
+        self._online = [agent.network(x, layers, {"q": "head"}, action=(agent.codec.width,)) for x in self.scopes]
+        self._targets = [agent.target(scope.replace("online", "target"), follows=scope) for scope in self.scopes]
+
+    def value(self, obs: Tensors, action: Tensor, count: int | None = None) -> Tensor:
+        """The lowest value [B] that the online critics give, or the first `count` of them."""
+        return _least(self._online[:count], obs, action)
+
+    def target_value(self, obs: Tensors, action: Tensor) -> Tensor:
+        """The lowest value [B] that the targets give."""
+        return _least(self._targets, obs, action)
 
     def loss(self, batch: Transitions, next_value: Tensor) -> Loss:
         """The squared TD errors, summed over the critics."""
-        values = [critic(batch.obs | {"action": batch.action}, training=True)["q"][:, 0] for critic in self.online]
+        values = [critic(batch.obs | {"action": batch.action}, training=True)["q"][:, 0] for critic in self._online]
         errors = [losses.td_error(q, batch.reward, batch.discount, next_value) for q in values]
         size = tf.add_n([tf.abs(error) for error in errors]) / len(errors)
         terms = {"td": tf.add_n([losses.squared(error) for error in errors])}
@@ -51,16 +57,6 @@ class Critics:
         return Loss(terms, {"q": values[0], "td_error": size}, outputs, batch.weight, size)
 
 
-def least(critics: list[KerasNetwork], obs: Tensors, action: Tensor) -> Tensor:
-    """The lowest value [B] that any of these critics gives."""
+def _least(critics: list[KerasNetwork], obs: Tensors, action: Tensor) -> Tensor:
     values = [critic(obs | {"action": action})["q"][:, 0] for critic in critics]
     return values[0] if len(values) == 1 else tf.reduce_min(values, 0)
-
-
-def refuse_unbounded(action_space: Mapping[str, Any]) -> str | None:
-    """For `Agent.refusal`."""
-    if Ranges(dict(action_space)).bounded.all():
-        return None
-    return (
-        "it squashes actions into their bounds, and these have none. Give the space finite bounds, or use a3c or ppo."
-    )

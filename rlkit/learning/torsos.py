@@ -23,16 +23,6 @@ CNNS: dict[str, tuple[list[tuple[int, int, int]], Any, str, int]] = {
 USER_KINDS = [kind for kind in KINDS if kind not in ("embedding", "dueling", "mean", "constant", "keras")]
 
 
-def input_shapes(encoder: Encoder) -> dict[str, Shape]:
-    """The shapes that networks read, with images channels last."""
-    return {k: (*v.shape[1:], v.shape[0]) if v.is_image else v.shape for k, v in encoder.inputs.items()}
-
-
-def image_side(encoder: Encoder) -> int:
-    """The shortest side of any image, or 0 without images."""
-    return min((min(spec.shape[1:]) for spec in encoder.inputs.values() if spec.is_image), default=0)
-
-
 def describe_torso(
     settings: AgentSettings,
     encoder: Encoder,
@@ -51,7 +41,7 @@ def describe_torso(
     size of a GRU at the end, `join` an input that enters before the dense layers, and `norm` a kind of layer
     to put before each of their activations.
     """
-    side = image_side(encoder)
+    side = encoder.image_side
     cnn = settings.cnn or ("tiny" if side < 20 else cnn or ("small" if side < 64 else "nature"))
     layers: list[Layer] = []
     if own or settings.layers:
@@ -64,7 +54,7 @@ def describe_torso(
             _, _, activation, width = CNNS[cnn]
             widths = () if memory and cnn == "four_conv" else (width, width) if join else (width,)
         features, scope = [], "torso/"
-        for name, shape in input_shapes(encoder).items():
+        for name, shape in encoder.shapes.items():
             branch = _branch(name, shape, settings, encoder, cnn)
             layers += branch
             features.append(branch[-1].name if branch else name)

@@ -11,14 +11,29 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from rlkit.acting.normalizer import Normalizer
 from rlkit.acting.observations import Arrays
 from rlkit.acting.policy_file import MOST_BYTES, STATISTICS, find_policy, read_policy_arrays
 from rlkit.errors import FileError, ScopeError
 from rlkit.learning.settings import AgentSettings
 from rlkit.scopes import any_scope_vars, rest_of_path, scope_vars
 
+_SAMPLES = 10_000  # how much a loaded policy's normalisation counts for
 
-def load_weights(variables: Mapping[str, Any], settings: AgentSettings) -> tuple[list[str], Arrays]:
+
+def start_from_file(variables: Mapping[str, Any], normalizer: Normalizer, settings: AgentSettings) -> list[str]:
+    """Loads the weights of `init_from`, and its normalisation if that fits. Gives a report."""
+    report, statistics = _load_weights(variables, settings)
+    ours = normalizer.statistics()
+    if {k: v.shape for k, v in statistics.items()} != {k: v.shape for k, v in ours.items()}:
+        report.append("Those weights learnt under another normalisation of observations (normalize_obs).")
+    elif ours:
+        normalizer.adopt(statistics, _SAMPLES)
+        report.append("Loaded the normalisation of observations too.")
+    return report
+
+
+def _load_weights(variables: Mapping[str, Any], settings: AgentSettings) -> tuple[list[str], Arrays]:
     """Assigns what `init_from` holds, once all shapes are checked. Gives a report and the file's statistics."""
     source = Path(str(settings.init_from)).expanduser()
     arrays = _read(source)

@@ -8,15 +8,14 @@ import pickle
 import pkgutil
 import signal
 import sys
-import threading
-import time
 
 from rlkit.runtime.base import Lost
 from rlkit.runtime.channel import Channel
+from rlkit.runtime.launching import when_orphaned
 
 
 def main(parent: int, channel: Channel, preload: list[str]) -> None:
-    threading.Thread(target=_follow, args=(parent,), daemon=True).start()
+    when_orphaned(parent, lambda: os.killpg(0, signal.SIGKILL))  # its children too, even if an environment hangs
     for name in preload:
         with contextlib.suppress(Exception):  # the job will meet the same fault, and report it
             if callable(loaded := pkgutil.resolve_name(name)):
@@ -36,13 +35,6 @@ def main(parent: int, channel: Channel, preload: list[str]) -> None:
             channel.send(reply)
     if job is not None:
         job.close()
-
-
-def _follow(parent: int) -> None:
-    """Ends this process and its children once the parent is gone, even if an environment hangs."""
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
-"""What every runtime needs in order to start a job in another process."""
+"""What it takes to start a job in another process, and to end it with its parent."""
 
 from __future__ import annotations
 
+import os
+import threading
+import time
 from collections.abc import Callable
 
 import cloudpickle
@@ -27,3 +30,14 @@ def pack(make_job: Callable[[], Job]) -> bytes:
             f"Cannot send the environment or the losses to a worker process: {error}. "
             "Make such objects inside the factory, or use workers=1."
         ) from None
+
+
+def when_orphaned(parent: int, action: Callable[[], None]) -> None:
+    """Calls `action`, in a thread of its own, once the process `parent` is gone."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        action()
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -38,7 +38,12 @@ class RayActors(Runtime):
         if replaces:
             self._waiting.pop(index, None)
             self._ray.kill(self._actors[index])
-        self._actors[index] = self._host.options(num_cpus=0 if replaces else 1).remote(shipping.own_sources(), factory)
+        self._actors[index] = self._host.options(num_cpus=0 if replaces else 1).remote(self._sources, factory)
+
+    @functools.cached_property
+    def _sources(self) -> Any:
+        """Gathered at the first start, when the user's modules have all been imported."""
+        return self._ray.put(shipping.own_sources())
 
     def publish(self, value: Any) -> Callable[[], Any]:
         """Stores it once. Each node fetches it once, however many of its workers ask."""

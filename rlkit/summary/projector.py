@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import secrets
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from google.protobuf import text_format
 from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
 
 from rlkit.errors import FileError, SettingError
+from rlkit.files import write_atomically
 
 
 def write_embedding(folder: Path, name: str, matrix: np.ndarray, labels: Iterable[Any] | None) -> None:
@@ -67,11 +67,4 @@ def _read_config(path: Path) -> ProjectorConfig:
 
 
 def _replace(path: Path, lines: Iterable[str]) -> None:
-    """Writes the file so that a reader sees all of the old one or all of the new."""
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    try:
-        with partial.open("w", encoding="utf-8", errors="replace", newline="\n") as file:
-            file.writelines(f"{line}\n" for line in lines)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_atomically(path, "".join(f"{line}\n" for line in lines).encode(errors="replace"))

@@ -33,6 +33,7 @@ from rlkit.training.threads import learner_threads
 
 Callback = Callable[[dict[str, float]], bool | None]
 PathLike = str | os.PathLike[str]
+_TRAIN_ON = 'To train on, set stop_at = "none" in its config.toml.'
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,8 @@ def resume(
             if steps is not None and setup.run.steps < min(made.steps, before["steps"]):
                 raise SettingError(f"steps is the new total, and the run is already at {made.steps:,}. Give more.")
             if loop.finished:
-                progress.notice(f"{folder.path} is finished at step {made.steps:,}. More steps would extend it.")
+                remedy = f"It met stop_at. {_TRAIN_ON}" if loop.stopped_early else "More steps would extend it."
+                progress.notice(f"{folder.path} is finished at step {made.steps:,}. {remedy}")
                 return Run(made, folder.path)
             runtime.connect()
             folder.write_config(setup.config())
@@ -161,6 +163,8 @@ def resume(
                 f"Resuming {folder.path} at step {made.steps:,}"
                 + ("" if checkpoint else ", since it has no checkpoint")
             )
+            if loop.stopped_early:
+                progress.warn(f"The next evaluation that meets stop_at ends the run again. {_TRAIN_ON}")
             if checkpoint and made.steps and made.replay is not None and not checkpoint.chunks:
                 progress.warn("The checkpoint has no replay, so it refills for `warmup` steps before learning.")
             loop.run(folder, checkpoints)

@@ -21,7 +21,7 @@ import safetensors.numpy
 
 from rlkit.acting.observations import Arrays
 from rlkit.errors import FileError
-from rlkit.files import cannot_write, flush_folder, write_flushed
+from rlkit.files import cannot_write, check_format, flush_folder, write_flushed
 from rlkit.replay.uniform import Replay
 
 FORMAT = 1
@@ -146,11 +146,7 @@ def _open(path: Path, with_replay: bool) -> Checkpoint:
     name = "manifest.json"
     try:
         manifest = json.loads((path / name).read_bytes())
-        if manifest["format"] > FORMAT:
-            raise FileError(
-                f"{path} has checkpoint format {manifest['format']}, and this rlkit reads up to {FORMAT}. "
-                "Upgrade rlkit."
-            )
+        check_format(path, "checkpoint", manifest["format"], FORMAT)
         body = {"checksums": manifest["checksums"], "chunks": manifest["chunks"]}
         if zlib.crc32(json.dumps(body).encode()) != manifest["checksum"]:
             raise ValueError

@@ -16,13 +16,14 @@ from rlkit.errors import TrainingError
 from rlkit.learning.agent import Agent
 from rlkit.learning.backend import keras
 from rlkit.learning.learner import Inspection
+from rlkit.machine import cores
 from rlkit.runtime.base import Lost, Runtime
 from rlkit.runtime.in_process import InProcess
 from rlkit.runtime.processes import Processes
 from rlkit.runtime.ray_actors import RayActors
 from rlkit.training.job import Assignment, Gradients, Report, Request, WorkerJob, registered_specs
 from rlkit.training.setup import NO_TRANSFER, Setup
-from rlkit.training.threads import cores, worker_threads
+from rlkit.training.threads import worker_threads
 
 _POLL_SECONDS = 0.2
 _SECONDS_TO_START = 120  # on top of the time-out, for imports and compiling
@@ -69,7 +70,6 @@ class Crew:
         self._started = 0  # workers in all the run's life; each has a seed of its own
         self.restarts = self.dropped = 0
         self._published: tuple[int, Any] = (-1, None)  # a version of the weights, and what workers get them by
-        self._staleness = 0  # of the last report
         self._bound = _STALENESS_FOR_EACH_WORKER * run.workers if run.max_staleness is None else run.max_staleness
         self._metrics: dict[str, list[float]] = defaultdict(list)
         self._inspection: Inspection | None = None
@@ -107,7 +107,7 @@ class Crew:
         received = self._runtime.receive(_POLL_SECONDS)
         if not self.remote:
             return received and received[1]
-        now = time.monotonic()
+        now, report = time.monotonic(), None
         if received is not None:
             index, reply = received
             if isinstance(reply, Lost):
@@ -115,22 +115,22 @@ class Crew:
                 return None
             member = self._members[index]
             member.deadline, member.serving_since = None, member.serving_since or now
-            self._staleness = self._agent.updates - member.version
+            report = reply._replace(staleness=self._agent.updates - member.version)
         for index, member in enumerate(self._members):
             if member.deadline is not None and now > member.deadline and not self._runtime.answered(index):
                 self._replace(index, Lost(f"gave no answer within {self._setup.run.worker_timeout:g} seconds"))
-        return received and received[1]
+        return report
 
     def deliver(self, report: Report) -> list[Episode]:
         """Hands a report to the agent."""
         result, agent = report.result, self._agent
         if self.remote:
-            self._metrics["train/staleness"].append(self._staleness)
+            self._metrics["train/staleness"].append(report.staleness)
         if not isinstance(result, Gradients):
             agent.store(result)
             return report.episodes
         agent.count(result.steps, result.moments)
-        if self._staleness > self._bound:
+        if report.staleness > self._bound:
             self.dropped += 1
         else:
             agent.apply(result.vector)  # type: ignore[attr-defined]

@@ -67,7 +67,11 @@ def evaluate(
     protocol = build(_Protocol, {"episodes": episodes, "seed": seed, "max_steps": max_steps}, "evaluate")
     by_id = env is None or isinstance(env, str)
     source = EnvSource.from_description(policy._blueprint.env, env) if by_id else EnvSource(env)
-    evaluator = Evaluator(policy, source, protocol.episodes, protocol.seed, protocol.max_steps)
+    try:
+        evaluator = Evaluator(policy, source, protocol.episodes, protocol.seed, protocol.max_steps)
+    except SpaceError as error:
+        wrap = "" if by_id else " To wrap a callable as in training, pass `lambda: policy.make_env(make)`."
+        raise SpaceError(f"{error}{wrap}") from None
     with contextlib.closing(evaluator), threadpool_limits(1, "blas"):
         result, _ = evaluator.run(deterministic)
     if result.capped:

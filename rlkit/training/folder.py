@@ -21,7 +21,7 @@ import tomli_w
 
 from rlkit import __version__, registry
 from rlkit.errors import FileError, SettingError
-from rlkit.files import cannot_write, write_atomically
+from rlkit.files import cannot_write, check_format, write_atomically
 from rlkit.training.config import read_config
 from rlkit.training.setup import Setup
 
@@ -111,18 +111,13 @@ class RunFolder:
         file = self.path / "run.json"
         try:
             description = json.loads(file.read_bytes())
-            version = description["format"]
-            if not (newer := version > FORMAT):
-                _ = description["agent"], description["env"]["id"], description["objects"], description["first_config"]
+            check_format(self.path, "run", description["format"], FORMAT)
+            _ = description["agent"], description["env"]["id"], description["objects"], description["first_config"]
         except (FileNotFoundError, NotADirectoryError):
             state = "holds no run" if self.path.exists() else "does not exist"
             raise FileError(f"{self.path} {state}. Give the folder that training wrote.") from None
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise FileError(f"{file} is damaged ({error!r}). Restore it from a copy.") from None
-        if newer:
-            raise FileError(
-                f"{self.path} has run format {version}, and this rlkit reads up to {FORMAT}. Upgrade rlkit."
-            )
         return dict(description)
 
     def config(self) -> dict[str, Any]:

@@ -50,6 +50,7 @@ class Gradients(NamedTuple):
 class Report(NamedTuple):
     result: Rollout | Gradients
     episodes: list[Episode]
+    staleness: int = 0  # the updates since its worker's weights, which the receiver fills in
 
 
 @dataclass(frozen=True)

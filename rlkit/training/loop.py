@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from rlkit.acting.policy_file import read_policy_info, write_policy
+from rlkit.acting.policy_file import read_policy_info
 from rlkit.envs.batch import derive_seed
 from rlkit.learning import backend
 from rlkit.learning.agent import Agent
@@ -40,6 +40,7 @@ class Loop:
         self._signals = StopSignals()
         self._done = dict.fromkeys(("evaluated", "logged", "saved", "snapshot"), 0)  # the step of the last
         self._reached = False  # whether an evaluation has met stop_at
+        self.stopped_early = False  # whether one had, at the checkpoint that this goes on from
         self._best: float | None = None
         self._cap_noticed = False
         self._state: dict[str, Any] = {}
@@ -53,7 +54,8 @@ class Loop:
             agent.replay.set_state(state["replay"])
             checkpoint.restore_rows(agent.replay)
         agent.set_state(state["agent"])
-        self._done, self._reached = state["done"], state["reached"] and self._run.steps <= state["budget"]
+        self._done, self.stopped_early = state["done"], state["reached"] and self._run.stop_at is not None
+        self._reached = self.stopped_early and self._run.steps == state["budget"]
 
     @property
     def finished(self) -> bool:
@@ -228,8 +230,9 @@ class Loop:
         self._saved_at = time.monotonic()
 
     def _write_policy(self, name: str, score: float | None = None) -> None:
-        info = {"step": self._agent.steps} | ({} if score is None else {"return": score})
-        write_policy(self._agent.acting, self._folder.path / f"{name}.safetensors", info)
+        policy = self._agent.acting
+        policy.info = {"step": self._agent.steps} | ({} if score is None else {"return": score})
+        policy.save(self._folder.path / f"{name}.safetensors")
 
     def _notify(self, text: str) -> None:
         self._progress.warn(text)

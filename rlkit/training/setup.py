@@ -15,7 +15,9 @@ from rlkit.envs.atari import is_atari
 from rlkit.envs.source import EnvLike, EnvSource
 from rlkit.errors import SettingError
 from rlkit.learning.agent import Agent
-from rlkit.learning.torsos import USER_KINDS, image_side
+from rlkit.learning.fitting import fit_settings
+from rlkit.learning.misnamed import check_known
+from rlkit.learning.torsos import USER_KINDS
 from rlkit.schedules import fix_schedules
 from rlkit.training.config import find_recipe
 from rlkit.training.settings import RunSettings
@@ -68,7 +70,7 @@ def resolve(
         raise SettingError(f"Expected an agent's name or class, but received {agent!r:.80}.")
     name = settings.canonical(agent if isinstance(agent, str) else cls.__name__)
     run_keys = settings.hints(RunSettings)
-    settings.check_known(values, run_keys | settings.hints(cls.Settings), name)
+    check_known(values, run_keys | settings.hints(cls.Settings), name)
     if apply_recipe:
         values = _with_recipe(name, env, dict(values), objects)
     of_run = {key: value for key, value in values.items() if key in run_keys}
@@ -79,8 +81,8 @@ def resolve(
     source = EnvSource(env, wrapping)
     with contextlib.closing(source.make_batch(1, 0)) as sample:
         spaces = (sample.observation_space, sample.action_space)
-    agent_settings, encoder = cls.resolve(*spaces, of_agent)
-    images = image_side(encoder) > 0
+    agent_settings, encoder = fit_settings(cls, *spaces, of_agent)
+    images = encoder.image_side > 0
     suited = cls.defaults(images, type(spaces[1]).__name__ == "Box")
     run = settings.build(RunSettings, {k: v for k, v in suited.items() if k in run_keys} | of_run, name)
     eval_source = EnvSource(objects["eval_env"], wrapping) if "eval_env" in objects else source

@@ -2,22 +2,12 @@
 
 from __future__ import annotations
 
-import psutil
-
 from rlkit.learning import backend
+from rlkit.machine import cores
 from rlkit.training.setup import Setup
 
 # Up to these, a matrix product is over before a second thread has woken.
 _SMALL_WIDTH, _SMALL_BATCH = 128, 256
-
-
-def usable_cores() -> list[int]:
-    process = psutil.Process()
-    return list(process.cpu_affinity() if hasattr(process, "cpu_affinity") else range(psutil.cpu_count() or 1))
-
-
-def cores() -> int:
-    return len(usable_cores())
 
 
 def worker_threads(setup: Setup) -> int:

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +17,11 @@ import numpy as np
 from rlkit.acting.policy import Policy
 from rlkit.errors import EnvError, SettingError, install_hint
 from rlkit.settings import setting
-from rlkit.training.evaluation import check_spaces
+from rlkit.training.evaluation import CAP, check_spaces
 from rlkit.viewing.video import check_video, write_video
 
 _HEADLESS = {"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
-_CAP, _GIF_CAP = 10_000, 1000  # a GIF's frames are all held in memory
+_GIF_CAP = 1000  # a GIF's frames are all held in memory
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,12 @@ def play(policy: Policy, env_id: str | None, video: Path | None, showing: Showin
             raise SettingError("There is no display for a window. Write a file with --video FILE.mp4 or FILE.gif.")
         os.environ.update(_HEADLESS | dict(os.environ))
     played: list[Played] = []
-    cap = showing.max_steps or (_GIF_CAP if video and video.suffix.lower() == ".gif" else _CAP)
+    cap = showing.max_steps or (_GIF_CAP if video and video.suffix.lower() == ".gif" else CAP)
     mode = "rgb_array" if video else "human"
-    with contextlib.closing(policy.make_env(env_id, mode)) as env:
+    with warnings.catch_warnings():  # the error below says this better
+        warnings.filterwarnings("ignore", ".*render_mode")
+        env = policy.make_env(env_id, mode)
+    with contextlib.closing(env):
         check_spaces(policy, env, env_id or "its environment")
         if mode not in env.metadata.get("render_modes", ()):
             raise EnvError(f"{type(env.unwrapped).__name__} cannot be shown. Give it the render mode {mode}.")

@@ -72,9 +72,12 @@ def draw(panels: Panels, out: Path, axis: str = "steps", tag: str = RETURN) -> b
             handles, labels = [], []
             for label, curves in lines.items():
                 x, low, mean, high = band(curves, axis)
-                handles += axes.plot(x, mean, marker="o" if len(x) == 1 else "")
+                together = x <= min(getattr(curve, axis)[-1] for curve in curves)
+                handles += axes.plot(x[together], mean[together], marker="o" if together.sum() == 1 else "")
+                later = slice(together.sum() - 1, None)  # where a run that has ended counts with its last value
+                axes.plot(x[later], mean[later], ":", color=handles[-1].get_color())
                 axes.fill_between(x, low, high, color=handles[-1].get_color(), alpha=0.2, linewidth=0)
-                labels.append(printable(label) + (f" ({len(curves)} seeds)" if len(curves) > 1 else ""))
+                labels.append(printable(label) + (f" ({len(curves)} runs)" if len(curves) > 1 else ""))
             axes.set(title=printable(title), xlabel=axis, ylabel=printable(tag))
             axes.set_xlim(left=0)
             if axis == "steps":

@@ -13,7 +13,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rlkit
-from rlkit.acting import policy_file
 from rlkit.agents import DQN
 from rlkit.errors import FileError
 from rlkit.learning.backend import keras
@@ -56,9 +55,11 @@ def test_normalised_observations_give_the_same_actions_in_a_new_process(run):
 
 
 def test_a_folder_means_its_best_policy_unless_the_last_is_asked_for(run):
-    policy_file.write_policy(run.policy, Path("last.safetensors"), {"step": 2})
+    run.policy.info = {"step": 2}
+    run.policy.save("last.safetensors")
     assert rlkit.load_policy(".").info == {"step": 2}
-    policy_file.write_policy(run.policy, Path("best.safetensors"), {"step": 1})
+    run.policy.info = {"step": 1}
+    run.policy.save("best.safetensors")
     assert (rlkit.load_policy(".").info, rlkit.load_policy(".", last=True).info) == ({"step": 1}, {"step": 2})
 
 
@@ -135,7 +136,7 @@ def test_loading_imports_nothing_that_the_file_names(monkeypatch):
     torso = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)])
     policy = DQN(spaces.Box(-1, 1, (2,)), spaces.Discrete(2), torso=torso).policy
     policy._blueprint.env.update(id="named_in_file:Env-v0", wrapping={"wrappers": ["named_in_file:Wrapper"]})
-    policy_file.write_policy(policy, file, {})
+    policy.save(file)
     loaded = rlkit.load_policy(file)
     assert np.array_equal(loaded.outputs([1, 0])["q"], policy.outputs([1, 0])["q"])
     with pytest.raises(SystemExit, match="imported"):
@@ -143,7 +144,7 @@ def test_loading_imports_nothing_that_the_file_names(monkeypatch):
 
     dense = policy._blueprint.network.layers[0].model["config"]["layers"][-1]
     dense.update(module="named_in_file", class_name="Mine", registered_name="Mine")
-    policy_file.write_policy(policy, file, {})
+    policy.save(file)
     with pytest.raises(FileError, match="Mine, which Keras does not know"):
         rlkit.load_policy(file)
 

@@ -18,7 +18,6 @@ from rlkit.envs.probes import Counting
 from rlkit.envs.source import EnvSource, Wrapping
 from rlkit.envs.spaces import describe
 from rlkit.errors import EnvError
-from rlkit.learning.torsos import input_shapes
 from rlkit.replay.uniform import Replay
 from rlkit.schedules import Schedule
 
@@ -30,7 +29,7 @@ def make_policy(env, head=QValues()):  # noqa: B008
     seen, acted = describe(env.observation_space), describe(env.action_space)
     width = codec_for(acted).width
     layers = [Dense("head", width), Constant("log_std", width)]
-    network = Network(input_shapes(Encoder(seen)), layers, dict(zip(head.needs, ("head", "log_std"))))
+    network = Network(Encoder(seen).shapes, layers, dict(zip(head.needs, ("head", "log_std"))))
     policy = Policy(Blueprint("test", seen, acted, (), "auto", network, head))
     policy.weights["head/bias"][:] = range(width)
     return policy

@@ -17,6 +17,15 @@ QUICK = ["--hidden", "8", "--num-envs", "2", "--rollout-length", "4", "--summari
 MISTAKES = [
     ("trian", "Did you mean train"),
     ("train dqm CartPole-v1", "Did you mean dqn"),
+    ("train a2c CartPole-v1", "Use a3c"),
+    ("train CartPole-v1 ppo", "Name the agent first"),
+    ("train ppo CartPole-v1 --n-steps 8", r"Did you mean --rollout-length\? See `rlkit train ppo --help`"),
+    ("train dqn CartPole-v1 --n-steps 8", r"Did you mean --n-step\?"),
+    ("train dqn CartPole-v1 --memory gru", "It is a setting of a3c and ppo. See"),
+    ("train dqn CartPole-v1 --config sb3.toml", r"no setting 'learning_rate'. Did you mean lr\?"),
+    ("train dqn grid.py:Grid-v0", "without .py"),
+    ("resume taken --lr 0.1", "edit the run's config.toml"),
+    ("eval runs", "such as runs/one"),
     ("train dqn", "required: ENV"),
     ("train dqn CartPol-v1", "Did you mean CartPole-v1"),
     ("train dqn CartPole-v1 --gama 0.9", "Did you mean --gamma"),
@@ -49,6 +58,7 @@ ANSWERS = [
     ("list envs", "CartPole-v1"),
     ("train --help", "--num-envs"),
     ("train A3C --help", "--memory gru"),
+    ("train ppo --help", r"(?s)worker. \[8\].*rate. \[0.0003\].*\[128\s+or\s+256,\s+by\s+the\s+spaces\]"),
     ("train dqn --help", "--epsilon"),
     ("train ddpg --help", "--noise-kind"),
 ]
@@ -72,6 +82,10 @@ def outcomes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cli")
     (folder / "key.toml").write_text("gama = 1")
     (folder / "layer.toml").write_text('layers = [{name = "wide", kind = "dense", unit = 3}]')
+    (folder / "sb3.toml").write_text("learning_rate = 1")
+    (folder / "grid.py").touch()
+    (folder / "runs/one").mkdir(parents=True)
+    (folder / "runs/one/run.json").touch()
     (folder / "taken").mkdir()
     (folder / "taken/notes").write_text("mine")
     lines = [line for line, _ in MISTAKES + ANSWERS]
@@ -84,7 +98,7 @@ def test_mistakes_exit_with_2_and_one_line_before_tensorflow_is_imported(outcome
         code, out, err, imported = outcomes[0][line]
         assert (code, out, err.count("\n"), imported) == (2, "", 1, False), line
         assert re.search(message, err), err
-    assert outcomes[1] == ["key.toml", "layer.toml", "notes", "taken"]
+    assert outcomes[1] == ["grid.py", "key.toml", "layer.toml", "notes", "one", "run.json", "runs", "sb3.toml", "taken"]
 
 
 def test_help_and_lists_need_no_tensorflow(outcomes):

@@ -9,7 +9,6 @@ import pytest
 from gymnasium import spaces
 
 import rlkit
-from rlkit.acting.policy_file import write_policy
 from rlkit.agents import DQN
 from rlkit.learning.backend import keras, tf
 
@@ -47,8 +46,8 @@ def test_the_command_goes_by_the_suffix_and_takes_the_best_or_the_last(case, cli
     best, last = case("mlp").policy, copy.deepcopy(case("mlp").policy)
     last.weights["q/online/head/bias"][0] += 5
     Path("run").mkdir()
-    write_policy(best, Path("run/best.safetensors"), {})
-    write_policy(last, Path("run/last.safetensors"), {})
+    best.save("run/best.safetensors")
+    last.save("run/last.safetensors")
     assert cli("export", "run", "last.ONNX", "--last") == (0, "last.ONNX\n", "")
     done = subprocess.run([sys.executable, "-m", "rlkit", "export", "run", "best.tflite"], capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"best.tflite\n", b"")
@@ -70,7 +69,7 @@ def test_the_command_goes_by_the_suffix_and_takes_the_best_or_the_last(case, cli
     ],
 )
 def test_mistakes_are_refused_and_write_nothing(case, cli, words, message):
-    write_policy(case("gru").policy, Path("policy.safetensors"), {})
+    case("gru").policy.save("policy.safetensors")
     Path("taken.onnx").write_text("mine")
     outcome = cli("export", "policy.safetensors", *words)
     assert outcome.code == 2 and message in outcome.err

@@ -44,10 +44,14 @@ def test_a_finished_run_exits_0_and_is_left_alone(train, cli):
     assert saved() == ["step-400", "step-500"]
 
 
-def test_a_run_that_met_stop_at_is_finished_until_extended(train):
+def test_a_run_that_met_stop_at_is_finished_until_extended(train, capsys):
     assert train(stop_at=1, eval_every=100).agent.steps == 100
     assert rlkit.resume("run").agent.steps == 100
-    assert rlkit.resume("run", steps=500).agent.steps == 200
+    assert 'It met stop_at. To train on, set stop_at = "none"' in capsys.readouterr().err
+    assert rlkit.resume("run", steps=350).agent.steps == 200  # less than it was first given
+    config = Path("run/config.toml")
+    config.write_text(config.read_text().replace("stop_at = 1.0", 'stop_at = "none"'))
+    assert rlkit.resume("run").agent.steps >= 350
 
 
 def test_the_last_checkpoints_and_all_snapshots_are_kept(train):

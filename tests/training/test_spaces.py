@@ -16,6 +16,7 @@ from rlkit.envs.batch import End, EnvBatch, Step
 from rlkit.envs.probes import Counting
 from rlkit.envs.source import EnvSource
 from rlkit.errors import EnvError, SettingError, SpaceError
+from rlkit.learning.fitting import fit_settings
 from rlkit.replay import memory
 from rlkit.training.setup import resolve
 
@@ -75,7 +76,7 @@ action_spaces = boxes | discretes | multiples | st.builds(spaces.Tuple, st.tuple
 
 def refusal(name, observed, acted):
     try:
-        registry.find(name).resolve(observed, acted, {})
+        fit_settings(registry.find(name), observed, acted, {})
     except SpaceError as error:
         return str(error)
     return None

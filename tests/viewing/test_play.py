@@ -77,7 +77,7 @@ def test_atari_is_filmed_in_full_size_and_colour(cli):
         (["--env", "Bright-v0"], "no display"),
         (["--env", "Bright-v0", "--video", "a.avi"], ".mp4 or .gif"),
         (["--env", "Bright-v0", "--video", "a.gif", "--fps", "0"], "at least 0.1"),
-        (["--env", "rlkit.envs.probes:Probe/Constant-v0", "--video", "a.gif"], "render_mode"),
+        (["--env", "rlkit.envs.probes:Probe/Constant-v0", "--video", "a.gif"], "cannot be shown"),
         (["--video", "a.gif"], "--env ID"),
         (["--env", "Pendulum-v1", "--video", "a.gif"], "spaces that it was trained on"),
     ],

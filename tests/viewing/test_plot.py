@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 import tomli_w
+from matplotlib.figure import Figure
 
 from rlkit.viewing import plot
 from rlkit.viewing.curves import Curve, band, read_curve
@@ -28,6 +29,14 @@ def test_a_curve_averages_equal_stretches_and_leaves_out_a_half_written_line():
 def test_a_band_holds_a_run_that_ended_at_its_last_value():
     found = band([Curve([0, 10], [], [0, 8]), Curve([0, 20], [], [0, 4])], "steps")
     assert [column.tolist() for column in found] == [[0, 10, 20], [0, 2, 4], [0, 5, 6], [0, 8, 8]]
+
+
+def test_the_line_is_dotted_once_a_run_has_ended(monkeypatch):
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    plot.draw({"": {"dqn": [Curve([0, 10], [], [0, 8]), Curve([0, 20], [], [0, 4])]}}, Path("a.png"))
+    lines = [(line.get_linestyle(), line.get_xdata().tolist()) for line in figures[0].axes[0].lines]
+    assert lines == [("-", [0, 10]), (":", [10, 20])]
 
 
 def test_seeds_share_a_curve_and_other_settings_do_not(cli, monkeypatch):
