@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Runs a command in a network namespace that has loopback alone, since Ray would contact outside addresses.
 OFFLINE := unshare -rn sh -c 'ip link set lo up && exec "$$@"' --
+# The tests' install compiles no bytecode, since they import few of its modules. Python must then keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-ray lint bench-scores bench-speed bench-ray
 
@@ -45,5 +47,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-for-tests: setup.cfg | $(BIN)/python
-	$(BIN)/pip install -q -e '.[test]'
+	$(BIN)/pip install -q --no-compile -e '.[test]'
 	touch $@ .venv/.installed
