@@ -35,10 +35,11 @@ def test_a_lost_node_is_replaced_and_the_run_resumes_elsewhere(cluster, cli):
 
     run = rlkit.train("dqn", CUE, ray=cluster.address, workers=4, steps=10**9, callback=remove_a_node, **DQN)
     assert [run.policy.act([cue]) for cue in (-1, 1)] == [0, 1]
-    steps, updates = run.agent.steps, run.agent.updates
+    steps = run.agent.steps
     assert cli("resume", run.path, "--ray", "none", "--workers", 1, "--steps", steps + 160).code == 0
     agent = rlkit.resume(run.path, ray=cluster.address, workers=2, steps=steps + 320).agent
-    assert (agent.steps, agent.updates) == (steps + 320, updates + 40)
+    bursts = (steps + 320 - DQN["warmup"]) // 16 - 1  # with overlap, the last rollout's burst is still due
+    assert (agent.steps, agent.updates) == (steps + 320, 2 * bursts)
     assert cli("resume", run.path, "--ray", "127.0.0.1:1").code == 0  # it is finished, and needs no cluster
 
 
