@@ -1,0 +1,80 @@
+"""PPO (Schulman et al., 2017), with the clipped objective."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from rlkit.parts import (
+    ActorCritic,
+    ActorCriticSettings,
+    EpochAgent,
+    EpochSettings,
+    Loss,
+    Objective,
+    Plan,
+    Recorded,
+    Schedule,
+    Sequences,
+    Tensor,
+    losses,
+    setting,
+    tf,
+)
+
+
+@dataclass(frozen=True)
+class PPOSettings(EpochSettings, ActorCriticSettings):
+    clip_ratio: Schedule = setting(0.2, "How far from 1 a probability's ratio may go for a gain.", low=0)
+    max_kl: float | None = setting(None, "End a rollout's updates once a minibatch's KL is above this.", above=0)
+    normalize_advantage: bool = setting(True, "Standardise the advantages of each rollout.")
+
+
+class PPO(EpochAgent):
+    """Learns a stochastic policy from each rollout several times, without straying far from the one that acted."""
+
+    Settings = PPOSettings
+    actions = ("discrete", "multi_discrete", "multi_binary", "box")
+    widths = (64, 64)
+    settings: PPOSettings
+
+    @classmethod
+    def defaults(cls, images: bool, continuous: bool) -> dict[str, Any]:
+        common: dict[str, Any] = {"num_envs": 8, "rollout_length": 128, "lr": 3e-4, "optimizer_args": {"epsilon": 1e-5}}
+        common |= {"clip_norm": 0.5, "init": "orthogonal", "normalize_obs": True, "overlap": False}
+        common |= {"entropy": 0.0, "rollout_length": 256} if continuous else {}
+        return common | ({"shared": True, "epochs": 4, "batch_size": 256} if images else {"normalize_reward": True})
+
+    def build(self) -> Plan:
+        self.model = model = ActorCritic(self)
+        halt = None if self.settings.max_kl is None else ("kl", self.settings.max_kl)
+        return Plan(model.scopes, model.head, [Objective(self.loss, model.scopes, halt=halt)], Recorded())
+
+    def estimate(self, rollout: Sequences) -> dict[str, Tensor]:
+        out = self.model(rollout)
+        advantage = self.model.advantages(rollout, out)
+        target = out["value"] + advantage
+        if self.settings.normalize_advantage:
+            advantage = losses.standardised(advantage, rollout.weight)
+        log_prob, _ = self.model.log_prob_and_entropy(rollout, rollout.kept)  # under the weights that acted
+        return {"log_prob": log_prob, "advantage": advantage, "target": target}
+
+    def loss(self, batch: Sequences) -> Loss:
+        out = self.model(batch, training=True)
+        value, advantage, target = out["value"], batch.kept["advantage"], batch.kept["target"]
+        log_prob, entropy = self.model.log_prob_and_entropy(batch, out)
+        log_ratio, clip = log_prob - batch.kept["log_prob"], batch.scheduled["clip_ratio"]
+        terms = {
+            "policy": losses.clipped_surrogate(log_ratio, advantage, clip),
+            "value": self.settings.value_weight * tf.square(target - value),
+            "entropy": -batch.scheduled["entropy"] * entropy,
+        }
+        metrics = {
+            "entropy": entropy,
+            "value": value,
+            "explained_variance": losses.explained_variance(value, target),
+            "kl": tf.exp(log_ratio) - 1 - log_ratio,
+            "clipped_share": tf.abs(tf.exp(log_ratio) - 1) > clip,
+        }
+        outputs = out | {"log_prob": log_prob, "log_ratio": log_ratio, "advantage": advantage}
+        return Loss(terms, metrics, outputs, batch.weight)

@@ -1,0 +1,81 @@
+"""Soft actor-critic with a learnt temperature (Haarnoja et al., 2018)."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from rlkit.parts import (
+    AfterWarmup,
+    Constant,
+    Critics,
+    CriticSettings,
+    Dense,
+    Loss,
+    Objective,
+    OffPolicyAgent,
+    Plan,
+    Soft,
+    Squashed,
+    Tensor,
+    Transitions,
+    setting,
+    squashed_sample,
+    tf,
+)
+
+
+@dataclass(frozen=True)
+class SACSettings(CriticSettings):
+    temperature: float = setting(1.0, "The first weight of the entropy. `freeze temperature` holds it.", above=0)
+    target_entropy: float | None = setting(None, "The entropy to hold. By default, -1 for each action dimension.")
+    pessimism: float = setting(1.0, "1 takes the lower of the critics' values, and 0 their mean.", low=0, high=1)
+
+
+class SAC(OffPolicyAgent):
+    """Learns a stochastic policy for continuous actions, which maximises return and entropy together."""
+
+    Settings = SACSettings
+    actions = ("box",)
+    needs_bounds = True
+    settings: SACSettings
+
+    @classmethod
+    def defaults(cls, images: bool, continuous: bool) -> dict[str, Any]:
+        common = {"batch_size": 128}
+        return common | ({"updates": 4, "replay_size": 100_000, "lr": 3e-4} if images else {"updates": 32})
+
+    def build(self) -> Plan:
+        s, width = self.settings, self.codec.width
+        torso = self.torso()
+        heads = [Dense("head", width), Dense("log_std", width, inputs=(torso[-1].name,))]
+        self.actor = self.network("actor/online", torso + heads, {"mean": "head", "log_std": "log_std"})
+        self.critics = Critics(self, 2, s.pessimism)
+        constant = Constant("log", 1, math.log(s.temperature), inputs=("action",))
+        self.temperature = self.network("temperature", [constant], {"log": "log"}, action=(width,))
+        objectives = [
+            Objective(self.critic_loss, self.critics.scopes, "critic"),
+            Objective(self.actor_loss, ("actor/online", "temperature"), "actor", s.actor_rate, every=s.policy_delay),
+        ]
+        return Plan(("actor/online",), Squashed(), objectives, AfterWarmup(s.warmup), draws=2)
+
+    def sync_rule(self) -> Soft:
+        return Soft(self.settings.tau)
+
+    def log_alpha(self, batch: Transitions) -> Tensor:
+        return self.temperature({"action": batch.action})["log"][:, 0]
+
+    def critic_loss(self, batch: Transitions) -> Loss:
+        action, log_prob = squashed_sample(**self.actor(batch.next_obs), noise=batch.noise[:, 0])
+        next_q = self.critics.target_value(batch.next_obs, action)
+        return self.critics.loss(batch, next_q - tf.exp(self.log_alpha(batch)) * log_prob)
+
+    def actor_loss(self, batch: Transitions) -> Loss:
+        wanted = -self.codec.width if self.settings.target_entropy is None else self.settings.target_entropy
+        action, log_prob = squashed_sample(**self.actor(batch.obs, training=True), noise=batch.noise[:, 1])
+        q, log_alpha = self.critics.value(batch.obs, action), self.log_alpha(batch)
+        alpha = tf.stop_gradient(tf.exp(log_alpha))
+        terms = {"policy": alpha * log_prob - q, "temperature": -log_alpha * tf.stop_gradient(log_prob + wanted)}
+        metrics = {"entropy": -log_prob, "temperature": alpha}
+        return Loss(terms, metrics, {"action": action, "log_prob": log_prob, "q": q})
