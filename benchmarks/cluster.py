@@ -13,8 +13,8 @@ from unittest import mock
 import rlkit
 from benchmarks import loopback_ray, scaling
 from benchmarks.reporting import RESULTS, record
-from rlkit.runtime.ray_actors import RayActors
 from rlkit.training.folder import RunFolder
+from rlkit.workers.runtimes.ray_actors import RayActors
 
 CPUS_A_NODE, SCORE, SEEDS = 4, 475, (1, 2)
 BUDGETS = {"dqn": 50_000, "a3c": 200_000}

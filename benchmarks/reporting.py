@@ -7,7 +7,7 @@ from typing import Any
 
 import psutil
 
-from rlkit.machine import cpu_name
+from rlkit.system.machine import cpu_name
 
 RESULTS = Path(__file__).parent / "results"
 

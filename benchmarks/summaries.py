@@ -15,13 +15,13 @@ from unittest import mock
 import rlkit
 from benchmarks.reporting import RESULTS, record
 from benchmarks.speed.throughput import WORKLOADS
-from rlkit.training.journal import Journal
+from rlkit.training.logger import RunLogger
 
 MOST_SHARE, MOST_MEGABYTES = 0.03, 20
 
 
 def measure(name: str, seconds: float) -> dict[str, float]:
-    spent, write, lines = [], Journal.write, []
+    spent, write, lines = [], RunLogger.write, []
 
     def timed(*arguments: Any) -> dict[str, float]:
         began = time.perf_counter()
@@ -29,7 +29,7 @@ def measure(name: str, seconds: float) -> dict[str, float]:
         spent.append(time.perf_counter() - began)
         return lines[-1]
 
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(Journal, "write", timed):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(RunLogger, "write", timed):
         config = Path(__file__).parent / "speed" / f"{name}.toml"
         options = {"recipe": "none", "steps": 10**9, "progress": False, "callback": lambda m: m["seconds"] > seconds}
         rlkit.train(name.split("-")[0], WORKLOADS[name].env, out=folder, config=config, **options)

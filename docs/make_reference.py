@@ -3,16 +3,16 @@
 import dataclasses
 from pathlib import Path
 
-from rlkit import registry, settings
+from rlkit.agent.actor_critic import ActorCriticSettings
+from rlkit.agent.critics import CriticSettings
+from rlkit.agent.off_policy import OffPolicySettings
+from rlkit.agent.settings import AgentSettings
 from rlkit.agents.ddpg import DDPGSettings
 from rlkit.agents.dqn import DQNSettings
 from rlkit.agents.ppo import PPOSettings
 from rlkit.agents.sac import SACSettings
-from rlkit.learning.actor_critic import ActorCriticSettings
-from rlkit.learning.critics import CriticSettings
-from rlkit.learning.off_policy import OffPolicySettings
-from rlkit.learning.settings import AgentSettings
-from rlkit.training.settings import RunSettings
+from rlkit.config import fields, registry
+from rlkit.config.run_settings import RunSettings
 
 # Each section shows the fields of a class that its bases in earlier sections lack.
 SECTIONS = {
@@ -37,8 +37,8 @@ An agent [changes some defaults](#what-each-agent-changes) to suit the spaces, a
 def reference() -> str:
     lines = [OPENING]
     for title, cls in SECTIONS.items():
-        inherited = {name for base in cls.__mro__[1:] if base in SECTIONS.values() for name in settings.hints(base)}
-        defaults = settings.plain(settings.build(cls, {}, title))
+        inherited = {name for base in cls.__mro__[1:] if base in SECTIONS.values() for name in fields.hints(base)}
+        defaults = fields.plain(fields.build(cls, {}, title))
         lines += [f"## {title}\n", "| Setting | Default | Meaning |", "|---|---|---|"]
         for field in dataclasses.fields(cls):
             if field.name not in inherited:

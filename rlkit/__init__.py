@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 from rlkit.errors import Error
 
 if TYPE_CHECKING:
-    from rlkit.acting.policy import Policy
-    from rlkit.describing import describe_model
     from rlkit.export.formats import export_policy
     from rlkit.export.keras_model import to_keras
-    from rlkit.loading import load_policy
+    from rlkit.policy.loading import load_policy
+    from rlkit.policy.policy import Policy
     from rlkit.scopes import scope_var, scope_vars, sync_vars
+    from rlkit.tools.describe import describe_model
     from rlkit.training.api import Run, resume, train
     from rlkit.training.evaluation import Evaluation, evaluate
 
@@ -39,11 +39,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "acting.policy": ("Policy",),
-    "describing": ("describe_model",),
+    "policy.policy": ("Policy",),
+    "tools.describe": ("describe_model",),
     "export.formats": ("export_policy",),
     "export.keras_model": ("to_keras",),
-    "loading": ("load_policy",),
+    "policy.loading": ("load_policy",),
     "scopes": ("scope_var", "scope_vars", "sync_vars"),
     "training.api": ("Run", "resume", "train"),
     "training.evaluation": ("Evaluation", "evaluate"),

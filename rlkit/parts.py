@@ -1,21 +1,21 @@
 """What an agent is made of. rlkit's own agents import nothing else, and nor need yours."""
 
-from rlkit.acting.actions import ILLEGAL
-from rlkit.acting.exploration import ActionNoise, AfterWarmup, EpsilonGreedy, Recorded
-from rlkit.acting.heads import Deterministic, QValues, Squashed
-from rlkit.acting.layers import Constant, Dense, Dueling, Layer, Mean
-from rlkit.learning import losses
-from rlkit.learning.actor_critic import ActorCritic, ActorCriticSettings
-from rlkit.learning.agent import Plan
-from rlkit.learning.backend import Tensor, tf
-from rlkit.learning.critics import Critics, CriticSettings
-from rlkit.learning.distributions import squashed_sample
-from rlkit.learning.epochs import EpochAgent, EpochSettings
-from rlkit.learning.objective import Loss, Objective
-from rlkit.learning.off_policy import Hard, OffPolicyAgent, OffPolicySettings, Soft, Transitions
-from rlkit.learning.on_policy import OnPolicyAgent, Sequences
-from rlkit.schedules import Schedule
-from rlkit.settings import setting
+from rlkit import losses
+from rlkit.agent.actor_critic import ActorCritic, ActorCriticSettings
+from rlkit.agent.agent import Plan
+from rlkit.agent.critics import Critics, CriticSettings
+from rlkit.agent.epochs import EpochAgent, EpochSettings
+from rlkit.agent.off_policy import Hard, OffPolicyAgent, OffPolicySettings, Soft, Transitions
+from rlkit.agent.on_policy import OnPolicyAgent, Sequences
+from rlkit.config.fields import setting
+from rlkit.config.schedules import Schedule
+from rlkit.learner.objective import Loss, Objective
+from rlkit.losses.distributions import squashed_sample
+from rlkit.networks.layers import Constant, Dense, Dueling, Layer, Mean
+from rlkit.policy.exploration import ActionNoise, AfterWarmup, EpsilonGreedy, Recorded
+from rlkit.policy.heads import Deterministic, QValues, Squashed
+from rlkit.spaces.actions import ILLEGAL
+from rlkit.system.backend import Tensor, tf
 
 __all__ = [
     "ILLEGAL",

@@ -9,7 +9,7 @@ from pathlib import Path
 import rlkit
 from rlkit import agents, errors, parts, summary
 from rlkit.cli import VERBS
-from rlkit.training.settings import RunSettings
+from rlkit.config.run_settings import RunSettings
 
 ROOT = Path(__file__).parents[1]
 LISTED = ROOT / "tests/public.txt"

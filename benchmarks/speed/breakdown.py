@@ -18,11 +18,11 @@ from threadpoolctl import threadpool_limits
 import rlkit
 from benchmarks.reporting import RESULTS, record
 from benchmarks.speed.throughput import WORKLOADS
-from rlkit.acting.exploration import Actor
 from rlkit.envs.atari import _AtariBatch
 from rlkit.envs.sequential import SequentialBatch
-from rlkit.learning import backend
-from rlkit.learning.learner import Learner
+from rlkit.learner.learner import Learner
+from rlkit.policy.exploration import Actor
+from rlkit.system import backend
 
 PARTS = [
     ("environment", SequentialBatch, "step"),

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from rlkit import __version__
 from rlkit.errors import Error, SettingError, TrainingError, printable, suggest
-from rlkit.learning import backend
+from rlkit.system import backend
 
 VERBS = {
     "train": "Train an agent on an environment",

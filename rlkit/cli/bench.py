@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlkit import settings
-from rlkit.benchmarking.runner import Options, run_suite
-from rlkit.benchmarking.suite import built_in, read_suite
 from rlkit.cli.parsing import Parser
+from rlkit.config import fields
 from rlkit.errors import TrainingError, printable
+from rlkit.tools.bench.runner import Options, run_suite
+from rlkit.tools.bench.suite import built_in, read_suite
 
 
 def main(words: Sequence[str]) -> None:
@@ -20,7 +20,7 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("--seeds", metavar="S", nargs="+", default=(), help="in place of the suite's")
     parser.add_argument("--jobs", metavar="N", help="the most runs at a time, which share the cores [one a core]")
     given = parser.parse(words)
-    options = settings.build(Options, {name: getattr(given, name) for name in settings.hints(Options)}, "bench")
+    options = fields.build(Options, {name: getattr(given, name) for name in fields.hints(Options)}, "bench")
     suite = read_suite(given.suite)
     out = Path(given.out).expanduser() if given.out else Path("runs", suite.name)
     table, failed = run_suite(suite, out, options)

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import gymnasium as gym
 
-from rlkit import registry
 from rlkit.cli.parsing import Parser
+from rlkit.config import registry
+from rlkit.config.recipes import recipes
 from rlkit.errors import printable
-from rlkit.training.config import recipes
 
 
 def main(words: Sequence[str]) -> None:
@@ -29,6 +29,6 @@ def main(words: Sequence[str]) -> None:
     for name, agent in agents.items():
         print(f"{name}: {(agent.__doc__ or '').strip().partition(chr(10))[0]}")
         print(f"  actions: {', '.join(agent.actions)}")
-        for recipe, values in recipes(name).items():
+        for recipe, values in recipes(agent).items():
             print(f"  recipe {recipe}: {', '.join(values['envs'])}")
     print("\n`rlkit list envs` shows the environment ids, and `rlkit train AGENT --help` the settings.")

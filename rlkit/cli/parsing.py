@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from rlkit.cli import VERBS
+from rlkit.config.fields import canonical
 from rlkit.errors import SettingError, nearest
-from rlkit.settings import canonical
 
 
 class Parser(argparse.ArgumentParser):

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import rlkit
-from rlkit import settings
 from rlkit.cli.parsing import Parser
+from rlkit.config import fields
 from rlkit.errors import printable
-from rlkit.viewing.play import Showing, play
+from rlkit.tools.play import Showing, play
 
 
 def main(words: Sequence[str]) -> None:
@@ -19,7 +19,7 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("--video", metavar="FILE", help="an .mp4 or .gif file, in place of a window")
     parser.add_argument("--fps", metavar="X", help="the video's steps a second [the environment's]")
     given = parser.parse(words)
-    showing = settings.build(Showing, {name: getattr(given, name) for name in settings.hints(Showing)}, "play")
+    showing = fields.build(Showing, {name: getattr(given, name) for name in fields.hints(Showing)}, "play")
     video = None if given.video is None else Path(given.video).expanduser()
     for score, length, cut in play(rlkit.load_policy(given.run, last=given.last), given.env, video, showing):
         print(f"Return {score:.2f} in {length:,} steps" + (", where --max-steps cut it" if cut else ""))

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from rlkit.cli.parsing import Parser
 from rlkit.errors import printable
-from rlkit.viewing.curves import RETURN
-from rlkit.viewing.plot import plot_runs
+from rlkit.tools.curves import RETURN
+from rlkit.tools.plot import plot_runs
 
 
 def main(words: Sequence[str]) -> None:

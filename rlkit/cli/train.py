@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import rlkit
-from rlkit import registry, settings
 from rlkit.cli.parsing import Parser
+from rlkit.config import fields, registry
+from rlkit.config.run_settings import RunSettings
+from rlkit.config.synonyms import explain
 from rlkit.errors import printable
-from rlkit.learning.misnamed import explain
-from rlkit.training.settings import RunSettings
 
 
 def main(words: Sequence[str]) -> None:
@@ -29,7 +29,7 @@ def main(words: Sequence[str]) -> None:
     if agent:
         parser.prog += f" {name}"
         _add_flags(parser, "settings of the agent", agent.Settings, agent)
-    valid = settings.hints(RunSettings) | (settings.hints(agent.Settings) if agent else {})
+    valid = fields.hints(RunSettings) | (fields.hints(agent.Settings) if agent else {})
     values = vars(parser.parse(words, lambda key: explain(key, valid, as_flag=True)))
     run = rlkit.train(values.pop("agent"), values.pop("env"), **{k: _lone(v) for k, v in values.items()})
     print(printable(str(run.path)))
@@ -40,14 +40,14 @@ def _agent_in(words: Sequence[str]) -> str | None:
     if words and not words[0].startswith("-"):
         return words[0]
     known = registry.agent_names()
-    return next((word for word in words if settings.canonical(word) in known), None)
+    return next((word for word in words if fields.canonical(word) in known), None)
 
 
 def _add_flags(parser: Parser, title: str, cls: type, agent: Any) -> None:
     group = parser.add_argument_group(title, "Defaults are in brackets. A recipe goes on top of them.")
     defaults = _defaults(cls, agent)
     for field in dataclasses.fields(cls):
-        flag, options = field.name.replace("_", "-"), list(_options(settings.hints(cls)[field.name]))
+        flag, options = field.name.replace("_", "-"), list(_options(fields.hints(cls)[field.name]))
         found = list(dict.fromkeys(_spelt(each[field.name]) for each in defaults))
         shown = f" [{' or '.join(found)}{', by the spaces' * (len(found) > 1)}]" if found != ["none"] else ""
         common: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": field.name}
@@ -67,8 +67,8 @@ def _defaults(cls: type, agent: Any) -> list[dict[str, Any]]:
     """The values of `cls` for each kind of observations and actions that the agent takes."""
     kinds = dict.fromkeys(kind == "box" for kind in agent.actions) if agent else {}
     changes = [agent.defaults(images, continuous) for images in (False, True) for continuous in kinds] or [{}]
-    own = [{key: value for key, value in change.items() if key in settings.hints(cls)} for change in changes]
-    return [settings.plain(settings.build(cls, values, "")) for values in own]
+    own = [{key: value for key, value in change.items() if key in fields.hints(cls)} for change in changes]
+    return [fields.plain(fields.build(cls, values, "")) for values in own]
 
 
 def _spelt(value: Any) -> str:

@@ -14,15 +14,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rlkit.acting.actions import Choices
-from rlkit.acting.policy import Policy
-from rlkit.environ import without_stderr
+from rlkit.config.fields import canonical
 from rlkit.errors import Error, FileError, SettingError, install_hint, suggest
 from rlkit.export.graph import Graph, check_policy
-from rlkit.files import cannot_write, write_flushed
-from rlkit.learning import backend
-from rlkit.learning.backend import tf
-from rlkit.settings import canonical
+from rlkit.policy.policy import Policy
+from rlkit.spaces.actions import Choices
+from rlkit.system import backend
+from rlkit.system.backend import tf
+from rlkit.system.environ import without_stderr
+from rlkit.system.files import cannot_write, write_flushed
 
 ONNX_OPSET = 17
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"

@@ -11,12 +11,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rlkit.acting.actions import ILLEGAL, Choices, Ranges
-from rlkit.acting.observations import Leaf
-from rlkit.acting.policy import Policy
 from rlkit.errors import SettingError, SpaceError
-from rlkit.learning.backend import Tensor, tf
-from rlkit.learning.networks import KerasNetwork, Tensors, prepare
+from rlkit.networks.keras_backend import KerasNetwork, Tensors, prepare
+from rlkit.policy.policy import Policy
+from rlkit.spaces.actions import ILLEGAL, Choices, Ranges
+from rlkit.spaces.observations import Leaf
+from rlkit.system.backend import Tensor, tf
 
 
 def check_policy(policy: object) -> None:
@@ -35,7 +35,7 @@ class Graph:
     def __init__(self, policy: Policy) -> None:
         self._encoder, self._codec, self._head = policy._encoder, policy._codec, policy._head
         self._statistics = {name: array.copy() for name, array in policy._model.statistics.items()}
-        self.network = KerasNetwork(policy._blueprint.network, seed=0)
+        self.network = KerasNetwork(policy._spec.network, seed=0)
         for path, weight in policy.weights.items():
             self.network.variables[path].assign(weight.copy())
         self.leaves: dict[str, Leaf] = {}

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from rlkit.acting.policy import Policy
 from rlkit.export.graph import Graph, check_policy
-from rlkit.learning.backend import Tensor, kept_random_state, keras
-from rlkit.learning.networks import Tensors
+from rlkit.networks.keras_backend import Tensors
+from rlkit.policy.policy import Policy
+from rlkit.system.backend import Tensor, kept_random_state, keras
 
 
 def to_keras(policy: Policy) -> Any:

@@ -12,7 +12,7 @@ from google.protobuf import text_format
 from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
 
 from rlkit.errors import FileError, SettingError
-from rlkit.files import write_atomically
+from rlkit.system.files import write_atomically
 
 
 def write_embedding(folder: Path, name: str, matrix: np.ndarray, labels: Iterable[Any] | None) -> None:

@@ -11,25 +11,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlkit.acting.policy import Policy
+from rlkit.agent.agent import Agent
+from rlkit.config.fields import canonical_keys
+from rlkit.config.files import read_config
 from rlkit.envs.source import EnvLike
 from rlkit.errors import FileError, SettingError
-from rlkit.learning import backend
-from rlkit.learning.agent import Agent
-from rlkit.learning.objective import UserTerm
-from rlkit.learning.optimizers import split_optimizer
-from rlkit.loading import load_policy
-from rlkit.runtime.base import Runtime
-from rlkit.settings import canonical_keys
+from rlkit.learner.objective import UserTerm
+from rlkit.learner.optimizers import split_optimizer
+from rlkit.policy.loading import load_policy
+from rlkit.policy.policy import Policy
+from rlkit.system import backend
 from rlkit.training.checkpoints import Checkpoints
-from rlkit.training.config import read_config
-from rlkit.training.crew import open_runtime
 from rlkit.training.folder import RunFolder, to_toml
-from rlkit.training.journal import shown_variables
+from rlkit.training.logger import shown_variables
 from rlkit.training.loop import Loop
 from rlkit.training.progress import Progress
 from rlkit.training.setup import NO_TRANSFER, Setup, idle_settings, resolve
-from rlkit.training.threads import learner_threads
+from rlkit.workers.pool import open_runtime
+from rlkit.workers.runtimes.base import Runtime
+from rlkit.workers.threads import learner_threads
 
 Callback = Callable[[dict[str, float]], bool | None]
 PathLike = str | os.PathLike[str]
@@ -191,8 +191,8 @@ def _assemble(setup: Setup, runtime: Runtime, progress: Progress, fresh: bool) -
     if threads := learner_threads(setup):
         backend.limit_threads(threads)
     agent = setup.agent_factory(**({} if fresh else NO_TRANSFER))()
-    blueprint = agent.acting._blueprint
-    agent.acting._blueprint = dataclasses.replace(blueprint, agent=setup.agent_name, env=setup.source.describe())
+    spec = agent.acting._spec
+    agent.acting._spec = dataclasses.replace(spec, agent=setup.agent_name, env=setup.source.describe())
     shown_variables(agent, run)
     loop = Loop(setup, agent, runtime, progress)
     for notice in agent.notices:

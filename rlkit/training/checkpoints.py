@@ -19,10 +19,10 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from rlkit.acting.observations import Arrays
 from rlkit.errors import FileError
-from rlkit.files import cannot_write, check_format, flush_folder, write_flushed
-from rlkit.replay.uniform import Replay
+from rlkit.experience.buffer import ReplayBuffer
+from rlkit.spaces.observations import Arrays
+from rlkit.system.files import cannot_write, check_format, flush_folder, write_flushed
 
 FORMAT = 1
 CHUNK_BYTES = 16 * 2**20
@@ -41,7 +41,7 @@ class Checkpoint:
         state["agent"]["weights"] = self._arrays("weights.safetensors")
         return dict(state)
 
-    def restore_rows(self, replay: Replay) -> None:
+    def restore_rows(self, replay: ReplayBuffer) -> None:
         for chunk in self.chunks:
             replay.restore_rows(chunk["start"], self._arrays(chunk["file"]))
 
@@ -58,7 +58,7 @@ class Checkpoints:
         self._folder, self._keep = run / "checkpoints", keep
         self._last: Checkpoint | None = None
 
-    def save(self, step: int, state: dict[str, Any], replay: Replay | None) -> None:
+    def save(self, step: int, state: dict[str, Any], replay: ReplayBuffer | None) -> None:
         final, partial = self._folder / f"step-{step}", self._folder / ".partial"
         replaced = final.with_suffix(".old")
         checksums: dict[str, int] = {}
@@ -121,7 +121,7 @@ class Checkpoints:
         return sorted(paths, key=lambda path: (-int(path.stem[5:]), path.suffix))
 
     def _save_rows(
-        self, replay: Replay, partial: Path, checksums: dict[str, int], write: Callable[[str, bytes], None]
+        self, replay: ReplayBuffer, partial: Path, checksums: dict[str, int], write: Callable[[str, bytes], None]
     ) -> list[dict[str, Any]]:
         chunks, start, last = [], replay.live.start, self._last
         for chunk in last.chunks if last else ():

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from rlkit.acting.exploration import Exploration, Greedy
-from rlkit.acting.observations import Encoder
-from rlkit.acting.policy import Policy
-from rlkit.acting.worker import Episode, Worker
+from rlkit.config.fields import build, setting
 from rlkit.envs import spaces
 from rlkit.envs.batch import derive_seed
 from rlkit.envs.source import EnvSource
 from rlkit.errors import SettingError, SpaceError
-from rlkit.settings import build, setting
+from rlkit.policy.exploration import Exploration, Greedy
+from rlkit.policy.policy import Policy
+from rlkit.spaces.observations import Encoder
+from rlkit.workers.worker import Episode, Worker
 
 CAP = 10_000  # steps of an episode, where the environment is not known to have a time limit
 _MOST_ENVS = 10
@@ -66,7 +66,7 @@ def evaluate(
         raise SettingError(f"Expected a policy, but received {policy!r:.80}. Load one with rlkit.load_policy.")
     protocol = build(_Protocol, {"episodes": episodes, "seed": seed, "max_steps": max_steps}, "evaluate")
     by_id = env is None or isinstance(env, str)
-    source = EnvSource.from_description(policy._blueprint.env, env) if by_id else EnvSource(env)
+    source = EnvSource.from_description(policy._spec.env, env) if by_id else EnvSource(env)
     try:
         evaluator = Evaluator(policy, source, protocol.episodes, protocol.seed, protocol.max_steps)
     except SpaceError as error:
@@ -140,11 +140,11 @@ class Evaluator:
 
 def check_spaces(policy: Policy, env: Any, name: str) -> None:
     """Refuses an environment, or a batch of them, that the policy does not fit."""
-    blueprint = policy._blueprint
-    encoder = Encoder(spaces.describe(env.observation_space), blueprint.obs_keys, blueprint.image_layout)
+    spec = policy._spec
+    encoder = Encoder(spaces.describe(env.observation_space), spec.obs_keys, spec.image_layout)
     ours, theirs = ({k: v.shape for k, v in e.inputs.items()} for e in (policy._encoder, encoder))
-    if ours != theirs or spaces.describe(env.action_space) != blueprint.action_space:
+    if ours != theirs or spaces.describe(env.action_space) != spec.action_space:
         raise SpaceError(
-            f"The policy reads {ours} and acts in {blueprint.action_space}, but {name} gives {theirs} "
+            f"The policy reads {ours} and acts in {spec.action_space}, but {name} gives {theirs} "
             f"and takes {env.action_space}. Use an environment with the spaces that it was trained on."
         )

@@ -19,10 +19,11 @@ from typing import Any
 import filelock
 import tomli_w
 
-from rlkit import __version__, registry
+from rlkit import __version__
+from rlkit.config import registry
+from rlkit.config.files import read_config
 from rlkit.errors import FileError, SettingError
-from rlkit.files import cannot_write, check_format, write_atomically
-from rlkit.training.config import read_config
+from rlkit.system.files import cannot_write, check_format, write_atomically
 from rlkit.training.setup import Setup
 
 FORMAT = 1

@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from rlkit.acting.policy_file import read_policy_info
+from rlkit.agent.agent import Agent
 from rlkit.envs.batch import derive_seed
-from rlkit.learning import backend
-from rlkit.learning.agent import Agent
-from rlkit.runtime.base import Runtime
+from rlkit.policy.file import read_policy_info
+from rlkit.system import backend
+from rlkit.system.signals import StopSignals
 from rlkit.training.checkpoints import Checkpoint, Checkpoints
-from rlkit.training.crew import Crew, WorkersFailed
 from rlkit.training.evaluation import Evaluator, Interrupted
 from rlkit.training.folder import RunFolder
-from rlkit.training.journal import Journal, episode_means
+from rlkit.training.logger import RunLogger, episode_means
 from rlkit.training.progress import Progress
 from rlkit.training.setup import Setup
-from rlkit.training.signals import StopSignals
+from rlkit.workers.pool import WorkerPool, WorkersFailed
+from rlkit.workers.runtimes.base import Runtime
 
 _SECONDS_BETWEEN_LINES = 1.0
 
@@ -33,10 +33,10 @@ class Loop:
 
     def __init__(self, setup: Setup, agent: Agent, runtime: Runtime, progress: Progress) -> None:
         self._setup, self._run, self._agent, self._progress = setup, setup.run, agent, progress
-        self._crew = Crew(setup, agent, runtime, self._notify)
+        self._pool = WorkerPool(setup, agent, runtime, self._notify)
         self._evaluator: Evaluator | None = None
         self._after_evaluation: dict[str, Any] | None = None  # its environments as the last whole one left them
-        self._journal: Journal | None = None
+        self._logger: RunLogger | None = None
         self._signals = StopSignals()
         self._done = dict.fromkeys(("evaluated", "logged", "saved", "snapshot"), 0)  # the step of the last
         self._reached = False  # whether an evaluation has met stop_at
@@ -63,50 +63,50 @@ class Loop:
 
     def run(self, folder: RunFolder, checkpoints: Checkpoints) -> None:
         self._folder, self._checkpoints = folder, checkpoints
-        agent, crew, run = self._agent, self._crew, self._run
-        overlap = run.overlap and not crew.learns and not agent.settings.eager
+        agent, pool, run = self._agent, self._pool, self._run
+        overlap = run.overlap and not pool.learns and not agent.settings.eager
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._signals)
             stack.enter_context(threadpool_limits(1, "blas"))  # its idle threads would spin on the learner's cores
-            journal = self._open(stack)
+            logger = self._open(stack)
             if overlap:
                 stack.enter_context(backend.asynchronous())
             due_step, due_time = self._due()
             try:
                 while agent.steps < run.steps:
-                    crew.dispatch()
+                    pool.dispatch()
                     if overlap:
                         agent.learn()
-                    report = crew.receive()
+                    report = pool.receive()
                     agent.finish()
                     if report is not None:
-                        journal.add(agent.steps, crew.deliver(report))
+                        logger.add(agent.steps, pool.deliver(report))
                     if not overlap:
                         agent.learn()
                         agent.finish()
                     if agent.steps >= due_step or time.monotonic() >= due_time or self._signals.received:
-                        if self._attend(journal):
+                        if self._attend(logger):
                             return
                         due_step, due_time = self._due()
-                self._attend(journal)
+                self._attend(logger)
             except WorkersFailed:
                 agent.finish()
-                self._save(journal)
+                self._save(logger)
                 raise
 
-    def _open(self, stack: contextlib.ExitStack) -> Journal:
+    def _open(self, stack: contextlib.ExitStack) -> RunLogger:
         setup, run, agent, path = self._setup, self._run, self._agent, self._folder.path
         self._open_evaluator(stack.enter_context(contextlib.ExitStack()))
         self._best = read_policy_info(path / "best.safetensors").get("return")
         logs = self._state.get("journal")
         self._folder.cut_logs(logs["sizes"] if logs else {})
-        self._journal = journal = Journal(path, run, agent, self._crew, logs, self._notify)
-        stack.callback(journal.close)
-        journal.writer.settings({"agent": setup.agent_name, "env": setup.source.name} | setup.config())
-        self._crew.start(self._state.get("crew"))
+        self._logger = logger = RunLogger(path, run, agent, self._pool, logs, self._notify)
+        stack.callback(logger.close)
+        logger.writer.settings({"agent": setup.agent_name, "env": setup.source.name} | setup.config())
+        self._pool.start(self._state.get("crew"))
         self._state = {}
         self._logged_at = self._saved_at = time.monotonic()
-        return journal
+        return logger
 
     def _open_evaluator(self, stack: contextlib.ExitStack) -> None:
         """Evaluations go on with the seeds that they would have had without a resume, or else with new ones.
@@ -136,7 +136,7 @@ class Loop:
 
     def _due(self) -> tuple[float, float]:
         """The step and the time at which there is next something to attend to."""
-        assert self._journal is not None
+        assert self._logger is not None
         run = self._run
         intervals = {
             "evaluated": run.eval_every,
@@ -145,12 +145,12 @@ class Loop:
         }
         steps = [self._next(event, every) for event, every in intervals.items()]
         times = [self._logged_at + _SECONDS_BETWEEN_LINES, self._next_save_time()]
-        return min(run.steps, self._journal.next_histogram_step, *steps), min(times)
+        return min(run.steps, self._logger.next_histogram_step, *steps), min(times)
 
     def _next_save_time(self) -> float:
         return math.inf if self._run.checkpoint_every else self._saved_at + self._run.checkpoint_seconds
 
-    def _attend(self, journal: Journal) -> bool:
+    def _attend(self, logger: RunLogger) -> bool:
         """Does what is due, and says whether the run ends here."""
         run, step = self._run, self._agent.steps
         final = step >= run.steps
@@ -160,8 +160,8 @@ class Loop:
                 scores = self._evaluate()
             final = final or self._reached
             is_time = time.monotonic() >= self._logged_at + _SECONDS_BETWEEN_LINES
-            if final or scores or is_time or step >= journal.next_histogram_step:
-                final = self._log(journal, scores, final) or final
+            if final or scores or is_time or step >= logger.next_histogram_step:
+                final = self._log(logger, scores, final) or final
         if step >= self._next("snapshot", run.snapshot_every):
             self._done["snapshot"] = step
             (self._folder.path / "snapshots").mkdir(exist_ok=True)
@@ -169,7 +169,7 @@ class Loop:
         signalled = self._signals.received is not None
         ends = final or signalled
         if ends or step >= self._next("saved", run.checkpoint_every) or time.monotonic() >= self._next_save_time():
-            self._save(journal)
+            self._save(logger)
         if signalled:
             path = shlex.quote(str(self._folder.path))
             self._progress.warn(f"Stopped and saved at step {step:,}. Continue with `rlkit resume {path}`.")
@@ -195,21 +195,21 @@ class Loop:
             self._progress.notice(f"The evaluation's {result.mean:.5g} meets stop_at, so the run ends.")
         return episode_means("eval", episodes) | {"eval/return_std": result.std}
 
-    def _log(self, journal: Journal, scores: dict[str, float], final: bool) -> bool:
+    def _log(self, logger: RunLogger, scores: dict[str, float], final: bool) -> bool:
         """Says whether the callback asks to stop."""
         step, self._logged_at = self._agent.steps, time.monotonic()
         if step == self._done["logged"]:
             return False
         self._done["logged"] = step
-        line = journal.write(scores, final)
-        self._progress.update(step, line["speed/steps_per_second"], journal.recent_return, self._best, final)
+        line = logger.write(scores, final)
+        self._progress.update(step, line["speed/steps_per_second"], logger.recent_return, self._best, final)
         answer = self._setup.objects.get("callback", lambda line: False)(line)
         stop = answer is True or answer is np.True_  # not the count that a file's `write` returns
         if stop:
             self._progress.notice("The callback returned True, so the run stops.")
         return stop
 
-    def _save(self, journal: Journal) -> None:
+    def _save(self, logger: RunLogger) -> None:
         agent = self._agent
         replay = agent.replay if self._run.save_replay else None
         self._done["saved"] = agent.steps
@@ -218,8 +218,8 @@ class Loop:
             "agent": agent.get_state(),
             "replay": None if replay is None else replay.get_state(),
             "replay_size": None if replay is None else replay.capacity,
-            "crew": self._crew.get_state(),
-            "journal": journal.get_state(),
+            "crew": self._pool.get_state(),
+            "journal": logger.get_state(),
             "evaluation": self._after_evaluation,
             "done": self._done,
             "reached": self._reached,
@@ -236,5 +236,5 @@ class Loop:
 
     def _notify(self, text: str) -> None:
         self._progress.warn(text)
-        if self._journal:
-            self._journal.writer.text("train/events", text, step=self._agent.steps)
+        if self._logger:
+            self._logger.writer.text("train/events", text, step=self._agent.steps)

@@ -9,18 +9,18 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rlkit import registry, settings
-from rlkit.acting.network import read_layer
+from rlkit.agent.agent import Agent
+from rlkit.agent.fitting import fit_settings
+from rlkit.config import fields, registry
+from rlkit.config.recipes import find_recipe
+from rlkit.config.run_settings import RunSettings
+from rlkit.config.schedules import fix_schedules
+from rlkit.config.synonyms import check_known
 from rlkit.envs.atari import is_atari
 from rlkit.envs.source import EnvLike, EnvSource
 from rlkit.errors import SettingError
-from rlkit.learning.agent import Agent
-from rlkit.learning.fitting import fit_settings
-from rlkit.learning.misnamed import check_known
-from rlkit.learning.torsos import USER_KINDS
-from rlkit.schedules import fix_schedules
-from rlkit.training.config import find_recipe
-from rlkit.training.settings import RunSettings
+from rlkit.networks.description import read_layer
+from rlkit.networks.torsos import USER_KINDS
 
 AGENT_OBJECTS = ("torso", "losses", "metrics", "optimizer")
 # For an agent whose weights come from elsewhere, and that must not need the file it first started from.
@@ -49,7 +49,7 @@ class Setup:
     objects: dict[str, Any]  # the Python-only arguments
 
     def config(self) -> dict[str, Any]:
-        return settings.plain(self.run) | settings.plain(self.agent)
+        return fields.plain(self.run) | fields.plain(self.agent)
 
     def agent_factory(self, **changes: Any) -> functools.partial[Agent]:
         objects = {name: value for name, value in self.objects.items() if name in AGENT_OBJECTS}
@@ -68,23 +68,25 @@ def resolve(
     cls = registry.find(agent) if isinstance(agent, str) else agent
     if not (isinstance(cls, type) and issubclass(cls, Agent)):
         raise SettingError(f"Expected an agent's name or class, but received {agent!r:.80}.")
-    name = settings.canonical(agent if isinstance(agent, str) else cls.__name__)
-    run_keys = settings.hints(RunSettings)
-    check_known(values, run_keys | settings.hints(cls.Settings), name)
+    name = fields.canonical(agent if isinstance(agent, str) else cls.__name__)
+    run_keys = fields.hints(RunSettings)
+    check_known(values, run_keys | fields.hints(cls.Settings), name)
     if apply_recipe:
-        values = _with_recipe(name, env, dict(values), objects)
+        values = _with_recipe(cls, env, dict(values), objects)
+    else:
+        values = fields.earlier_values(RunSettings, cls.Settings) | dict(values)
     of_run = {key: value for key, value in values.items() if key in run_keys}
     of_agent = {key: value for key, value in values.items() if key not in run_keys}
-    for table in settings.build(cls.Settings, of_agent, name).layers:
+    for table in fields.build(cls.Settings, of_agent, name).layers:
         read_layer(table, USER_KINDS)
-    wrapping = settings.build(RunSettings, of_run, name).wrapping()
+    wrapping = fields.build(RunSettings, of_run, name).wrapping()
     source = EnvSource(env, wrapping)
     with contextlib.closing(source.make_batch(1, 0)) as sample:
         spaces = (sample.observation_space, sample.action_space)
     agent_settings, encoder = fit_settings(cls, *spaces, of_agent)
     images = encoder.image_side > 0
     suited = cls.defaults(images, type(spaces[1]).__name__ == "Box")
-    run = settings.build(RunSettings, {k: v for k, v in suited.items() if k in run_keys} | of_run, name)
+    run = fields.build(RunSettings, {k: v for k, v in suited.items() if k in run_keys} | of_run, name)
     eval_source = EnvSource(objects["eval_env"], wrapping) if "eval_env" in objects else source
     run = _fit_to_vector(run, source, eval_source)
     if run.eval_every is None:
@@ -113,13 +115,13 @@ def idle_settings(setup: Setup, given: Collection[str]) -> list[str]:
     return [f"{key} has no effect, since {reason}." for key, reason in reasons.items()]
 
 
-def _with_recipe(name: str, env: EnvLike, values: dict[str, Any], objects: dict[str, Any]) -> dict[str, Any]:
+def _with_recipe(cls: type[Agent], env: EnvLike, values: dict[str, Any], objects: dict[str, Any]) -> dict[str, Any]:
     wanted = str(values.get("recipe", "auto"))
-    chosen, recipe = find_recipe(name, wanted, env if isinstance(env, str) else None)
+    chosen, recipe = find_recipe(cls, wanted, env if isinstance(env, str) else None)
     for key, rivals in _OUTDATED_BY.items():
         if any(rival in objects or values.get(rival) for rival in rivals):
             recipe.pop(key, None)
-    preset = settings.canonical(str(values.get("atari_preset")))
+    preset = fields.canonical(str(values.get("atari_preset")))
     recipe |= _LITERATURE if preset == "literature" and isinstance(env, str) and is_atari(env) else {}
     return recipe | values | {"recipe": chosen}
 

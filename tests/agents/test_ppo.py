@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from rlkit.acting.worker import Worker
 from rlkit.envs.probes import Counting
 from rlkit.envs.source import EnvSource
+from rlkit.workers.worker import Worker
 
 GRU = {"memory": "gru", "memory_size": 4}
 

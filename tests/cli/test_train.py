@@ -9,8 +9,6 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 
-from rlkit.training import config
-
 CUE = "rlkit.envs.probes:Probe/Cue-v0"
 QUICK = ["--hidden", "8", "--num-envs", "2", "--rollout-length", "4", "--summaries", "none", "--eager"]
 
@@ -113,7 +111,7 @@ def written(run):
 
 def test_flags_win_over_the_config_and_that_over_the_recipe(cli, monkeypatch):
     recipe = {"envs": ["Probe/Cue-v0"], "gamma": 0.1, "entropy": 0.1, "seed": 1, "normalize_obs": True}
-    monkeypatch.setattr(config, "recipes", lambda agent: {"cue": recipe})
+    monkeypatch.setattr("rlkit.config.recipes.recipes", lambda agent: {"cue": recipe})
     Path("c.toml").write_text("Entropy = 0.2\nseed = 2\nsteps = 0.016k\n")
     first = cli("train", "A3C", CUE, "--config", "c.toml", "--SEED=3", "--no_normalize_obs", "--out", "a", *QUICK)
     assert (first.code, first.out) == (0, "a\n") and "the recipe cue" in first.err

@@ -3,7 +3,7 @@ import pytest
 from gymnasium import spaces
 
 from rlkit.agents import A3C, DDPG, DQN, PPO, SAC
-from rlkit.learning.backend import keras
+from rlkit.system.backend import keras
 
 
 def _own_torso():

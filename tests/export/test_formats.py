@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import rlkit
 from rlkit.agents import DQN
-from rlkit.learning.backend import keras, tf
+from rlkit.system.backend import keras, tf
 
 pytestmark = pytest.mark.filterwarnings("ignore:(?s).*tf.lite.Interpreter is deprecated")
 

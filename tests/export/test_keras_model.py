@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rlkit
-from rlkit.learning.backend import keras, tf
+from rlkit.system.backend import keras, tf
 
 
 @pytest.mark.parametrize("name", ["mlp", "conv", "gru", "dict", "torso"])

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rlkit.acting.observations import Input
 from rlkit.errors import FileError
-from rlkit.files import write_atomically
-from rlkit.replay.uniform import Replay
+from rlkit.experience.buffer import ReplayBuffer
+from rlkit.spaces.observations import Input
+from rlkit.system.files import write_atomically
 from rlkit.training import checkpoints
 from rlkit.training.checkpoints import Checkpoints
 
@@ -24,7 +24,7 @@ def state(mark):
 
 
 def empty(capacity=100, width=2):
-    return Replay(capacity, {"vector": Input((width,), "float32")}, Input((1,), "int32"))
+    return ReplayBuffer(capacity, {"vector": Input((width,), "float32")}, Input((1,), "int32"))
 
 
 def grow(replay, count):

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from rlkit import registry, settings
+from rlkit.config import fields, registry
+from rlkit.config.files import read_config
+from rlkit.config.recipes import recipes
+from rlkit.config.run_settings import RunSettings
 from rlkit.errors import FileError, SettingError
-from rlkit.training import config
-from rlkit.training.config import read_config, recipes
 from rlkit.training.folder import to_toml
-from rlkit.training.settings import RunSettings
 from rlkit.training.setup import resolve
 
 TEXT = '# Größe\nsteps = "1M"\nNum-Envs = 2\n\n[env_kwargs]\nMap = "é"\n'
@@ -56,7 +56,7 @@ def test_unreadable_files_are_explained(data, message):
 @pytest.fixture
 def _own_recipes(monkeypatch):
     tuned = {"envs": ["CartPole-v*"], "gamma": 0.5, "seed": 3, "hidden": [3], "tau": 0.25}
-    monkeypatch.setattr(config, "recipes", lambda agent: {"my_pole": tuned})
+    monkeypatch.setattr("rlkit.config.recipes.recipes", lambda agent: {"my_pole": tuned})
 
 
 @pytest.mark.usefixtures("_own_recipes")
@@ -87,12 +87,12 @@ def test_a_tasks_recipe_goes_before_its_familys_and_builds_on_it():
 
 @pytest.mark.parametrize(("agent", "name"), RECIPES)
 def test_every_recipe_is_valid(agent, name):
-    values, cls = recipes(agent)[name], registry.find(agent)
+    values, cls = recipes(registry.find(agent))[name], registry.find(agent)
     envs = values.pop("envs")
-    assert envs and name == settings.canonical(name) and list(values) == list(settings.canonical_keys(values))
-    of_run = {key: values.pop(key) for key in settings.hints(RunSettings) if key in values}
-    settings.build(RunSettings, of_run, name)
-    settings.build(cls.Settings, values, name)
+    assert envs and name == fields.canonical(name) and list(values) == list(fields.canonical_keys(values))
+    of_run = {key: values.pop(key) for key in fields.hints(RunSettings) if key in values}
+    fields.build(RunSettings, of_run, name)
+    fields.build(cls.Settings, values, name)
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,14 @@ import gymnasium as gym
 import pytest
 
 import rlkit
-from rlkit.acting.heads import Categorical
-from rlkit.acting.layers import Dense
-from rlkit.acting.network import Network
-from rlkit.acting.policy import Blueprint, Policy
 from rlkit.envs.probes import Constant, Cue
 from rlkit.envs.source import EnvSource, Wrapping
 from rlkit.envs.spaces import describe
 from rlkit.errors import SettingError, SpaceError
+from rlkit.networks.description import Network
+from rlkit.networks.layers import Dense
+from rlkit.policy.heads import Categorical
+from rlkit.policy.policy import Policy, PolicySpec
 
 CONSTANT = "rlkit.envs.probes:Probe/Constant-v0"
 
@@ -22,7 +22,7 @@ def policy_for(env, **wrapping):
     made = source.make_env()
     network = Network({"vector": (gym.spaces.flatdim(made.observation_space),)}, [Dense("head", 2)], {"logits": "head"})
     spaces = describe(made.observation_space), describe(made.action_space)
-    policy = Policy(Blueprint("a3c", *spaces, (), "auto", network, Categorical(), source.describe()))
+    policy = Policy(PolicySpec("a3c", *spaces, (), "auto", network, Categorical(), source.describe()))
     policy.weights["head/bias"][1] = 1
     return policy
 

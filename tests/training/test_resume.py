@@ -13,7 +13,7 @@ import pytest
 import rlkit
 from rlkit.agents import DQN
 from rlkit.errors import EnvError, FileError, SettingError
-from rlkit.learning.backend import keras
+from rlkit.system.backend import keras
 from rlkit.training.checkpoints import Checkpoints
 
 

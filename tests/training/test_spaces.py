@@ -10,15 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlkit
-from rlkit import registry
-from rlkit.acting.worker import Worker
+from rlkit.agent.fitting import fit_settings
+from rlkit.config import registry
 from rlkit.envs.batch import End, EnvBatch, Step
 from rlkit.envs.probes import Counting
 from rlkit.envs.source import EnvSource
 from rlkit.errors import EnvError, SettingError, SpaceError
-from rlkit.learning.fitting import fit_settings
-from rlkit.replay import memory
+from rlkit.experience import memory
 from rlkit.training.setup import resolve
+from rlkit.workers.worker import Worker
 
 TINY = {"hidden": [8], "embedding_size": 4, "cnn": "tiny"}
 OFF_POLICY = {"warmup": 8, "update_every": 8, "updates": 2, "batch_size": 4, "replay_size": 64, "n_step": 1}

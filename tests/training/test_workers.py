@@ -137,7 +137,7 @@ for number, env in enumerate(["ByClass-v0", "ByName-v0", lambda: gym.make("ByNam
 
 
 def registered_torso():
-    from rlkit.learning.backend import keras
+    from rlkit.system.backend import keras
 
     @keras.saving.register_keras_serializable("test_workers")
     class Doubled(keras.layers.Layer):

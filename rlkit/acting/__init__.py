@@ -1,1 +1,0 @@
-"""Acting in NumPy: policies, exploration and workers. Nothing here imports TensorFlow."""

@@ -1,0 +1,1 @@
+"""`Agent`, its `Plan`, and the trainer that carries a plan out."""

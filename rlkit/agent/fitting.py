@@ -1,0 +1,44 @@
+"""Fits an agent's settings to the spaces, or refuses them. It needs no TensorFlow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from rlkit.config import fields, registry
+from rlkit.config.run_settings import RunSettings
+from rlkit.config.synonyms import check_known
+from rlkit.envs import spaces
+from rlkit.errors import SpaceError
+from rlkit.spaces.actions import Ranges
+from rlkit.spaces.observations import Encoder
+
+
+def fit_settings(cls: Any, observation_space: Any, action_space: Any, values: Mapping[str, Any]) -> tuple[Any, Encoder]:
+    """The settings of the agent class `cls`, where `values` wins over its defaults; and the observations' encoder."""
+    name, acted = cls.__name__, spaces.describe(action_space)
+    if acted["kind"] not in cls.actions:
+        able = [other for other, found in registry.loadable()[0].items() if acted["kind"] in found.actions]
+        remedy = f"Use {' or '.join(able)}." if able else "Wrap the environment to take Box or Discrete ones."
+        raise SpaceError(f"{name} cannot take actions in {action_space}. {remedy}")
+    if cls.needs_bounds and acted["kind"] == "box" and not Ranges(acted).bounded.all():
+        raise SpaceError(
+            f"{name} cannot take actions in {action_space}: it squashes actions into their bounds, and these have "
+            "none. Give the space finite bounds, or use a3c or ppo."
+        )
+    check_known(values, fields.hints(cls.Settings), name)
+    given = fields.build(cls.Settings, values, name)
+    encoder = Encoder(spaces.describe(observation_space), given.obs_keys, given.image_layout)
+    suited = cls.defaults(encoder.image_side > 0, acted["kind"] == "box")
+    _check_defaults(cls, suited)
+    suited = {key: value for key, value in suited.items() if key in fields.hints(cls.Settings)}
+    if "optimizer" in values:
+        suited.pop("optimizer_args", None)  # those are for the default optimizer
+    return fields.build(cls.Settings, suited | dict(values), name), encoder
+
+
+def _check_defaults(cls: Any, defaults: Mapping[str, Any]) -> None:
+    """Refuses a key that is a setting neither of the run, nor of the agent or one of its bases."""
+    owners = [RunSettings, *(base.Settings for base in cls.__mro__ if hasattr(base, "Settings"))]
+    valid = {key: hint for owner in owners for key, hint in fields.hints(owner).items()}
+    fields.check_known(defaults, valid, f"{cls.__name__}.defaults() names what rlkit does not know: the agent")

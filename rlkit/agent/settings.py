@@ -1,0 +1,72 @@
+"""The settings that every agent has."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rlkit.config.fields import setting
+from rlkit.config.schedules import Schedule
+from rlkit.errors import SettingError
+from rlkit.networks.layers import Activation, Initializer
+
+
+@dataclass(frozen=True)
+class AgentSettings:
+    gamma: float = setting(0.99, "The discount per step.", low=0, high=1)
+    lr: Schedule = setting(1e-3, "The learning rate.", low=0)
+
+    hidden: tuple[int, ...] | None = setting(
+        None, "The widths of the torso's dense layers. By default they suit the observations.", low=1
+    )
+    activation: Activation | None = setting(None, "The torso's activation. By default it suits the torso.")
+    cnn: Literal["four_conv", "nature", "small", "tiny"] | None = setting(
+        None, "The convolutions that read images. By default they suit the image's size."
+    )
+    layers: tuple[dict[str, Any], ...] = setting((), "The torso as a list of named layers.")
+    init: Initializer = setting("fan_in", "How the torso's kernels start.")
+    embedding_size: int = setting(64, "The width of the embedding of a large discrete observation.", low=1)
+
+    obs_keys: tuple[str, ...] = setting((), "The entries of a Dict observation to use. By default, all.")
+    image_layout: Literal["auto", "hwc", "chw", "flat"] = setting(
+        "auto", "Where an image's channels are; flat reads it as a vector."
+    )
+    normalize_obs: bool = setting(False, "Standardise vectors and centre pixels by running statistics.")
+    normalize_reward: bool = setting(False, "Divide rewards by the running deviation of the return.")
+    clip_reward: bool = setting(False, "Learn from the sign of each reward.")
+
+    optimizer: str = setting("adam", "adam, rmsprop, sgd (with momentum) or another Keras optimizer's name.")
+    optimizer_args: dict[str, Any] = setting({}, "Arguments of the optimizer, such as epsilon=1e-5.")
+    switch_at: int | None = setting(None, "The step from which switch_optimizer takes over.", low=0)
+    switch_optimizer: str | None = setting(None, "The optimizer that takes over.")
+    switch_optimizer_args: dict[str, Any] = setting({}, "Its arguments.")
+    clip_norm: float | None = setting(10.0, "The largest global norm of a gradient.", above=0)
+    clip_value: float | None = setting(None, "The largest size of a gradient's element.", above=0)
+    max_skipped: int = setting(50, "Stop after this many non-finite gradients in a row.", low=1)
+
+    freeze: tuple[str, ...] = setting((), "Scopes that do not learn.")
+    trainable: tuple[str, ...] = setting((), "The only scopes that learn.")
+    grad_scale: dict[str, float] = setting({}, "SCOPE=FACTOR: how fast each scope learns.", low=0)
+    weight_decay: float | dict[str, float] = setting(
+        0.0, "The L2 penalty on all kernels, or SCOPE=WEIGHT for each scope.", low=0
+    )
+    init_from: str | None = setting(None, "A run, a policy, or an .npz or .safetensors file to start from.")
+    init_include: tuple[str, ...] = setting((), "The scopes of that file to load. By default, all.")
+    init_exclude: tuple[str, ...] = setting((), "Scopes of that file to leave.")
+    init_rename: dict[str, str] = setting({}, "THEIRS=OURS: where scopes of that file go.")
+
+    precision: Literal["float32", "bfloat16", "float16"] = setting(
+        "float32", "What hidden layers compute in while learning. Weights stay in float32."
+    )
+    device: str = setting("auto", "Where to learn: cpu, gpu or gpu:N. auto takes a GPU if there is one.")
+    devices: tuple[str, ...] = setting((), "Instead, several devices that split each batch, such as gpu:0 gpu:1.")
+    xla: bool | None = setting(None, "Compile whole updates with XLA. By default, where that is faster.")
+    eager: bool = setting(False, "Compile nothing, so that a debugger can step through a loss.")
+
+    def __post_init__(self) -> None:
+        if (self.switch_at is None) != (self.switch_optimizer is None):
+            raise SettingError("switch_at and switch_optimizer go together. Give both or neither.")
+        if self.devices and (self.device != "auto" or self.xla):
+            raise SettingError("devices goes with neither device nor xla, which are for one device. Leave those out.")
+        if self.init_from is None and (self.init_include or self.init_exclude or self.init_rename):
+            raise SettingError("init_include, init_exclude and init_rename need a file. Give init_from too.")

@@ -1,1 +1,0 @@
-"""Suites of trainings, and their reports."""

@@ -1,0 +1,1 @@
+"""Settings: their fields, schedules, config files and recipes."""

@@ -1,0 +1,1 @@
+"""The compiled gradient update: batches, objectives, optimizers and target updates."""

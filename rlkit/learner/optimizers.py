@@ -1,0 +1,60 @@
+"""Keras optimizers, by name or copied from the user's own."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from rlkit.config.fields import canonical
+from rlkit.errors import SettingError, suggest
+from rlkit.system.backend import keras
+
+_DEFAULTS: dict[str, dict[str, Any]] = {"rmsprop": {"rho": 0.99}, "sgd": {"momentum": 0.9}}
+
+
+def make_optimizer(choice: Any, arguments: Mapping[str, Any]) -> Any:
+    """A new optimizer. The user's own is copied from its config, since each network needs one."""
+    if not isinstance(choice, str):
+        return type(choice).from_config(choice.get_config())
+    classes = {
+        name.lower(): cls
+        for name, cls in inspect.getmembers(keras.optimizers, inspect.isclass)
+        if name not in ("Optimizer", "LossScaleOptimizer")
+    }
+    name = canonical(choice).replace("_", "")
+    if name not in classes:
+        raise SettingError(f"There is no optimizer {choice!r}. {suggest(name, classes)}")
+    valid = set(inspect.signature(classes[name]).parameters) - {"learning_rate", "kwargs"}
+    for key in arguments:
+        if key not in valid:
+            remedy = "Use the setting lr." if key == "learning_rate" else suggest(key, sorted(valid))
+            raise SettingError(f"The optimizer {name} takes no argument {key!r}. {remedy}")
+    try:
+        return classes[name](**_DEFAULTS.get(name, {}) | dict(arguments))
+    except (TypeError, ValueError) as error:
+        raise SettingError(f"The optimizer {name} refuses its arguments: {error}") from None
+
+
+def split_optimizer(values: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
+    """The settings without an optimizer object, and that object or None. Its rate becomes the default of `lr`."""
+    rest = dict(values)
+    optimizer = None if isinstance(rest.get("optimizer", ""), str) else rest.pop("optimizer")
+    if optimizer is None:
+        return rest, None
+    if not isinstance(optimizer, keras.Optimizer):
+        raise SettingError(f"optimizer must be a name or a Keras optimizer, but is {optimizer!r:.80}.")
+    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+        raise SettingError("rlkit scales the loss itself. Pass the inner optimizer, and precision='float16'.")
+    return {"lr": _own_rate(optimizer) or 0.0} | rest, optimizer
+
+
+def follows_lr(choice: Any) -> bool:
+    """Whether the setting `lr` drives this optimizer, or the one of this name."""
+    return isinstance(choice, str) or _own_rate(choice) is not None
+
+
+def _own_rate(optimizer: Any) -> float | None:
+    """An optimizer's learning rate, or None if it follows a Keras schedule of its own."""
+    rate = optimizer.get_config()["learning_rate"]
+    return float(f"{rate:.7g}") if isinstance(rate, float) else None

@@ -1,1 +1,0 @@
-"""Learning in TensorFlow, which is imported when the first agent is made."""

@@ -1,0 +1,1 @@
+from rlkit.losses.td import *  # noqa: F403

@@ -1,0 +1,40 @@
+"""The log-probability of actions, and the entropy, under a policy's outputs. Each of those is [B]."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from rlkit.losses.td import select
+from rlkit.policy.heads import LOG_STD_RANGE
+from rlkit.spaces.actions import ILLEGAL
+from rlkit.system.backend import Tensor, tf
+
+_LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
+
+
+def categorical(logits: Tensor, action: Tensor, sizes: Sequence[int], mask: Tensor = None) -> tuple[Tensor, Tensor]:
+    """Independent choices among `sizes` options. logits and mask are [B, sum(sizes)]; action [B, len(sizes)]."""
+    if mask is not None:
+        logits = tf.where(mask, logits, ILLEGAL)
+    log_prob = entropy = 0.0
+    for choice, part in enumerate(tf.split(logits, list(sizes), 1)):
+        log_probs = tf.nn.log_softmax(part)
+        log_prob += select(log_probs, action[:, choice])
+        entropy -= tf.reduce_sum(tf.exp(log_probs) * log_probs, 1)
+    return log_prob, entropy
+
+
+def gaussian(mean: Tensor, log_std: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+    """Independent normal dimensions. All are [B, D]."""
+    distance = (action - mean) * tf.exp(-log_std)
+    log_prob = -tf.reduce_sum(0.5 * tf.square(distance) + log_std + _LOG_ROOT_TAU, 1)
+    return log_prob, tf.reduce_sum(log_std + 0.5 + _LOG_ROOT_TAU, 1)
+
+
+def squashed_sample(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """The action tanh(mean + std · noise) [B, D], differentiable, and its log-probability [B]. All are [B, D]."""
+    log_std = tf.clip_by_value(log_std, *LOG_STD_RANGE)
+    x = mean + tf.exp(log_std) * noise
+    log_slope = 2 * (math.log(2) - x - tf.nn.softplus(-2 * x))  # log(1 - tanh² x), also where tanh x rounds to ±1
+    return tf.tanh(x), -tf.reduce_sum(0.5 * tf.square(noise) + log_std + _LOG_ROOT_TAU + log_slope, 1)

@@ -1,0 +1,1 @@
+"""Network descriptions, their NumPy and Keras back ends, and torsos."""

@@ -1,0 +1,110 @@
+"""A network as data: a list of named layers. Keras learns with it and NumPy acts with it."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rlkit.config import fields
+from rlkit.errors import SettingError, suggest
+from rlkit.networks.layers import GRU, Layer, Shape
+
+KINDS = {cls.kind: cls for cls in Layer.__subclasses__()}
+MOST_PARAMETERS = 10**9
+
+
+class Network:
+    """Works out every shape. `inputs` maps names to shapes, and `outputs` maps names to layers.
+
+    A layer's name is its path, so the weight `kernel` of `torso/dense1` is `torso/dense1/kernel`.
+    """
+
+    def __init__(self, inputs: Mapping[str, Shape], layers: Iterable[Layer], outputs: Mapping[str, str]):
+        self.inputs, self.outputs = dict(inputs), dict(outputs)
+        self.layers: list[Layer] = []
+        self.shapes: dict[str, Shape] = dict(inputs)  # of every input and every layer's output
+        self.input_shapes: dict[str, Shape] = {}  # of what each layer reads, once flattened and joined
+        self.weights: dict[str, dict[str, Shape]] = {}  # by layer
+        self.states: dict[str, slice] = {}  # each GRU's columns in the recurrent state
+        self.state_size = 0
+        for layer in layers:
+            self._add(layer)
+        for name in self.outputs.values():
+            self._check_known(name)
+        if (size := sum(math.prod(shape) for shape in self.paths.values())) > MOST_PARAMETERS:
+            raise SettingError(f"The network has {size:,} parameters. Keep it under {MOST_PARAMETERS:,}.")
+
+    @property
+    def paths(self) -> dict[str, Shape]:
+        """The shape of every weight, by path."""
+        return {f"{layer}/{k}": shape for layer, own in self.weights.items() for k, shape in own.items()}
+
+    def needed(self, outputs: Iterable[str]) -> list[Layer]:
+        """The layers that these outputs and the recurrent state depend on."""
+        wanted = {self.outputs[name] for name in outputs} | set(self.states)
+        for layer in reversed(self.layers):
+            if layer.name in wanted:
+                wanted.update(layer.inputs)
+        return [layer for layer in self.layers if layer.name in wanted]
+
+    @classmethod
+    def join(cls, networks: Mapping[str, Network]) -> Network:
+        """One network from several, each under its scope."""
+        inputs: dict[str, Shape] = {}
+        outputs: dict[str, str] = {}
+        layers = []
+        for scope, network in networks.items():
+            path = {name: name if name in network.inputs else f"{scope}/{name}" for name in network.shapes}
+            inputs |= network.inputs
+            outputs |= {output: path[name] for output, name in network.outputs.items()}
+            layers += [
+                dataclasses.replace(layer, name=path[layer.name], inputs=tuple(path[i] for i in layer.inputs))
+                for layer in network.layers
+            ]
+        return cls(inputs, layers, outputs)
+
+    def describe(self) -> dict[str, Any]:
+        layers = [{"kind": layer.kind, **dataclasses.asdict(layer)} for layer in self.layers]
+        return {"inputs": self.inputs, "layers": layers, "outputs": self.outputs}
+
+    @classmethod
+    def from_description(cls, description: Mapping[str, Any]) -> Network:
+        inputs = {name: tuple(shape) for name, shape in description["inputs"].items()}
+        return cls(inputs, map(read_layer, description["layers"]), description["outputs"])
+
+    def _add(self, layer: Layer) -> None:
+        if layer.name in self.shapes:
+            raise SettingError(f"Two layers or inputs are named {layer.name!r}. Give each its own name.")
+        if not layer.inputs:
+            before = (self.layers[-1].name,) if self.layers else tuple(self.inputs)
+            layer = dataclasses.replace(layer, inputs=before)
+        for name in layer.inputs:
+            self._check_known(name)
+        shape = self.shapes[layer.inputs[0]]
+        if layer.flat or len(layer.inputs) > 1:
+            shape = (sum(math.prod(self.shapes[name]) for name in layer.inputs),)
+        self.input_shapes[layer.name] = shape
+        self.shapes[layer.name], self.weights[layer.name] = layer.shapes(shape)
+        if isinstance(layer, GRU):
+            self.states[layer.name] = slice(self.state_size, self.state_size + layer.units)
+            self.state_size += layer.units
+        self.layers.append(layer)
+
+    def _check_known(self, name: str) -> None:
+        if name not in self.shapes:
+            raise SettingError(f"No earlier layer or input is named {name!r}. {suggest(name, self.shapes)}")
+
+
+def read_layer(table: Mapping[str, Any], kinds: Iterable[str] = KINDS) -> Layer:
+    """A layer from a table with its `name`, its `kind` and that kind's arguments."""
+    arguments = fields.canonical_keys(table)
+    kind, name = fields.canonical(str(arguments.pop("kind", ""))), arguments.get("name", "")
+    if kind not in kinds:
+        raise SettingError(f"The layer {name!r} has the kind {kind!r}. {suggest(kind, kinds)}")
+    try:
+        return fields.build(KINDS[kind], arguments, f"A {kind} layer")
+    except SettingError as error:
+        valid = ", ".join(fields.hints(KINDS[kind]))
+        raise SettingError(f"In the layer {name!r}: {error} Its valid arguments are {valid}.") from None

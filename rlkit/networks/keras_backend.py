@@ -1,0 +1,228 @@
+"""Builds Keras layers from a network description, and runs them."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rlkit.envs.batch import derive_seed
+from rlkit.networks import keras_torso
+from rlkit.networks import layers as kinds
+from rlkit.networks.description import Network
+from rlkit.networks.scan import scan
+from rlkit.scopes import scope_layers, scope_vars
+from rlkit.spaces.normalizer import NORMALIZED_LIMIT
+from rlkit.spaces.observations import Input
+from rlkit.system.backend import Tensor, kept_random_state, keras, tf
+
+Tensors = dict[str, Tensor]
+
+
+class KerasNetwork:
+    """`variables` holds the weights by path. Under mixed precision, the output layers stay in float32."""
+
+    def __init__(self, network: Network, seed: int, precision: str = "float32") -> None:
+        self.network = network
+        self.layers: dict[str, Any] = {}
+        self.variables: dict[str, Any] = {}
+        self.added_losses: list[Tensor] = []  # what Keras layers added in the last learning pass
+        self.taps: dict[str, tuple[Tensor, Tensor]] | None = None  # set to {} to record activations
+        heads = [*network.outputs.values(), *(x.inputs[0] for x in network.layers if isinstance(x, kinds.Dueling))]
+        for layer in network.layers:
+            exact = precision == "float32" or layer.name in heads
+            own_seed = derive_seed(seed, zlib.crc32(layer.name.encode()))
+            with kept_random_state(own_seed):
+                self._build(layer, own_seed, "float32" if exact else f"mixed_{precision}")
+
+    def __call__(
+        self,
+        inputs: Mapping[str, Tensor],
+        training: bool = False,
+        state: Tensor = None,
+        resets: Tensor = None,
+    ) -> Tensors:
+        """The outputs for inputs [batch, ...], and for a recurrent network the next `state`.
+
+        With `state` [N, size] and `resets` [T, N], the batch is T steps of N environments, and the state is
+        cleared after each step that is flagged.
+        """
+        values = dict(inputs)
+        states = []
+        if training:
+            self.added_losses = []
+        for layer in self.network.layers:
+            if isinstance(layer, kinds.GRU):
+                own = state[:, self.network.states[layer.name]]
+                before, own = _unroll(self.layers[layer.name], self._read(layer, values), own, resets)
+                states.append(own)
+            else:
+                before = self._run(layer, values, training)
+            values[layer.name] = _activate(layer.activation, before)
+            if training and self.taps is not None:
+                self.taps[layer.name] = (before, values[layer.name])
+        outputs = {key: tf.cast(values[name], "float32") for key, name in self.network.outputs.items()}
+        return outputs | ({"state": tf.concat(states, 1)} if states else {})
+
+    def all_layers(self) -> list[Any]:
+        """The Keras layers, with those inside a user's model."""
+        return [inner for layer in self.layers.values() for inner in (layer, *scope_layers(layer).values())]
+
+    def statistics(self) -> list[Any]:
+        """The variables that a learning pass moves: those of each BatchNorm that is not frozen."""
+        norms = [x for x in self.all_layers() if isinstance(x, keras.layers.BatchNormalization) and x.trainable]
+        return [variable for norm in norms if norm.built for variable in (norm.moving_mean, norm.moving_variance)]
+
+    def seed_states(self) -> list[Any]:
+        """The variables behind random layers such as Dropout."""
+        weights = {id(variable) for variable in self.variables.values()}
+        return [v for layer in self.layers.values() for v in layer.variables if id(v) not in weights]
+
+    def _build(self, layer: kinds.Layer, seed: int, dtype: str) -> None:
+        if isinstance(layer, kinds.KerasModel):
+            built = keras_torso.rebuild(layer, {name: self.network.shapes[name] for name in layer.inputs})
+        elif (built := _keras_layer(layer, seed, dtype)) is None:
+            return
+        elif not built.built:
+            built.build((None, *self.network.input_shapes[layer.name]))
+        self.layers[layer.name] = built
+        own = scope_vars(built) if built.weights else {}
+        self.variables |= {f"{layer.name}/{name}": own[name] for name in self.network.weights[layer.name]}
+
+    def _read(self, layer: kinds.Layer, values: Tensors) -> Tensor:
+        parts = [values[name] for name in layer.inputs]
+        if self.network.shapes[layer.inputs[0]] == self.network.input_shapes[layer.name]:
+            return parts[0]
+        sizes = [math.prod(self.network.shapes[name]) for name in layer.inputs]
+        return tf.concat([tf.reshape(tf.cast(x, "float32"), [-1, n]) for x, n in zip(parts, sizes)], 1)
+
+    def _run(self, layer: kinds.Layer, values: Tensors, training: bool) -> Tensor:
+        built: Any = self.layers.get(layer.name)
+        if isinstance(layer, kinds.KerasModel):
+            y = keras_torso.call(built, {name: values[name] for name in layer.inputs}, training)
+            if training:
+                self.added_losses += built.losses
+            return y
+        x = self._read(layer, values)
+        match layer:
+            case kinds.Flatten():
+                return x
+            case kinds.Dueling():
+                width = self.network.shapes[layer.name][0]
+                x = tf.reshape(x, [-1, 1 + width // layer.size, layer.size])
+                return tf.reshape(x[:, :1] + x[:, 1:] - tf.reduce_mean(x[:, 1:], 1, keepdims=True), [-1, width])
+            case kinds.Mean():
+                return tf.reduce_mean(tf.reshape(x, [-1, *self.network.shapes[layer.name], layer.size]), 2)
+            case kinds.Constant():
+                return tf.zeros_like(x[:, :1], "float32") + built.weights[0]
+            case kinds.Embedding():
+                return tf.reshape(built(x), [-1, *self.network.shapes[layer.name]])
+            case kinds.Dropout() | kinds.BatchNorm():
+                return built(x, training=training)
+        return built(x)
+
+
+def prepare(inputs: Mapping[str, Input], arrays: Mapping[str, Tensor], prefix: str = "") -> Tensors:
+    """What networks read, from encoded observations and any statistics. `Model` does the same in NumPy."""
+    prepared = {}
+    for name, spec in inputs.items():
+        x, shift = arrays[prefix + name], arrays.get(f"{name}/shift")
+        if spec.is_image:
+            x = tf.cast(tf.transpose(x, [0, 2, 3, 1]), "float32")
+            x = x * spec.scale if shift is None else (x - shift) * arrays[f"{name}/scale"]
+        elif shift is not None:
+            x = tf.clip_by_value((x - shift) * arrays[f"{name}/scale"], -NORMALIZED_LIMIT, NORMALIZED_LIMIT)
+        prepared[name] = x
+    return prepared
+
+
+def _activate(name: str, x: Tensor) -> Tensor:
+    if name != "elu":
+        return getattr(keras.activations, name)(x)
+
+    @tf.custom_gradient
+    def elu(x: Tensor) -> tuple[Tensor, Any]:
+        """TensorFlow's own gradient computes the exponential again; this reads it from the output."""
+        y = tf.nn.elu(x)
+        return y, lambda upstream: tf.raw_ops.EluGrad(gradients=upstream, outputs=y)
+
+    return elu(x)
+
+
+def _keras_layer(layer: kinds.Layer, seed: int, dtype: str) -> Any:
+    made, epsilon = keras.layers, kinds.NORM_EPSILON
+    common = {"name": layer.name.replace("/", "."), "dtype": dtype}
+    match layer:
+        case kinds.Dense():
+            return made.Dense(layer.units, kernel_initializer=_initializer(layer, seed), **common)
+        case kinds.Conv():
+            window = (layer.kernel, layer.stride, layer.padding, "channels_last")
+            return made.Conv2D(layer.filters, *window, kernel_initializer=_initializer(layer, seed), **common)
+        case kinds.MaxPool():
+            return made.MaxPooling2D(layer.size, data_format="channels_last", **common)
+        case kinds.Embedding():
+            normal = keras.initializers.RandomNormal(0, 1, seed)
+            return made.Embedding(layer.values, layer.units, embeddings_initializer=normal, **common)
+        case kinds.GRU():
+            return made.GRUCell(layer.units, seed=seed, **common)
+        case kinds.LayerNorm():
+            return made.LayerNormalization(epsilon=epsilon, **common)
+        case kinds.RMSNorm():
+            return made.RMSNormalization(epsilon=epsilon, **common)
+        case kinds.BatchNorm():
+            return made.BatchNormalization(momentum=layer.momentum, epsilon=epsilon, **common)
+        case kinds.Dropout():
+            return made.Dropout(layer.rate, seed=seed, **common)
+        case kinds.Constant():
+            holder = made.Layer(name=common["name"], dtype="float32")
+            holder.add_weight(shape=(layer.units,), initializer=keras.initializers.Constant(layer.start), name="value")
+            return holder
+    return None
+
+
+def _initializer(layer: kinds.Dense | kinds.Conv, seed: int) -> Any:
+    """Draws in NumPy, which needs no kernel to start up and gives the same weights on every device."""
+
+    def draw(shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
+        rng = np.random.default_rng(seed)
+        rows, columns = math.prod(shape[:-1]), shape[-1]
+        family, _, distribution = layer.init.partition("_")
+        if layer.init == "orthogonal":
+            q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
+            kernel = (q * np.sign(np.diag(r))).T if rows < columns else q * np.sign(np.diag(r))
+        elif layer.init == "columns":  # each of length 1
+            kernel = rng.standard_normal((rows, columns))
+            kernel /= np.linalg.norm(kernel, axis=0)
+        else:
+            fan_out = columns * math.prod(shape[:-2])
+            variance = {"fan": 1 / (3 * rows), "glorot": 2 / (rows + fan_out), "he": 2 / rows, "zeros": 0}[family]
+            unit = rng.standard_normal(shape) if distribution == "normal" else rng.uniform(-(3**0.5), 3**0.5, shape)
+            kernel = unit * variance**0.5
+        return (layer.gain * kernel).reshape(shape).astype(np.float32)
+
+    return draw
+
+
+def _unroll(cell: Any, x: Tensor, state: Tensor, resets: Tensor) -> tuple[Tensor, Tensor]:
+    """Runs a GRUCell's weights over a sequence. Unlike calling the cell, it projects all inputs at once."""
+    kernel, recurrent, bias = (tf.cast(weight, cell.compute_dtype) for weight in cell.weights)
+    state, old_bias = tf.cast(state, cell.compute_dtype), bias[1]
+    projected = tf.cast(x, cell.compute_dtype) @ kernel + bias[0]
+
+    def step(state: Tensor, new: Tensor, keep: Tensor = None) -> Tensor:
+        state = state if keep is None else state * keep
+        (new_z, new_r, new_h) = tf.split(new, 3, 1)
+        (old_z, old_r, old_h) = tf.split(state @ recurrent + old_bias, 3, 1)
+        candidate = tf.tanh(new_h + tf.sigmoid(new_r + old_r) * old_h)
+        return candidate + tf.sigmoid(new_z + old_z) * (state - candidate)
+
+    if resets is None:
+        state = step(state, projected)
+        return state, tf.cast(state, "float32")
+    keeps = tf.cast(tf.logical_not(resets), cell.compute_dtype)[..., None]
+    keeps_before = tf.concat([tf.ones_like(keeps[:1]), keeps[:-1]], 0)
+    outputs = scan(step, state, tf.reshape(projected, [*resets.shape, -1]), keeps_before)
+    return tf.reshape(outputs, [-1, cell.units]), tf.cast(outputs[-1] * keeps[-1], "float32")

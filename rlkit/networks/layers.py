@@ -1,0 +1,336 @@
+"""The kinds of layer: for each, its arguments, its shapes and its forward pass in NumPy.
+
+Shapes leave out the batch axis, and images are channels last. A forward pass keeps views of its weights,
+so it follows changes made to them in place. It never writes to its input.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from rlkit.config.fields import setting
+from rlkit.errors import SettingError
+
+Shape = tuple[int, ...]
+Weights = dict[str, np.ndarray]
+Forward = Callable[..., np.ndarray]
+Activation = Literal["linear", "relu", "elu", "tanh", "sigmoid", "silu", "leaky_relu"]
+Initializer = Literal[
+    "fan_in", "glorot_uniform", "glorot_normal", "he_uniform", "he_normal", "orthogonal", "columns", "zeros"
+]
+
+NORM_EPSILON = 1e-5
+_CACHED_VALUES = 2**17
+_SMALL_PRODUCT = 10**6  # OpenBLAS multiplies up to this size without first repacking its operands
+_HALF, _LEAK = (np.array(number, np.float32) for number in (0.5, 0.2))
+
+
+@functools.lru_cache(maxsize=64)
+def _zeros(shape: Shape) -> np.ndarray:
+    """NumPy compares with an array several times faster than with a scalar."""
+    return np.zeros((1, *shape), np.float32)
+
+
+def _elu(x: np.ndarray) -> np.ndarray:
+    y = np.minimum(x, _zeros(x.shape[1:]))
+    np.exp(y, out=y)  # without AVX-512, NumPy's expm1 takes ten times as long
+    y -= 1
+    return np.maximum(x, y, out=y)
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    return np.tanh(x * _HALF) * _HALF + _HALF
+
+
+ACTIVATIONS: dict[str, Forward | None] = {
+    "linear": None,
+    "relu": lambda x: np.maximum(x, _zeros(x.shape[1:])),
+    "elu": _elu,
+    "tanh": np.tanh,
+    "sigmoid": _sigmoid,
+    "silu": lambda x: x * _sigmoid(x),
+    "leaky_relu": lambda x: np.maximum(x, x * _LEAK),
+}
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`inputs` names earlier layers or the network's inputs; none means the layer before.
+
+    Several inputs are flattened and joined. So is an image that reaches a layer marked `flat`.
+    """
+
+    kind: ClassVar[str]
+    flat: ClassVar[bool] = False
+
+    name: str
+    inputs: tuple[str, ...] = field(default=(), kw_only=True)
+    activation: Activation = field(default="linear", kw_only=True)
+
+    def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
+        """The shapes of the output and of each weight, for an input of `shape`."""
+        return shape, {}
+
+    def bind(self, weights: Weights, shape: Shape) -> Forward:
+        """The forward pass, before the activation."""
+        return lambda x: x
+
+
+@dataclass(frozen=True)
+class Flatten(Layer):
+    kind, flat = "flatten", True
+
+
+@dataclass(frozen=True)
+class Dropout(Layer):
+    kind = "dropout"
+    rate: float = setting(0.1, "The share of inputs dropped while learning.", low=0, high=0.99)
+
+
+@dataclass(frozen=True)
+class Dense(Layer):
+    kind, flat = "dense", True
+    units: int = field(metadata={"low": 1})
+    init: Initializer = "fan_in"
+    gain: float = 1.0
+
+    def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
+        return (self.units,), {"kernel": (shape[0], self.units), "bias": (self.units,)}
+
+    def bind(self, weights: Weights, shape: Shape) -> Forward:
+        kernel, bias = weights["kernel"], weights["bias"][None]
+
+        def forward(x: np.ndarray) -> np.ndarray:
+            y = x.dot(kernel)
+            y += bias
+            return y
+
+        return forward
+
+
+@dataclass(frozen=True)
+class Conv(Layer):
+    kind = "conv"
+    filters: int = field(metadata={"low": 1})
+    kernel: int = setting(3, "The side of the window.", low=1)
+    stride: int = setting(1, "The step between windows.", low=1)
+    padding: Literal["valid", "same"] = "valid"
+    init: Initializer = "fan_in"
+    gain: float = 1.0
+
+    def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
+        sides = _window_counts(self.name, shape, self.kernel, self.stride, self.padding)
+        kernel = (self.kernel, self.kernel, shape[2], self.filters)
+        return (*sides, self.filters), {"kernel": kernel, "bias": (self.filters,)}
+
+    def bind(self, weights: Weights, shape: Shape) -> Forward:
+        kernel, bias = weights["kernel"].reshape(-1, self.filters), weights["bias"]
+        height, width, _ = out = self.shapes(shape)[0]
+        rows, columns = (max((n - 1) * self.stride + self.kernel - s, 0) for n, s in zip(out[:2], shape))
+        top, left = rows // 2, columns // 2
+        chunk = max(_CACHED_VALUES // (height * width * len(kernel)), 1)
+        block = max(_SMALL_PRODUCT // kernel.size, 24)
+
+        def forward(x: np.ndarray) -> np.ndarray:
+            if rows or columns:
+                padded = np.zeros((len(x), shape[0] + rows, shape[1] + columns, shape[2]), np.float32)
+                padded[:, top : top + shape[0], left : left + shape[1]] = x
+                x = padded
+            windows = _windows(x, height, width, self.kernel, self.stride)
+            y = np.empty((len(x), height * width * self.filters), np.float32)
+            for start in range(0, len(x), chunk):  # so that the copied windows stay in the cache
+                patches = windows[start : start + chunk].reshape(-1, len(kernel))
+                part = y[start : start + chunk].reshape(-1, self.filters)
+                for row in range(0, len(patches), block):
+                    patches[row : row + block].dot(kernel, part[row : row + block])
+            y.reshape(-1, width * self.filters)[:] += np.tile(bias, width)
+            return y.reshape(len(x), *out)
+
+        return forward
+
+
+@dataclass(frozen=True)
+class MaxPool(Layer):
+    kind = "max_pool"
+    size: int = setting(2, "The side of the window, and its step.", low=1)
+
+    def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
+        return (*_window_counts(self.name, shape, self.size, self.size, "valid"), shape[2]), {}
+
+    def bind(self, weights: Weights, shape: Shape) -> Forward:
+        height, width, _ = self.shapes(shape)[0]
+        return lambda x: _windows(x, height, width, self.size, self.size).max((3, 4))
+
+
+@dataclass(frozen=True)
+class Embedding(Layer):
+    kind = "embedding"
+    values: int
+    units: int
+
+    def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
+        return (shape[0] * self.units,), {"embeddings": (self.values, self.units)}
+
+    def bind(self, weights: Weights, shape: Shape) -> Forward:
+        return lambda x: weights["embeddings"][x].reshape(len(x), -1)
+
+
+@dataclass(frozen=True)
+class GRU(Layer):
+    """Keras's GRU cell: gates in the order z, r, h, with the reset applied after the product."""
+
+    kind, flat = "gru", True
+    units: int = field(metadata={"low": 1})
+
+    def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
+        gates = 3 * self.units
+        weights = {"kernel": (shape[0], gates), "recurrent_kernel": (self.units, gates), "bias": (2, gates)}
+        return (self.units,), dict(weights)
+
+    def bind(self, weights: Weights, shape: Shape) -> Forward:
+        kernel, recurrent, bias, n = (
+            weights["kernel"],
+            weights["recurrent_kernel"],
+            weights["bias"],
+            self.units,
+        )
+
+        def forward(x: np.ndarray, state: np.ndarray) -> np.ndarray:
+            new, old = x.dot(kernel) + bias[0], state.dot(recurrent) + bias[1]
+            gates = _sigmoid(new[:, : 2 * n] + old[:, : 2 * n])
+            candidate = np.tanh(new[:, 2 * n :] + gates[:, n:] * old[:, 2 * n :])
+            return candidate + gates[:, :n] * (state - candidate)
+
+        return forward
+
+
+@dataclass(frozen=True)
+class LayerNorm(Layer):
+    kind = "layer_norm"
+
+    def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
+        return shape, {"gamma": shape[-1:], "beta": shape[-1:]}
+
+    def bind(self, weights: Weights, shape: Shape) -> Forward:
+        return lambda x: _unit_rms(x - x.mean(-1, keepdims=True)) * weights["gamma"] + weights["beta"]
+
+
+@dataclass(frozen=True)
+class RMSNorm(Layer):
+    kind = "rms_norm"
+
+    def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
+        return shape, {"scale": shape[-1:]}
+
+    def bind(self, weights: Weights, shape: Shape) -> Forward:
+        return lambda x: _unit_rms(x) * weights["scale"]
+
+
+@dataclass(frozen=True)
+class BatchNorm(Layer):
+    kind = "batch_norm"
+    momentum: float = setting(0.99, "How much of the statistics each update keeps.", low=0, high=1)
+
+    def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
+        return shape, dict.fromkeys(("gamma", "beta", "moving_mean", "moving_variance"), shape[-1:])
+
+    def bind(self, weights: Weights, shape: Shape) -> Forward:
+        def forward(x: np.ndarray) -> np.ndarray:
+            scale = weights["gamma"] / np.sqrt(weights["moving_variance"] + NORM_EPSILON)
+            return (x - weights["moving_mean"]) * scale + weights["beta"]
+
+        return forward
+
+
+@dataclass(frozen=True)
+class Dueling(Layer):
+    """Reads a value followed by advantages, each `size` wide, and gives value + advantage - mean advantage."""
+
+    kind = "dueling"
+    size: int = setting(1, "The width of the value.", low=1)
+
+    def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
+        return (shape[0] - self.size,), {}
+
+    def bind(self, weights: Weights, shape: Shape) -> Forward:
+        def forward(x: np.ndarray) -> np.ndarray:
+            x = x.reshape(len(x), -1, self.size)
+            return (x[:, :1] + x[:, 1:] - x[:, 1:].mean(1, keepdims=True)).reshape(len(x), -1)
+
+        if shape[0] > 64:
+            return forward
+        matrix = forward(np.eye(shape[0], dtype=np.float32))  # one small product is quicker than four operations
+        return lambda x: x.dot(matrix)
+
+
+@dataclass(frozen=True)
+class Mean(Layer):
+    """The mean of each run of `size` inputs."""
+
+    kind = "mean"
+    size: int = field(metadata={"low": 1})
+
+    def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
+        return (shape[0] // self.size,), {}
+
+    def bind(self, weights: Weights, shape: Shape) -> Forward:
+        return lambda x: x.reshape(len(x), -1, self.size).mean(2)
+
+
+@dataclass(frozen=True)
+class Constant(Layer):
+    """A learnt vector that does not depend on the input, such as a Gaussian's log deviation."""
+
+    kind, flat = "constant", True
+    units: int
+    start: float = 0.0
+
+    def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
+        return (self.units,), {"value": (self.units,)}
+
+    def bind(self, weights: Weights, shape: Shape) -> Forward:
+        return lambda x: weights["value"][None].repeat(len(x), 0)
+
+
+@dataclass(frozen=True)
+class KerasModel(Layer):
+    """The user's own model, serialised by Keras. It takes its inputs unjoined, and NumPy cannot run it."""
+
+    kind = "keras"
+    model: dict[str, Any]
+    output: tuple[int, ...]
+    weights: dict[str, tuple[int, ...]]  # by path
+    frozen: tuple[str, ...] = ()
+
+    def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
+        return self.output, self.weights
+
+
+def _unit_rms(x: np.ndarray) -> np.ndarray:
+    return x / np.sqrt(np.square(x).mean(-1, keepdims=True) + NORM_EPSILON)
+
+
+def _window_counts(name: str, shape: Shape, size: int, stride: int, padding: str) -> Shape:
+    if len(shape) != 3:
+        raise SettingError(f"The layer {name!r} needs an image, but its input has shape {shape}. Use dense.")
+    counts = tuple(math.ceil((side if padding == "same" else side - size + 1) / stride) for side in shape[:2])
+    if min(counts) < 1:
+        raise SettingError(
+            f"The layer {name!r} has a {size}x{size} window, but its input is {shape[0]}x{shape[1]}. "
+            "Use a smaller window, smaller strides before it, or padding = 'same'."
+        )
+    return counts
+
+
+def _windows(x: np.ndarray, height: int, width: int, size: int, stride: int) -> np.ndarray:
+    """A view [batch, height, width, size, size, channels] of the windows of `x`."""
+    batch, row, column, channel = x.strides
+    shape = (len(x), height, width, size, size, x.shape[3])
+    return as_strided(x, shape, (batch, stride * row, stride * column, row, column, channel))

@@ -1,0 +1,110 @@
+"""Runs a network description in NumPy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from rlkit.networks.description import Network
+from rlkit.networks.layers import ACTIVATIONS, Forward, KerasModel, Layer, Shape, Weights
+from rlkit.spaces.normalizer import NORMALIZED_LIMIT
+from rlkit.spaces.observations import Arrays, Input
+
+# Makes the forward pass of a user's Keras model, which takes a dict of inputs.
+KerasBinder = Callable[[KerasModel, Weights, Mapping[str, Shape]], Forward]
+Runner = Callable[[Arrays, np.ndarray | None], tuple[Arrays, np.ndarray | None]]
+
+
+class Model:
+    """Holds every weight in one flat array, `parameters`, so that a learner's update arrives in one copy.
+
+    `statistics` holds, for each normalised input, `NAME/shift` and `NAME/scale`.
+    """
+
+    def __init__(self, network: Network, inputs: Mapping[str, Input], bind_keras: KerasBinder | None) -> None:
+        self.network, self.inputs, self.bind_keras = network, inputs, bind_keras
+        sizes = {path: math.prod(shape) for path, shape in network.paths.items()}
+        self.parameters = np.zeros(sum(sizes.values()), np.float32)
+        pieces = np.split(self.parameters, np.cumsum(list(sizes.values()))[:-1])
+        self.weights = {path: piece.reshape(shape) for (path, shape), piece in zip(network.paths.items(), pieces)}
+        self.statistics: Arrays = {}
+        self._forwards: dict[str, Forward] = {}
+
+    def initial_state(self, batch: int) -> np.ndarray | None:
+        size = self.network.state_size
+        return np.zeros((batch, size), np.float32) if size else None
+
+    def runner(self, outputs: Iterable[str]) -> Runner:
+        """A function from encoded observations and a state to these outputs and the next state."""
+        chosen = {name: self.network.outputs[name] for name in outputs}
+        states = self.network.states
+        plan = [
+            (layer.name, self._reader(layer), self._forward(layer), ACTIVATIONS[layer.activation])
+            for layer in self.network.needed(chosen)
+        ]
+
+        def run(inputs: Arrays, state: Any) -> tuple[Arrays, np.ndarray | None]:
+            values = self._prepare(inputs)
+            after = []
+            for name, read, forward, activation in plan:
+                x = values[read] if type(read) is str else read(values)
+                if name in states:
+                    y = forward(x, state[:, states[name]])
+                    after.append(y)
+                else:
+                    y = forward(x)
+                values[name] = y if activation is None else activation(y)
+            return {k: values[name] for k, name in chosen.items()}, np.concatenate(after, 1) if after else None
+
+        return run
+
+    def _prepare(self, inputs: Arrays) -> Arrays:
+        values = dict(inputs)
+        for name, x in inputs.items():
+            shift = self.statistics.get(name + "/shift")
+            if x.ndim == 4:
+                values[name] = self._prepare_image(name, x, shift)
+            elif shift is not None:
+                x = (x - shift) * self.statistics[name + "/scale"]
+                values[name] = np.minimum(np.maximum(x, -NORMALIZED_LIMIT), NORMALIZED_LIMIT)
+        return values
+
+    def _prepare_image(self, name: str, x: np.ndarray, shift: np.ndarray | None) -> np.ndarray:
+        image = np.empty((len(x), *x.shape[2:], x.shape[1]), np.float32)
+        for channel in range(x.shape[1]):  # several times quicker than one transposing copy
+            image[..., channel] = x[:, channel]
+        if shift is None:
+            image *= self.inputs[name].scale
+        else:
+            image -= shift
+            image *= self.statistics[name + "/scale"]
+        return image
+
+    def _reader(self, layer: Layer) -> Any:
+        """The name of the layer's one input, or a function that gathers its inputs."""
+        names = layer.inputs
+        if isinstance(layer, KerasModel):
+            return lambda values: {name: values[name] for name in names}
+        if len(names) > 1:
+            return lambda values: np.concatenate([_flatten(values[name]) for name in names], 1)
+        if self.network.shapes[names[0]] != self.network.input_shapes[layer.name]:
+            return lambda values: _flatten(values[names[0]])
+        return names[0]
+
+    def _forward(self, layer: Layer) -> Forward:
+        if layer.name not in self._forwards:
+            weights = {name: self.weights[f"{layer.name}/{name}"] for name in self.network.weights[layer.name]}
+            if isinstance(layer, KerasModel):
+                assert self.bind_keras is not None
+                shapes = {name: self.network.shapes[name] for name in layer.inputs}
+                self._forwards[layer.name] = self.bind_keras(layer, weights, shapes)
+            else:
+                self._forwards[layer.name] = layer.bind(weights, self.network.input_shapes[layer.name])
+        return self._forwards[layer.name]
+
+
+def _flatten(x: np.ndarray) -> np.ndarray:
+    return x.reshape(len(x), -1)

@@ -1,0 +1,120 @@
+"""Describes the feature extractor that an agent's settings and observations call for."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from rlkit.errors import SettingError
+from rlkit.networks.description import KINDS, read_layer
+from rlkit.networks.layers import GRU, Conv, Dense, Embedding, Flatten, KerasModel, Layer, Shape
+from rlkit.spaces.observations import Encoder
+
+if TYPE_CHECKING:
+    from rlkit.agent.settings import AgentSettings
+
+# Each convolution as (filters, kernel, stride), then the padding, the activation and the dense width.
+CNNS: dict[str, tuple[list[tuple[int, int, int]], Any, str, int]] = {
+    "four_conv": ([(32, 3, 2)] * 4, "same", "elu", 256),
+    "nature": ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], "valid", "relu", 512),
+    "small": ([(16, 4, 2), (32, 4, 2), (32, 3, 1)], "valid", "relu", 256),
+    "tiny": ([(16, 3, 1), (32, 3, 1)], "valid", "relu", 128),
+}
+USER_KINDS = [kind for kind in KINDS if kind not in ("embedding", "dueling", "mean", "constant", "keras")]
+
+
+def describe_torso(
+    settings: AgentSettings,
+    encoder: Encoder,
+    own: KerasModel | None,
+    *,
+    widths: Sequence[int],
+    activation: str = "relu",
+    cnn: str | None = None,
+    memory: int | None = None,
+    join: str | None = None,
+    norm: str | None = None,
+) -> list[Layer]:
+    """Layers of which the last gives the features.
+
+    `widths`, `activation` and `cnn` are the agent's choices for where the settings make none. `memory` is the
+    size of a GRU at the end, `join` an input that enters before the dense layers, and `norm` a kind of layer
+    to put before each of their activations.
+    """
+    side = encoder.image_side
+    cnn = settings.cnn or ("tiny" if side < 20 else cnn or ("small" if side < 64 else "nature"))
+    layers: list[Layer] = []
+    if own or settings.layers:
+        if own and settings.layers:
+            raise SettingError("torso and layers each give the whole torso. Keep one of them.")
+        layers += [own] if own else _from_tables(settings, encoder)
+        features, scope, widths = [layers[-1].name], "", widths if join else ()
+    else:
+        if side:
+            _, _, activation, width = CNNS[cnn]
+            widths = () if memory and cnn == "four_conv" else (width, width) if join else (width,)
+        features, scope = [], "torso/"
+        for name, shape in encoder.shapes.items():
+            branch = _branch(name, shape, settings, encoder, cnn)
+            layers += branch
+            features.append(branch[-1].name if branch else name)
+    chosen: Any = settings.activation or activation
+    inputs = (*features, join) if join else tuple(features)
+    gain = _gain(settings)
+    for number, units in enumerate(widths if settings.hidden is None else settings.hidden, 1):
+        dense = Dense(f"{scope}dense{number}", units, settings.init, gain, inputs=inputs)
+        if norm:
+            layers += [dense, KINDS[norm](f"{scope}norm{number}", activation=chosen)]
+        else:
+            layers.append(dataclasses.replace(dense, activation=chosen))
+        inputs = (layers[-1].name,)
+    if memory:
+        layers.append(GRU(f"{scope}gru", memory, inputs=inputs))
+    elif not layers or inputs != (layers[-1].name,):
+        layers.append(Flatten(f"{scope}features", inputs=inputs))
+    return layers
+
+
+def _gain(settings: AgentSettings) -> float:
+    return math.sqrt(2) if settings.init == "orthogonal" else 1.0
+
+
+def _branch(name: str, shape: Shape, settings: AgentSettings, encoder: Encoder, cnn: str) -> list[Layer]:
+    """The layers that read one input before all are joined."""
+    if name == "index":
+        return [Embedding("torso/embedding", encoder.vocabulary, settings.embedding_size, inputs=(name,))]
+    if len(shape) != 3:
+        return []
+    convolutions, padding, default, _ = CNNS[cnn]
+    activation: Any = settings.activation or default
+    scope = "torso" if name == "image" else f"torso/{name}"
+    layers: list[Layer] = []
+    for number, (filters, kernel, stride) in enumerate(convolutions, 1):
+        kernel = kernel if padding == "same" else min(kernel, *shape[:2])  # so that it fits any image
+        window = (kernel, stride, padding, settings.init, _gain(settings))
+        inputs = (layers[-1].name if layers else name,)
+        layers.append(Conv(f"{scope}/conv{number}", filters, *window, inputs=inputs, activation=activation))
+        shape = layers[-1].shapes(shape)[0]
+    return layers
+
+
+def _from_tables(settings: AgentSettings, encoder: Encoder) -> list[Layer]:
+    """The `layers` setting. The first layer reads all inputs, unless it names some."""
+    layers = _branch("index", (), settings, encoder, "") if "index" in encoder.inputs else []
+    paths = {name: layers[0].name if name == "index" else name for name in encoder.inputs}
+    before = tuple(paths.values())
+    for table in settings.layers:
+        layer = read_layer(table, USER_KINDS)
+        if layer.name in paths or "*" in layer.name or not all(layer.name.split("/")):
+            raise SettingError(
+                f"A layer cannot be named {layer.name!r}. Choose a name without * that is not an input's: "
+                f"{', '.join(paths)}."
+            )
+        if isinstance(layer, Dense | Conv) and "init" not in table:
+            layer = dataclasses.replace(layer, init=settings.init, gain=table.get("gain", _gain(settings)))
+        inputs = tuple(paths.get(name, f"torso/{name}") for name in layer.inputs) or before
+        layers.append(dataclasses.replace(layer, name=f"torso/{layer.name}", inputs=inputs))
+        before = (layers[-1].name,)
+    return layers

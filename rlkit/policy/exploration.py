@@ -1,0 +1,117 @@
+"""How agents choose actions while they learn."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rlkit.config.schedules import Schedule
+from rlkit.policy.policy import Policy
+from rlkit.spaces.observations import Arrays
+
+
+@dataclass(frozen=True)
+class Exploration:
+    """Samples from the policy's own distribution. Subclasses add noise of other kinds."""
+
+    recorded: ClassVar[bool] = False  # whether rollouts keep the outputs that each action was drawn from
+
+    def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
+        """Action codes for a batch of encoded observations."""
+        return actor.head.sample(actor.codec, actor.forward(inputs), masks, actor.rng)
+
+    def levels(self, step: int) -> dict[str, float]:
+        """How much it explores at `step`, by summary tag."""
+        return {}
+
+
+class Recorded(Exploration):
+    recorded = True
+
+
+class Greedy(Exploration):
+    def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
+        return actor.head.best(actor.codec, actor.forward(inputs), masks)
+
+
+@dataclass(frozen=True)
+class EpsilonGreedy(Exploration):
+    epsilon: Schedule
+    warmup: int
+
+    def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
+        epsilon = 1.0 if step < self.warmup else self.epsilon(step)
+        random = [env for env, draw in enumerate(actor.rng.random(actor.batch).tolist()) if draw < epsilon]
+        if len(random) == actor.batch:
+            return actor.codec.best(actor.rng.random((actor.batch, actor.codec.width)), masks)
+        scores = actor.forward(inputs)["q"]
+        if random:
+            scores[random] = actor.rng.random((len(random), actor.codec.width))
+        return actor.codec.best(scores, masks)
+
+    def levels(self, step: int) -> dict[str, float]:
+        return {"train/epsilon": 1.0 if step < self.warmup else self.epsilon(step)}
+
+
+@dataclass(frozen=True)
+class AfterWarmup(Exploration):
+    """Continuous actions are uniform for `warmup` steps."""
+
+    warmup: int
+
+    def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
+        return actor.uniform() if step < self.warmup else super().choose(actor, inputs, masks, step)
+
+
+@dataclass(frozen=True)
+class ActionNoise(Exploration):
+    """Ornstein-Uhlenbeck noise, which falls back by `pull` each step. A pull of 1 makes it Gaussian."""
+
+    deviation: Schedule
+    pull: float
+    warmup: int
+
+    def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
+        if step < self.warmup:
+            return actor.uniform()
+        actor.noise *= 1 - self.pull
+        actor.noise += self.deviation(step) * actor.rng.standard_normal(actor.noise.shape, np.float32)
+        return np.minimum(np.maximum(actor.forward(inputs)["action"] + actor.noise, -1), 1)
+
+    def levels(self, step: int) -> dict[str, float]:
+        return {"train/noise": self.deviation(step)}
+
+
+class Actor:
+    """A policy with all that exploring keeps between steps, for a batch of environments."""
+
+    def __init__(self, policy: Policy, batch: int, seed: int) -> None:
+        self.batch, self.head = batch, policy._head
+        self.codec: Any = policy._codec
+        self.rng = np.random.default_rng(seed)
+        self.state = policy._model.initial_state(batch)
+        self.noise = np.zeros((batch, self.codec.width), np.float32)
+        self.outputs: Arrays = {}  # of the last forward pass
+        self._run = policy._run
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        """The outputs that acting needs. Advances the recurrent state."""
+        self.outputs, self.state = self._run(inputs, self.state)
+        return self.outputs
+
+    def uniform(self) -> np.ndarray:
+        return self.rng.uniform(-1, 1, self.noise.shape).astype(np.float32)
+
+    def reset(self, env: int) -> None:
+        self.noise[env] = 0
+        if self.state is not None:
+            self.state[env] = 0
+
+    def get_state(self) -> dict[str, Any]:
+        return {"rng": self.rng.bit_generator.state, "state": self.state, "noise": self.noise}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.rng.bit_generator.state = state["rng"]
+        self.state, self.noise = state["state"], state["noise"]

@@ -1,0 +1,106 @@
+"""How a network's outputs become actions, for each family of policy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rlkit.spaces.actions import ILLEGAL, Choices, Ranges
+from rlkit.spaces.observations import Arrays
+
+LOG_STD_RANGE = (-20.0, 2.0)  # of a squashed Gaussian
+
+
+@dataclass(frozen=True)
+class Head:
+    """`noise` is how much a head without a distribution of its own strays when it samples."""
+
+    kind: ClassVar[str]
+    needs: ClassVar[tuple[str, ...]]  # the outputs that acting reads; the first decides the best action
+
+    noise: float = 0.0
+
+    def best(self, codec: Any, outputs: Arrays, masks: np.ndarray | None) -> np.ndarray:
+        scores = outputs[self.needs[0]]
+        return codec.best(scores, masks) if isinstance(codec, Choices) else scores
+
+    def sample(self, codec: Any, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+        raise NotImplementedError
+
+    def report(self, codec: Any, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+        """The outputs as users see them."""
+        return outputs
+
+
+class QValues(Head):
+    kind, needs = "q", ("q",)
+
+    def sample(self, codec: Choices, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+        q = outputs["q"]
+        return codec.best(np.where(rng.random((len(q), 1)) < self.noise, rng.random(q.shape), q), masks)
+
+    def report(self, codec: Choices, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+        return {k: x.reshape(len(x), codec.width, -1) if k == "quantiles" else x for k, x in outputs.items()}
+
+
+class Categorical(Head):
+    kind, needs = "categorical", ("logits",)
+
+    def sample(self, codec: Choices, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+        logits = outputs["logits"]
+        return codec.best(logits + rng.gumbel(size=logits.shape), masks)
+
+    def report(self, codec: Choices, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+        rest = dict(outputs)
+        logits = rest.pop("logits")
+        if masks is not None:
+            logits = np.where(masks, logits, ILLEGAL)
+        odds = [np.exp(logits[:, g] - logits[:, g].max(1, keepdims=True)) for g in codec.groups]
+        return {"probs": np.concatenate([x / x.sum(1, keepdims=True) for x in odds], 1), **rest}
+
+
+class Gaussian(Head):
+    kind, needs = "gaussian", ("mean", "log_std")
+
+    def sample(self, codec: Ranges, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+        mean = outputs["mean"]
+        return mean + np.exp(outputs["log_std"]) * rng.standard_normal(mean.shape, np.float32)
+
+    def report(self, codec: Ranges, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+        rest = dict(outputs)
+        mean = rest.pop("mean") * codec.radius + codec.centre
+        std = np.exp(rest.pop("log_std")) * codec.radius
+        shape = (len(mean), *codec.shape)
+        return {"mean": mean.reshape(shape), "std": std.reshape(shape), **rest}
+
+
+class Squashed(Head):
+    """The tanh of a Gaussian. `mean` and `log_std` are the Gaussian's."""
+
+    kind, needs = "squashed", ("mean", "log_std")
+
+    def best(self, codec: Ranges, outputs: Arrays, masks: np.ndarray | None) -> np.ndarray:
+        return np.tanh(outputs["mean"])
+
+    def sample(self, codec: Ranges, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+        mean, std = outputs["mean"], np.exp(outputs["log_std"].clip(*LOG_STD_RANGE))
+        return np.tanh(mean + std * rng.standard_normal(mean.shape, np.float32))
+
+    def report(self, codec: Ranges, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+        return outputs | {"action": codec.decode(self.best(codec, outputs, masks))}
+
+
+class Deterministic(Head):
+    kind, needs = "deterministic", ("action",)
+
+    def sample(self, codec: Ranges, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+        action = outputs["action"]
+        return action + self.noise * rng.standard_normal(action.shape, np.float32)
+
+    def report(self, codec: Ranges, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+        return outputs | {"action": codec.decode(outputs["action"])}
+
+
+HEADS = {cls.kind: cls for cls in Head.__subclasses__()}

@@ -1,0 +1,157 @@
+"""A trained policy, as research code uses it. It needs NumPy alone."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from rlkit.config.fields import check_whole
+from rlkit.errors import EnvError, FileError, SettingError, SpaceError
+from rlkit.networks.numpy_backend import KerasBinder, Model
+from rlkit.policy.file import Saved, write_policy
+from rlkit.policy.spec import PolicySpec
+from rlkit.spaces.actions import Choices, codec_for
+from rlkit.spaces.observations import Arrays, Encoder
+
+
+class Policy:
+    """Maps raw observations to actions. Get one from `rlkit.load_policy`, `run.policy` or `agent.policy`.
+
+    `info` holds the step at which it was saved and, if it was evaluated there, its mean return.
+    """
+
+    def __init__(self, spec: PolicySpec, bind_keras: KerasBinder | None = None) -> None:
+        # The names with an underscore are for the rest of rlkit, and no part of the public interface.
+        self.info: dict[str, Any] = {}
+        self._spec, self._head = spec, spec.head
+        self._encoder = Encoder(spec.observation_space, spec.obs_keys, spec.image_layout)
+        self._codec = codec_for(spec.action_space)
+        self._model = Model(spec.network, self._encoder.inputs, bind_keras)
+        self._run = self._model.runner(self._head.needs)
+        self._run_all = self._model.runner(spec.network.outputs)
+        self._rng = np.random.default_rng()
+        self._state = self._model.initial_state(1)
+
+    @property
+    def weights(self) -> Mapping[str, np.ndarray]:
+        """Every weight, by path. Writing into an array, as in `weights[path][...] = 0`, changes the policy."""
+        return MappingProxyType(self._model.weights)
+
+    def reset(self, seed: int | None = None) -> None:
+        """Starts an episode: clears the recurrent state. A seed makes later sampling repeatable."""
+        if seed is not None:
+            check_whole("seed", seed, 0)
+            self._rng = np.random.default_rng(seed)
+        self._state = self._model.initial_state(1)
+
+    def act(self, obs: Any, mask: Any = None, deterministic: bool = True) -> Any:
+        """A member of the action space, for one observation. Advances the recurrent state."""
+        inputs, masks = self._encode([obs], None if mask is None else [mask])
+        outputs, self._state = self._run(inputs, self._state)
+        return self._choose(outputs, masks, deterministic)[0]
+
+    def act_batch(
+        self,
+        batch: Any,
+        state: np.ndarray | None = None,
+        episode_start: Any = None,
+        mask: Any = None,
+        deterministic: bool = True,
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Actions and the next recurrent state, for a list of observations or a vector environment's batch.
+
+        `state` is None at first, and always for a policy without memory. Rows flagged in `episode_start`
+        begin from a cleared state. The state that `act` keeps is untouched.
+        """
+        inputs, masks = self._encode(batch, mask)
+        size = len(next(iter(inputs.values())))
+        if masks is not None and len(masks) != size:
+            raise SpaceError(f"There are {size} observations and {len(masks)} masks. Give one mask for each.")
+        before = self._model.initial_state(size)
+        if before is not None and state is not None:
+            starts = np.zeros(size, bool) if episode_start is None else np.asarray(episode_start, bool)
+            if np.shape(state) != before.shape or starts.shape != (size,):
+                raise SpaceError(
+                    f"For {size} observations, state must have shape {before.shape} and episode_start "
+                    f"{(size,)}, but they have {np.shape(state)} and {starts.shape}. Pass state=None to start."
+                )
+            before[~starts] = np.asarray(state)[~starts]
+        outputs, after = self._run(inputs, before)
+        return self._choose(outputs, masks, deterministic), after
+
+    def outputs(self, obs: Any, mask: Any = None) -> dict[str, np.ndarray]:
+        """What the network computes for one observation, without advancing the recurrent state.
+
+        DQN gives `q`, and any `quantiles`. A3C and PPO give `probs`, or `mean` and `std`, and `value`. DDPG, TD3 and
+        SAC give `action`; SAC also the `mean` and `log_std` before its tanh.
+        """
+        inputs, masks = self._encode([obs], None if mask is None else [mask])
+        outputs, _ = self._run_all(inputs, self._state)
+        report = self._head.report(self._codec, outputs, masks)
+        return {name: array[0, 0] if name == "value" else array[0] for name, array in report.items()}
+
+    def top_k(self, obs: Any, k: int, mask: Any = None) -> list[tuple[int, float]]:
+        """Up to `k` legal actions, best first, each with its Q-value or probability."""
+        if not isinstance(self._codec, Choices) or self._codec.shape:
+            raise SpaceError("top_k needs a Discrete action space. Use outputs() for others.")
+        check_whole("k", k, 1)
+        outputs, legal = self.outputs(obs, mask), self._codec.masks([mask])
+        assert legal is not None
+        scores = outputs["q"] if "q" in outputs else outputs["probs"]
+        order = [code for code in np.argsort(-scores, kind="stable") if legal[0, code]]
+        return [(int(code + self._codec.starts[0]), float(scores[code])) for code in order[:k]]
+
+    def make_env(self, env: Any = None, render_mode: str | None = None) -> Any:
+        """One environment, wrapped as in training: the one trained on, or the id or callable `env`."""
+        if importlib.util.find_spec("gymnasium") is None:
+            raise EnvError("Making an environment needs Gymnasium. Install it with `pip install gymnasium`.")
+        from rlkit.envs.source import EnvSource
+
+        return EnvSource.from_description(self._spec.env, env).make_env(render_mode)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the one file that `rlkit.load_policy` reads. A file that is there is replaced, whole or not at all."""
+        if not isinstance(path, str | os.PathLike):
+            raise SettingError(f"Expected the path of a file, but received {path!r:.80}.")
+        file = Path(path).expanduser()
+        if os.path.isdir(file) or not os.path.isdir(file.parent):
+            raise FileError(f"Cannot write {file}. Name a file, such as policy.safetensors, in a folder that exists.")
+        try:
+            json.dumps(self.info)
+        except (TypeError, ValueError) as error:
+            raise SettingError(f"Cannot save the policy's info: {error}. Keep to Python's numbers and text.") from None
+        write_policy(file, Saved(self._spec, self._model.weights, self._model.statistics, self.info))
+
+    def __getstate__(self) -> dict[str, Any]:
+        model = self._model
+        kept = {"info": self.info, "_rng": self._rng, "_state": self._state}
+        return {
+            "made": (self._spec, model.bind_keras),
+            "numbers": (model.parameters, model.statistics),
+        } | kept
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Policy.__init__(self, *state.pop("made"))
+        self._model.parameters[:], self._model.statistics = state.pop("numbers")
+        vars(self).update(state)
+
+    def __repr__(self) -> str:
+        return f"<Policy of {self._spec.agent} with {len(self._model.parameters):,} parameters>"
+
+    def _encode(self, observations: Any, masks: Any) -> tuple[Arrays, np.ndarray | None]:
+        try:
+            return self._encoder(observations), self._codec.masks(masks)
+        except SpaceError as error:
+            raise SpaceError(f"The {error}. Pass it as make_env() gives it, and a batch to act_batch.") from None
+
+    def _choose(self, outputs: Arrays, masks: np.ndarray | None, deterministic: bool) -> np.ndarray:
+        if deterministic:
+            return self._codec.decode(self._head.best(self._codec, outputs, masks))
+        return self._codec.decode(self._head.sample(self._codec, outputs, masks, self._rng))

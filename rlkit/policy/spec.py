@@ -1,0 +1,24 @@
+"""What a policy and its file have in common."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from rlkit.networks.description import Network
+from rlkit.policy.heads import Head
+from rlkit.spaces.observations import Space
+
+
+@dataclass(frozen=True)
+class PolicySpec:
+    """Everything about a policy but its numbers."""
+
+    agent: str
+    observation_space: Space
+    action_space: Space
+    obs_keys: tuple[str, ...]
+    image_layout: str
+    network: Network
+    head: Head
+    env: dict[str, Any] = field(default_factory=dict)  # as `EnvSource.describe` gives it

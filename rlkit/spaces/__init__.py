@@ -1,0 +1,1 @@
+"""Observations, actions and their normalisation, in NumPy."""

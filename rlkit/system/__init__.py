@@ -1,0 +1,1 @@
+"""Every process-wide side effect, atomic files, and the machine."""

@@ -1,0 +1,128 @@
+"""Reads a suite, and spells out its rows as cases."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import json
+import re
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rlkit.config.fields import build, canonical, canonical_keys, setting, to_float
+from rlkit.config.files import read_config
+from rlkit.errors import FileError, SettingError
+
+_BUILT_IN = Path(__file__).parent / "suites"
+
+
+@dataclass(frozen=True)
+class _File:
+    rows: dict[str, dict[str, Any]]
+    seeds: tuple[int, ...] = setting((1, 2, 3), "", low=0)
+    episodes: int = setting(100, "", low=1)
+    settings: dict[str, Any] = setting({}, "")
+    scales: dict[str, Any] = setting({}, "")
+
+
+@dataclass(frozen=True)
+class _Row:
+    agent: tuple[str, ...]
+    env: tuple[str, ...]
+    seeds: tuple[int, ...] = setting((), "", low=0)
+    episodes: int | None = setting(None, "", low=1)
+    settings: dict[str, Any] = setting({}, "")
+    grid: dict[str, Any] = setting({}, "")
+    target: float | None = None
+    published: str = ""
+
+
+@dataclass(frozen=True)
+class Case:
+    """One agent with one choice of settings on one environment."""
+
+    name: str
+    row: str
+    agent: str
+    variant: str  # its point of the row's grid, in words
+    env: str
+    settings: dict[str, Any]
+    episodes: int
+    seeds: tuple[int, ...]
+    target: float | None
+    published: str
+    scale: tuple[float, float] | None  # the returns that count as 0 and 1 beside other environments
+
+    @property
+    def key(self) -> str:
+        """A name for its folder. It changes with the row's agent, environment, settings and episodes."""
+        recipe = json.dumps([self.agent, self.env, self.settings, self.episodes], sort_keys=True, default=str)
+        return f"{re.sub(r'[^A-Za-z0-9]+', '-', self.name).strip('-')[:80] or 'row'}-{zlib.crc32(recipe.encode()):08x}"
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    cases: list[Case]
+
+
+def built_in() -> list[str]:
+    return sorted(file.stem for file in _BUILT_IN.glob("*.toml"))
+
+
+def read_suite(name: str) -> Suite:
+    path = _BUILT_IN / f"{canonical(name)}.toml" if canonical(name) in built_in() else Path(name).expanduser()
+    if not path.is_file():
+        raise FileError(f"There is no suite {name!r}. Give a TOML file, or one of {', '.join(built_in())}.")
+    file = build(_File, read_config(path), f"The suite {path.name}")
+    cases = []
+    for row, table in file.rows.items():
+        try:
+            cases += _cases(row, build(_Row, table, "A row"), file)
+        except SettingError as error:
+            raise SettingError(f"In the row {row!r}: {error}") from None
+    names = [case.name for case in cases]
+    if not names:
+        raise SettingError(f"{path} has nothing to run. Add a table [rows.NAME] with an agent and an env.")
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise SettingError(f"{path} has {twice[0]!r} twice. List each agent, environment and value once.")
+    return Suite(path.stem, cases)
+
+
+def with_seeds(case: Case, seeds: tuple[int, ...]) -> Case:
+    return dataclasses.replace(case, seeds=tuple(dict.fromkeys(seeds or case.seeds)))
+
+
+def _cases(name: str, row: _Row, file: _File) -> list[Case]:
+    grid, common = canonical_keys(row.grid), canonical_keys(file.settings) | canonical_keys(row.settings)
+    if "seed" in grid | common:
+        raise SettingError("seed is not a setting here. List them under seeds.")
+    for key, values in (grid | {"agent": list(row.agent), "env": list(row.env)}).items():
+        if not isinstance(values, list) or not values:
+            raise SettingError(f"{key} must list at least one value, but is {values!r}.")
+    if not (row.seeds or file.seeds):
+        raise SettingError("seeds is empty. List at least one.")
+    cases = []
+    for agent, env, values in itertools.product(row.agent, row.env, itertools.product(*grid.values())):
+        variant = " ".join(f"{key}={value}" for key, value in zip(grid, values))
+        words = [name, *[agent] * (len(row.agent) > 1), *[env] * (len(row.env) > 1), variant]
+        case = Case(
+            " ".join(words).strip(), name, canonical(agent), variant, env, common | dict(zip(grid, values)),
+            row.episodes or file.episodes, file.seeds, row.target, row.published, _scale(file.scales, env),
+        )  # fmt: skip
+        cases.append(with_seeds(case, row.seeds))
+    return cases
+
+
+def _scale(scales: dict[str, Any], env: str) -> tuple[float, float] | None:
+    if env not in scales:
+        return None
+    try:
+        low, high = map(to_float, scales[env])
+        if low < high:
+            return low, high
+    except (TypeError, ValueError):
+        pass
+    raise SettingError(f"The scale of {env} is {scales[env]!r}, but must be two returns, the lower first.")

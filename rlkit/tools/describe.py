@@ -1,0 +1,217 @@
+"""Lists the layers and variables of a run, an agent, a policy or a Keras model."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlkit.errors import Error, SettingError
+from rlkit.networks.description import Network
+from rlkit.networks.layers import BatchNorm, KerasModel, Shape
+from rlkit.policy.file import find_policy, read_policy
+from rlkit.policy.policy import Policy
+from rlkit.policy.spec import PolicySpec
+from rlkit.scopes import scope_layers, scope_vars
+from rlkit.spaces.observations import Encoder, Space
+
+
+class LayerRow(NamedTuple):
+    path: str
+    kind: str
+    shape: Any  # of the output, without the batch axis; a list if there are several; None if Keras cannot tell
+
+
+class VariableRow(NamedTuple):
+    path: str
+    shape: Shape
+    size: int
+    trains: bool
+
+
+@dataclass(frozen=True, repr=False)
+class Description:
+    """Prints as tables. `notes` says how observations are read."""
+
+    layers: list[LayerRow]
+    variables: list[VariableRow]
+    notes: list[str]
+
+    @property
+    def total(self) -> int:
+        return sum(row.size for row in self.variables)
+
+    @property
+    def trainable(self) -> int:
+        return sum(row.size for row in self.variables if row.trains)
+
+    def __repr__(self) -> str:
+        layers = [(row.path, row.kind, "unknown" if row.shape is None else str(row.shape)) for row in self.layers]
+        variables = [(v.path, str(v.shape), f"{v.size:,}", "yes" if v.trains else "no") for v in self.variables]
+        parts = [
+            "\n".join(self.notes),
+            _table([("Layer", "Kind", "Output"), *layers]),
+            _table([("Variable", "Shape", "Size", "Trains"), *variables]),
+            f"{self.total:,} parameters in {len(variables)} variables: "
+            f"{self.trainable:,} train and {self.total - self.trainable:,} do not.",
+        ]
+        return "\n\n".join(part for part in parts if part)
+
+
+def describe_model(model: Any) -> Description:
+    """Every layer and variable of an agent, a policy, a Keras model, or the run or policy file at a path."""
+    if isinstance(model, str | os.PathLike):
+        return _of_path(Path(model).expanduser())
+    if isinstance(model, Policy):
+        return _of_spec(model._spec)
+    if hasattr(model, "networks"):
+        layers = [row for scope, built in model.networks.items() for row in _built_layers(built, f"{scope}/")]
+        return Description(layers, _variables(model.variables), list(model.encoder.notices))
+    if not hasattr(model, "built"):
+        raise SettingError(f"Expected an agent, a policy, a Keras model or a run's path, but received {model!r:.80}.")
+    if not model.built:
+        raise SettingError("The model is not built, so it has no shapes yet. Call it on a batch first.")
+    if hasattr(model, "policy_graph"):
+        layers = list(_built_layers(model.policy_graph.network, ""))
+    else:
+        layers = list(_keras_layers(scope_layers(model) or {model.name: model}, ""))
+    return Description(layers, _variables(scope_vars(model) if model.weights else {}), [])
+
+
+def _of_path(path: Path) -> Description:
+    spec = read_policy(find_policy(path, last=False)).spec
+    policy = _of_spec(spec)
+    if not (path / "run.json").exists():
+        return policy
+    try:
+        return _of_run(path, spec)
+    except (Error, ModuleNotFoundError) as error:
+        note = f"This shows the policy alone, and ignores freezing, since the agent cannot be built here: {error}"
+        return dataclasses.replace(policy, notes=[note, *policy.notes])
+
+
+def _of_run(path: Path, spec: PolicySpec) -> Description:
+    """Builds the run's agent anew, from its settings and the spaces and torso in its policy. No environment is made."""
+    from rlkit.config import fields, registry
+    from rlkit.system.backend import keras
+    from rlkit.training.folder import RunFolder
+    from rlkit.training.setup import NO_TRANSFER
+
+    cls = registry.find(spec.agent)
+    values = {key: value for key, value in RunFolder(path).config().items() if key in fields.hints(cls.Settings)}
+    own = next((layer for layer in spec.network.layers if isinstance(layer, KerasModel)), None)
+    spaces = (_space(spec.observation_space), _space(spec.action_space))
+    make = functools.partial(cls, *spaces, **(values | NO_TRANSFER | {"device": "cpu", "devices": ()}))
+    if own is None:
+        return describe_model(make())
+    with contextlib.suppress(SettingError):
+        return describe_model(make(torso=dataclasses.replace(own, name="torso")))
+    with keras.saving.custom_object_scope({"StandIn": _stand_in(own)}):
+        config = {"class_name": "StandIn", "registered_name": "StandIn", "config": {}}
+        found = describe_model(make(torso=dataclasses.replace(own, name="torso", model=config)))
+    note = "The layers inside the torso are left out, since Keras cannot load it before its classes are imported."
+    return dataclasses.replace(found, notes=[note, *found.notes])
+
+
+def _stand_in(torso: KerasModel) -> type:
+    """A layer with the torso's variables and output shape."""
+    from rlkit.system.backend import keras
+
+    class StandIn(keras.Layer):
+        def __init__(self) -> None:
+            super().__init__()
+            self.held = [self.add_weight(shape=shape, initializer="zeros") for shape in torso.weights.values()]
+
+        def call(self, inputs: Any, training: bool = False) -> Any:
+            return keras.ops.zeros((keras.ops.shape(keras.tree.flatten(inputs)[0])[0], *torso.output))
+
+        def variables_by_path(self) -> dict[str, Any]:
+            return dict(zip(torso.weights, self.held))
+
+    return StandIn
+
+
+def _space(space: Space) -> Any:
+    """A Gymnasium space that is encoded as the described one is."""
+    from gymnasium import spaces
+
+    def shaped(key: str, dtype: Any) -> np.ndarray:
+        return np.resize(np.array(space[key], np.float64), space["shape"]).astype(dtype)
+
+    match space["kind"]:
+        case "dict":
+            return spaces.Dict(dict(zip(space["keys"], map(_space, space["spaces"]))))
+        case "tuple":
+            return spaces.Tuple(map(_space, space["spaces"]))
+        case "box":  # integer bounds may not survive the way back from floats, and only uint8 is read differently
+            dtype = space["dtype"] if space["dtype"] in ("uint8", "bool") else np.float64
+            return spaces.Box(shaped("low", dtype), shaped("high", dtype), dtype=np.dtype(dtype).type)
+        case "discrete":
+            return spaces.Discrete(space["sizes"][0], start=space["starts"][0])
+        case "multi_discrete":
+            return spaces.MultiDiscrete(shaped("sizes", np.int64), start=shaped("starts", np.int64))
+        case "multi_binary":
+            return spaces.MultiBinary(space["shape"])
+    return type(space["name"], (spaces.Space,), {})()
+
+
+def _of_spec(spec: PolicySpec) -> Description:
+    network, variables = spec.network, []
+    for layer in network.layers:
+        fixed = layer.frozen if isinstance(layer, KerasModel) else ()
+        fixed = ("moving_mean", "moving_variance") if isinstance(layer, BatchNorm) else fixed
+        for name, shape in network.weights[layer.name].items():
+            variables.append(VariableRow(f"{layer.name}/{name}", shape, math.prod(shape), name not in fixed))
+    notes = Encoder(spec.observation_space, spec.obs_keys, spec.image_layout).notices
+    return Description(list(_layers(network, "")), variables, notes)
+
+
+def _layers(network: Network, prefix: str) -> Iterator[LayerRow]:
+    for layer in network.layers:
+        kind = layer.kind if layer.activation == "linear" else f"{layer.kind}, {layer.activation}"
+        yield LayerRow(prefix + layer.name, kind, network.shapes[layer.name])
+
+
+def _built_layers(built: Any, prefix: str) -> Iterator[LayerRow]:
+    """The layers of a KerasNetwork, with those inside a user's model."""
+    for layer, row in zip(built.network.layers, _layers(built.network, prefix)):
+        yield row
+        if isinstance(layer, KerasModel):
+            yield from _keras_layers(scope_layers(built.layers[layer.name]), f"{row.path}/")
+
+
+def _keras_layers(layers: Mapping[str, Any], prefix: str) -> Iterator[LayerRow]:
+    for path, layer in layers.items():
+        yield LayerRow(prefix + path, type(layer).__name__, _output_shape(layer))
+
+
+def _output_shape(layer: Any) -> Any:
+    """From the graph that the layer is in; outside any, from the shapes that it was built for."""
+    from rlkit.system.backend import keras
+
+    with contextlib.suppress(AttributeError, ValueError):
+        shapes = [tuple(output.shape[1:]) for output in keras.tree.flatten(layer.output)]
+        return shapes[0] if len(shapes) == 1 else shapes
+    with contextlib.suppress(NotImplementedError, LookupError, TypeError, ValueError):
+        config = layer.get_build_config()
+        found = layer.compute_output_shape(**config.get("shapes_dict", config))
+        several = isinstance(found[0], Sequence)
+        return [tuple(shape[1:]) for shape in found] if several else tuple(found[1:])
+    return None
+
+
+def _variables(variables: Mapping[str, Any]) -> list[VariableRow]:
+    return [VariableRow(path, tuple(v.shape), math.prod(v.shape), bool(v.trainable)) for path, v in variables.items()]
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    formats = [f"{'>' if column[0] == 'Size' else '<'}{max(map(len, column))}" for column in zip(*rows)]
+    return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in rows)

@@ -1,0 +1,183 @@
+"""What a run logs: episodes, scalars, and now and then histograms and images."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from rlkit.agent.agent import Agent
+from rlkit.config.run_settings import RunSettings, SummaryKind
+from rlkit.scopes import any_scope_vars
+from rlkit.summary import Writer
+from rlkit.system.files import cannot_write
+from rlkit.workers.pool import WorkerPool
+from rlkit.workers.worker import Episode
+
+_FROM_A_BATCH = {"gradients", "losses", "activations", "images"}
+_LEAST_SECONDS_BETWEEN_HISTOGRAMS = 10
+_SHARE_FOR_HISTOGRAMS = 0.01
+_EPISODES_TO_FIND_INFO = 20
+
+
+def shown_variables(agent: Agent, run: RunSettings) -> dict[str, Any]:
+    scopes = run.summary_scopes or [scope for scope in agent.networks if scope not in agent.targets]
+    return any_scope_vars(agent.variables, scopes)
+
+
+def episode_means(family: str, episodes: Sequence[Episode]) -> dict[str, float]:
+    columns: dict[str, list[float]] = {"return": [e.score for e in episodes], "length": [e.length for e in episodes]}
+    for key in {key for episode in episodes for key in episode.info}:
+        columns[f"info/{key}"] = [episode.info[key] for episode in episodes if key in episode.info]
+    return {f"{family}/{name}": sum(values) / len(values) for name, values in columns.items() if values}
+
+
+class RunLogger:
+    def __init__(
+        self,
+        path: Path,
+        run: RunSettings,
+        agent: Agent,
+        pool: WorkerPool,
+        state: dict[str, Any] | None,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._run, self._agent, self._pool, self._warn = run, agent, pool, warn
+        self._settled = set(state.get("settled_info", ()) if state else ())  # info_keys seen, or warned about
+        self._searched = 0  # how many episodes were searched for the others
+        self._kinds = set(get_args(SummaryKind) if "all" in run.summaries else run.summaries) - {"none"}
+        self._shown = shown_variables(agent, run)
+        self.writer = Writer(path, step=agent.steps, tensorboard=bool(self._kinds))
+        self._episodes_path = path / "episodes.jsonl"
+        self._episodes_path.touch()
+        self._ended: list[tuple[int, Episode]] = []  # since the last line of metrics
+        self._unwritten = 0  # how many of those are not in the file yet
+        self._recent: deque[float] = deque(state["recent"] if state else (), maxlen=20)
+        self._began = time.monotonic() - (state["seconds"] if state else 0)
+        self._last = (time.monotonic(), agent.steps, agent.updates)
+        self._histogram_step, self._histogram_time = (
+            agent.steps,
+            time.monotonic() + _LEAST_SECONDS_BETWEEN_HISTOGRAMS,
+        )
+        if state:
+            self.writer.set_state(state["writer"])
+
+    @property
+    def recent_return(self) -> float | None:
+        return sum(self._recent) / len(self._recent) if self._recent else None
+
+    @property
+    def next_histogram_step(self) -> float:
+        every = self._run.histogram_every
+        return (self._histogram_step // every + 1) * every if every else math.inf
+
+    def add(self, step: int, episodes: list[Episode]) -> None:
+        """Notes the episodes of a rollout that began at `step`."""
+        self._ended += [(step + episode.offset, episode) for episode in episodes]
+        self._unwritten += len(episodes)
+
+    def write(self, more: Mapping[str, float], final: bool) -> dict[str, float]:
+        """Writes a line of metrics, and histograms if they are due. Gives that line."""
+        agent, now = self._agent, time.monotonic()
+        self.writer.step = agent.steps
+        self._write_episodes()
+        episodes, self._ended = [episode for _, episode in self._ended], []
+        then, steps, updates = self._last
+        self._last = (now, agent.steps, agent.updates)
+        scalars = episode_means("train", episodes) | agent.pop_metrics() | self._pool.pop_metrics() | dict(more)
+        self._check_info_keys(len(episodes), scalars, final)
+        losses = {tag.removeprefix("loss/"): x for tag, x in scalars.items() if tag.startswith("loss/")}
+        scalars |= self.writer.losses(losses, write=False)
+        scalars["speed/steps_per_second"] = (agent.steps - steps) / max(now - then, 1e-9)
+        scalars["speed/updates_per_second"] = (agent.updates - updates) / max(now - then, 1e-9)
+        by_time = self._run.histogram_every is None and now >= self._histogram_time
+        if final or by_time or agent.steps >= self.next_histogram_step:
+            scalars |= self._write_details()
+            wait = max((time.monotonic() - now) / _SHARE_FOR_HISTOGRAMS, _LEAST_SECONDS_BETWEEN_HISTOGRAMS)
+            self._histogram_step, self._histogram_time = agent.steps, now + wait
+        row = {"updates": agent.updates, "seconds": round(now - self._began, 3)}
+        self.writer.scalars(scalars, row=row)
+        return {"step": agent.steps, **row, **scalars}
+
+    def get_state(self) -> dict[str, Any]:
+        """Flushes the logs, whose sizes are part of the state."""
+        self._write_episodes(durably=True)
+        sizes = self.writer.sizes() | {self._episodes_path.name: self._episodes_path.stat().st_size}
+        seconds = time.monotonic() - self._began
+        return {
+            "sizes": sizes,
+            "seconds": seconds,
+            "recent": list(self._recent),
+            "settled_info": sorted(self._settled),
+            "writer": self.writer.get_state(),
+        }
+
+    def close(self) -> None:
+        self.writer.close()
+
+    def _check_info_keys(self, episodes: int, scalars: Mapping[str, float], final: bool) -> None:
+        self._searched += episodes
+        for key in self._run.info_keys:
+            if f"train/info/{key}" in scalars or f"eval/info/{key}" in scalars:
+                self._settled.add(key)
+            elif key not in self._settled and self._searched >= (1 if final else _EPISODES_TO_FIND_INFO):
+                self._settled.add(key)
+                self._warn(
+                    f"info_keys names {key!r}, but no episode so far had it in the info of its last step, "
+                    "so nothing is logged for it. Check the spelling."
+                )
+
+    def _write_episodes(self, durably: bool = False) -> None:
+        new, self._unwritten = self._ended[len(self._ended) - self._unwritten :], 0
+        self._recent.extend(episode.score for _, episode in new)
+        try:
+            with self._episodes_path.open("a", encoding="utf-8") as file:
+                for step, episode in new:
+                    info = {f"info/{k}": x if math.isfinite(x) else None for k, x in episode.info.items()}
+                    file.write(
+                        json.dumps({"step": step, "return": episode.score, "length": episode.length} | info) + "\n"
+                    )
+                if durably:
+                    file.flush()
+                    os.fsync(file.fileno())
+        except OSError as error:
+            raise cannot_write(self._episodes_path, error) from None
+
+    def _write_details(self) -> dict[str, float]:
+        """Writes the chosen histograms, images and embeddings. Gives the scalars that come with them."""
+        kinds, writer = self._kinds, self.writer
+        if "weights" in kinds:
+            writer.histograms("weights", self._shown)
+        if "embeddings" in kinds:
+            self._write_embeddings()
+        found = self._pool.inspect() if kinds & _FROM_A_BATCH else None
+        if found is None:
+            return {}
+        if "gradients" in kinds:
+            writer.histograms("gradients", {k: g for k, g in found.gradients.items() if k in self._shown})
+        if "losses" in kinds:
+            writer.histograms("loss", {f"{name}/batch": x for name, x in found.losses.items() if x.size > 1})
+        layers = {k: pair for k, pair in found.activations.items() if any(p.startswith(f"{k}/") for p in self._shown)}
+        for name, (_, after) in layers.items() if "images" in kinds else ():
+            if after.ndim == 4:
+                writer.feature_maps(f"activations/{name}/maps", after[0])
+        return writer.activations(layers, write=False) if "activations" in kinds else {}
+
+    def _write_embeddings(self) -> None:
+        leaves = [leaf for leaf in self._agent.encoder.leaves if leaf.input == "index"]
+        labels = [
+            f"{leaf.label}{f'[{position}]' if leaf.shape else ''} = {value}"
+            for leaf in leaves
+            for position, (start, size) in enumerate(zip(leaf.space["starts"], leaf.space["sizes"]))
+            for value in range(start, start + size)
+        ]
+        for path, variable in self._shown.items():
+            if path.endswith("/embeddings"):  # a user's torso may have tables of its own
+                self.writer.embedding(path, np.asarray(variable), labels if len(labels) == variable.shape[0] else None)

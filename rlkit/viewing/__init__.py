@@ -1,1 +1,0 @@
-"""Pictures of runs: learning curves, and policies at play."""

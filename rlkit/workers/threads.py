@@ -1,0 +1,31 @@
+"""How the cores are shared among the learner and the workers."""
+
+from __future__ import annotations
+
+from rlkit.system import backend
+from rlkit.system.machine import cores
+from rlkit.training.setup import Setup
+
+# Up to these, a matrix product is over before a second thread has woken.
+_SMALL_WIDTH, _SMALL_BATCH = 128, 256
+
+
+def worker_threads(setup: Setup) -> int:
+    return 1 if setup.run.ray else max(cores() // setup.run.workers, 1)
+
+
+def learner_threads(setup: Setup) -> int | None:
+    """None leaves it to TensorFlow, whose one pool lasts as long as the process and may serve others too."""
+    run = setup.run
+    if run.threads:
+        return run.threads
+    if backend.process_is_ours() and _is_small(setup):
+        return 1
+    return max(cores() - run.workers, 1) if run.remote and run.ray in (None, "local") else None
+
+
+def _is_small(setup: Setup) -> bool:
+    s = setup.agent
+    if setup.images or s.layers or s.devices or getattr(s, "memory", None):
+        return False
+    return max(s.hidden or setup.agent_class.widths) <= _SMALL_WIDTH and getattr(s, "batch_size", 0) <= _SMALL_BATCH

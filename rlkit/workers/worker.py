@@ -1,0 +1,147 @@
+"""Steps a batch of environments with a policy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlkit.envs.batch import End, EnvBatch, Step
+from rlkit.errors import EnvError, SpaceError
+from rlkit.experience.rollout import Recorder, Rollout
+from rlkit.policy.exploration import Actor, Exploration
+from rlkit.policy.policy import Policy
+from rlkit.spaces.observations import Arrays
+
+
+class Episode(NamedTuple):
+    env: int
+    offset: int  # how many steps of its rollout had been taken when it ended
+    score: float  # the raw return
+    length: int
+    info: dict[str, float]
+
+
+class Worker:
+    """`info_keys` names the numbers to keep from the info of each episode's last step."""
+
+    def __init__(
+        self,
+        envs: EnvBatch,
+        policy: Policy,
+        exploration: Exploration,
+        seed: int,
+        source: int = 0,
+        info_keys: Sequence[str] = (),
+    ) -> None:
+        self.envs, self._exploration, self._info_keys = envs, exploration, info_keys
+        self._encoder, self._codec = policy._encoder, policy._codec
+        self._actor = Actor(policy, envs.num_envs, seed)
+        self._recorder = Recorder(source)
+        self._inputs: Arrays = {}
+        self._masks: np.ndarray | None = None
+        self._scores = np.zeros(envs.num_envs)
+        self._began = [0] * envs.num_envs  # the tick at which each episode began
+        self._ticks = 0
+
+    def collect(self, length: int, step: int) -> tuple[Rollout, list[Episode]]:
+        """`length` steps of each environment and the episodes that they ended. `step` is the run's so far."""
+        if not self._inputs:
+            self._receive(self.envs.reset(), "reset", step)
+        actor, recorder, count = self._actor, self._recorder, self.envs.num_envs
+        episodes: list[Episode] = []
+        recorder.begin(actor.state)
+        taken, recorded = 0, self._exploration.recorded
+        for _ in range(length):
+            codes = self._exploration.choose(actor, self._inputs, self._masks, step + taken)
+            result = self.envs.step(self._codec.decode(codes))
+            taken += count
+            rewards = self._rewards(result.rewards, step + taken)
+            recorder.add(self._inputs, self._masks, codes, rewards, actor.outputs if recorded else {})
+            self._scores += rewards
+            self._ticks += 1
+            if result.ends:
+                taken -= sum(end.kind == "reset" for end in result.ends)
+                for end in result.ends:
+                    episodes += self._end(end, step, taken)
+            self._receive(result, "step", step + taken)
+        return recorder.take(self._inputs, self._masks), episodes
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "envs": self.envs.get_state(),
+            "actor": self._actor.get_state(),
+            "inputs": self._inputs,
+            "scores": self._scores,
+            "lengths": [self._ticks - began for began in self._began],
+        }
+
+    def set_state(self, state: dict[str, Any]) -> bool:
+        """Rebuilds the episodes that were under way. If that fails, this worker is spoilt: make another."""
+        result = self.envs.rebuild(state["envs"])
+        if result is None:
+            return False
+        self._receive(result, "step", 0)
+        self._actor.set_state(state["actor"])
+        self._scores, self._began = state["scores"], [self._ticks - length for length in state["lengths"]]
+        self._recorder.continues = True
+        return all(np.array_equal(array, state["inputs"][name]) for name, array in self._inputs.items())
+
+    def _end(self, end: End, step: int, taken: int) -> list[Episode]:
+        episodes = []
+        if end.kind in ("life", "reset"):
+            self._recorder.end(end.env, end.kind)
+        else:
+            masks = None if end.mask is None else [end.mask]
+            inputs, mask = self._encode([end.observation], masks, "step", step + taken)
+            self._recorder.end(end.env, end.kind, inputs, mask, self._actor.state)
+            length = self._ticks - self._began[end.env]
+            score, info = float(self._scores[end.env]), self._numbers(end.info or {})
+            episodes.append(Episode(end.env, taken, score, length, info))
+        if end.kind != "life":
+            self._actor.reset(end.env)
+            self._scores[end.env], self._began[end.env] = 0, self._ticks
+        return episodes
+
+    def _numbers(self, info: dict[str, Any]) -> dict[str, float]:
+        try:
+            return {key: float(np.asarray(info[key]).item()) for key in self._info_keys if key in info}
+        except (TypeError, ValueError):
+            found = {key: info.get(key) for key in self._info_keys}
+            raise EnvError(f"{self.envs.name}: info_keys must name numbers, but found {found!r:.80}.") from None
+
+    def _receive(self, result: Step, method: str, step: int) -> None:
+        self._inputs, self._masks = self._encode(result.observations, result.masks, method, step)
+
+    def _encode(self, observations: Any, masks: Any, method: str, step: int) -> tuple[Arrays, Any]:
+        try:
+            return self._encoder(observations), self._codec.masks(masks)
+        except SpaceError as error:
+            raise self._broken(method, step, str(error)) from None
+
+    def _rewards(self, rewards: Any, step: int) -> np.ndarray:
+        try:
+            return to_rewards(rewards)
+        except SpaceError as error:
+            raise self._broken("step", step, str(error)) from None
+
+    def _broken(self, method: str, step: int, cause: str) -> EnvError:
+        return EnvError(f"{self.envs.name}: in {method}() at step {step}, the {cause}. Mend the environment.")
+
+
+def to_rewards(rewards: Any) -> np.ndarray:
+    """One finite number for each environment, from numbers or arrays of length 1."""
+    try:
+        try:
+            array = np.array(rewards, np.float64)
+        except ValueError:  # numbers from some environments and arrays from others
+            array = np.array([np.asarray(reward).item() for reward in rewards], np.float64)
+        if array.ndim != 1:
+            array = array.reshape(len(rewards))
+    except (TypeError, ValueError):
+        raise SpaceError(f"reward must be one number, but received {rewards[0]!r:.80}") from None
+    if not math.isfinite(sum(array.tolist())):
+        raise SpaceError(f"reward must be finite, but is {rewards[int(np.argmin(np.isfinite(array)))]}")
+    return array

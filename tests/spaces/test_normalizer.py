@@ -1,0 +1,49 @@
+import copy
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from rlkit.envs.spaces import describe
+from rlkit.experience.rollout import Recorder
+from rlkit.spaces.normalizer import Normalizer
+from rlkit.spaces.observations import Encoder
+
+
+def feed(normalizer, recorder, name, rows, rewards=None, ends=()):
+    """Measures and merges a rollout of rows [T + 1, N, ...]."""
+    for time, row in enumerate(rows[:-1]):
+        recorder.add({name: row}, None, np.zeros((len(row), 1)), np.zeros(len(row)) + (rewards or 0), {})
+        if time in dict(ends):
+            recorder.end(0, dict(ends)[time])
+    normalizer.merge(normalizer.measure(recorder.take({name: rows[-1]}, None)))
+
+
+def test_vectors_get_numpys_mean_and_deviation_and_one_hot_codes_stay():
+    encoder = Encoder(describe(spaces.Tuple([spaces.Box(-np.inf, np.inf, (2,)), spaces.Discrete(2)])))
+    rows = np.random.default_rng(0).normal([1000, 0, 1, 1], [0.1, 50, 1, 1], (41, 3, 4)).astype(np.float32)
+    normalizer, recorder = Normalizer(encoder, True, False, False, 0.9), Recorder(0)
+    for start, stop in [(0, 1), (1, 8), (8, 40)]:
+        state, normalizer = copy.deepcopy(normalizer.get_state()), Normalizer(encoder, True, False, False, 0.9)
+        normalizer.set_state(state)
+        feed(normalizer, recorder, "vector", rows[start : stop + 1])
+    seen, statistics = rows[:40, :, :2].reshape(-1, 2).astype(np.float64), normalizer.statistics()
+    np.testing.assert_allclose(statistics["vector/shift"], [*seen.mean(0), 0, 0], rtol=1e-6)
+    np.testing.assert_allclose(statistics["vector/scale"], [*(1 / seen.std(0)), 1, 1], rtol=1e-5)
+
+
+def test_each_pixel_is_centred():
+    normalizer = Normalizer(Encoder(describe(spaces.Box(0, 255, (2, 6, 6), np.uint8))), True, False, False, 0.9)
+    rows = np.random.default_rng(0).integers(256, size=(5, 3, 2, 6, 6), dtype=np.uint8)
+    for start in range(4):
+        feed(normalizer, Recorder(0), "image", rows[start : start + 2])
+    np.testing.assert_allclose(normalizer.statistics()["image/shift"], rows[:4].mean((0, 1)).transpose(1, 2, 0), 1e-5)
+
+
+def test_rewards_are_divided_by_the_deviation_of_the_discounted_return():
+    normalizer, recorder = Normalizer(Encoder(describe(spaces.Box(0, 1))), False, True, False, 0.5), Recorder(0)
+    feed(normalizer, recorder, "vector", np.zeros((3, 1, 1)), 8)
+    feed(normalizer, recorder, "vector", np.zeros((2, 1, 1)), 8, [(0, "truncated")])
+    feed(normalizer, recorder, "vector", np.zeros((2, 1, 1)), 0, [(0, "reset")])
+    feed(normalizer, recorder, "vector", np.zeros((3, 1, 1)), 8)
+    assert normalizer.scale(np.array([1.0, 1e6])) == pytest.approx([1 / np.std([8, 12, 14, 8, 12]), 10])

@@ -1,0 +1,78 @@
+import json
+from pathlib import Path
+
+import pytest
+import tomli_w
+from matplotlib.figure import Figure
+
+from rlkit.tools import plot
+from rlkit.tools.curves import Curve, band, read_curve
+
+
+def write_run(path, returns, env="CartPole-v1", **config):
+    """An episode ends every 10 steps, and 20 steps take a second."""
+    (path := Path(path)).mkdir(parents=True)
+    description = {"format": 1, "agent": "dqn", "env": {"id": env}, "objects": [], "first_config": {}}
+    (path / "run.json").write_text(json.dumps(description))
+    (path / "config.toml").write_text(tomli_w.dumps({"lr": 0.1} | config))
+    episodes = [json.dumps({"step": 10 * n, "return": x}) + "\n" for n, x in enumerate(returns, 1)]
+    (path / "episodes.jsonl").write_text("".join(episodes) + '{"step": 99')
+    (path / "metrics.jsonl").write_text(json.dumps({"step": 100, "seconds": 5, "loss/td": 3}) + "\n")
+    return path
+
+
+def test_a_curve_averages_equal_stretches_and_leaves_out_a_half_written_line():
+    assert read_curve(write_run("run", [1, 3, 5, 9]), points=2) == ([15, 35], [0.75, 1.75], [2, 7])
+    assert read_curve(Path("run"), "loss/td") == ([100], [5], [3])
+
+
+def test_a_band_holds_a_run_that_ended_at_its_last_value():
+    found = band([Curve([0, 10], [], [0, 8]), Curve([0, 20], [], [0, 4])], "steps")
+    assert [column.tolist() for column in found] == [[0, 10, 20], [0, 2, 4], [0, 5, 6], [0, 8, 8]]
+
+
+def test_the_line_is_dotted_once_a_run_has_ended(monkeypatch):
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    plot.draw({"": {"dqn": [Curve([0, 10], [], [0, 8]), Curve([0, 20], [], [0, 4])]}}, Path("a.png"))
+    lines = [(line.get_linestyle(), line.get_xdata().tolist()) for line in figures[0].axes[0].lines]
+    assert lines == [("-", [0, 10]), (":", [10, 20])]
+
+
+def test_seeds_share_a_curve_and_other_settings_do_not(cli, monkeypatch):
+    for name, config in {
+        "a": {"seed": 1},
+        "b": {"seed": 2, "eval_every": 9, "priority_beta": 1},
+        "deep/c": {"lr": 0.5},
+    }.items():
+        write_run(f"runs/{name}", [1, 2], **config)
+    write_run("runs/d", [1], env="Other-v0")
+    drawn = []
+    monkeypatch.setattr(plot, "draw", lambda *arguments: drawn.append(arguments) or True)
+    assert cli("plot", "runs", "runs/a", "--out", "x.png", "--by", "time") == (0, "x.png\n", "")
+    ((panels, _, axis, _),) = drawn
+    counts = {title: {label: len(curves) for label, curves in lines.items()} for title, lines in panels.items()}
+    assert (counts, axis) == ({"CartPole-v1": {"dqn lr=0.1": 2, "dqn lr=0.5": 1}, "Other-v0": {"dqn": 1}}, "seconds")
+
+
+@pytest.mark.parametrize(("name", "start"), [("a.PNG", b"\x89PNG"), ("a.pdf", b"%PDF"), ("a.svg", b"<?xml")])
+def test_each_format_takes_text_as_text(cli, name, start):
+    write_run("run", [1, 2, 3], env=r"$\nonsense{$")
+    assert cli("plot", "run", "--out", name).code == 0
+    assert Path(name).read_bytes().startswith(start)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["run", "--out", "a.txt"], ".png or .svg or .pdf"),
+        (["run", "--out", "no/a.png"], "folder that exists"),
+        (["nothing", "--out", "a.png"], "does not exist"),
+        (["run", "--out", "a.png", "--tag", "loss/tdd"], "Did you mean loss/td"),
+        (["run", "--out", "a.png"], "No episode has ended"),
+    ],
+)
+def test_mistakes(cli, words, message):
+    write_run("run", [])
+    outcome = cli("plot", *words)
+    assert outcome.code == 2 and message in outcome.err and [path.name for path in Path().iterdir()] == ["run"]

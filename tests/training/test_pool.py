@@ -1,0 +1,43 @@
+"""The pool with a runtime that answers in a known order."""
+
+import pytest
+
+import rlkit
+from rlkit.system import backend
+from rlkit.training import api
+from rlkit.training.setup import resolve
+from rlkit.workers import threads
+from rlkit.workers.runtimes.in_process import InProcess
+
+
+@pytest.mark.parametrize(("bound", "updates", "dropped"), [(None, 12, 0), (2, 12, 0), (1, 8, 4)])
+def test_gradients_older_than_the_bound_are_dropped_and_counted(bound, updates, dropped, monkeypatch):
+    """Three workers answer in turn, so each gradient is two updates old unless one of those was dropped."""
+    monkeypatch.setattr(api, "open_runtime", lambda setup: InProcess())
+    lines = []
+    settings = {"workers": 3, "num_envs": 1, "rollout_length": 1, "steps": 12, "hidden": [], "eager": True}
+    run = rlkit.train("a3c", "CartPole-v1", max_staleness=bound, eval_every=0, callback=lines.append, **settings)
+    assert (run.agent.steps, run.agent.updates, lines[-1]["gradients/dropped"]) == (12, updates, dropped)
+    assert 1 <= max(line["train/staleness"] for line in lines) <= 2
+
+
+def test_ppos_workers_wait_for_the_weights_learnt_from_their_rollouts(monkeypatch):
+    monkeypatch.setattr(api, "open_runtime", lambda setup: InProcess())
+    lines = []
+    settings = {"workers": 3, "num_envs": 1, "rollout_length": 2, "steps": 20, "epochs": 1, "eager": True}
+    agent = rlkit.train("ppo", "CartPole-v1", eval_every=0, callback=lines.append, **settings).agent
+    assert agent.updates == 3 and {line["train/staleness"] for line in lines} == {0}
+    for _ in range(2):  # one rollout was left over, and must not hold up the user's own loop
+        agent.observe([0] * 4, 0, 1, [0] * 4, False, False)
+    assert agent.update() and agent.updates == 4
+
+
+@pytest.mark.parametrize(
+    ("ours", "settings", "expected"),
+    [(True, {}, 1), (False, {}, None), (True, {"hidden": [256]}, None), (True, {"threads": 3}, 3),
+     (False, {"workers": 3}, 5), (False, {"workers": 3, "ray": "127.0.0.1:1"}, None)],
+)  # fmt: skip
+def test_the_learners_threads(ours, settings, expected, monkeypatch):
+    monkeypatch.setattr(backend, "process_is_ours", lambda: ours)
+    monkeypatch.setattr(threads, "cores", lambda: 8)
+    assert threads.learner_threads(resolve("a3c", "CartPole-v1", settings, {})) == expected
