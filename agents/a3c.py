@@ -4,11 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from rlkit.parts import ActorCritic, ActorCriticSettings, Loss, Objective, OnPolicyAgent, Plan, Sequences, losses, tf
+from rlkit.parts import (
+    ActorCritic,
+    ActorCriticSettings,
+    Agent,
+    AsyncGradients,
+    Loss,
+    Objective,
+    Plan,
+    Sequences,
+    losses,
+    tf,
+)
 
 
-class A3C(OnPolicyAgent):
-    """Learns a stochastic policy and its value from fresh rollouts, in asynchronous workers."""
+class A3C(Agent):
+    """Asynchronous advantage actor-critic: an on-policy policy gradient, computed in parallel workers."""
 
     Settings = ActorCriticSettings
     actions = ("discrete", "multi_discrete", "multi_binary", "box")
@@ -26,7 +37,14 @@ class A3C(OnPolicyAgent):
 
     def build(self) -> Plan:
         self.model = model = ActorCritic(self, cnn="four_conv")
-        return Plan(model.scopes, model.head, [Objective(self.loss, model.scopes)])
+        return Plan(
+            acting=model.scopes,
+            head=model.head,
+            # Each worker differentiates `loss` on its own rollout, with the weights that it last received. The learner
+            # applies those gradients as they arrive, and no worker waits for another. With one worker, this is A2C.
+            experience=AsyncGradients(self.settings.rollout_length),
+            objectives=[Objective(self.loss, model.scopes)],
+        )
 
     def loss(self, batch: Sequences) -> Loss:
         out = self.model(batch, training=True)

@@ -7,18 +7,21 @@ from typing import Any, Literal
 
 from rlkit.parts import (
     ActionNoise,
+    Agent,
     Critics,
     CriticSettings,
     Dense,
     Deterministic,
-    Hard,
     Loss,
     Objective,
-    OffPolicyAgent,
+    PeriodicCopy,
     Plan,
+    Polyak,
+    Replay,
     Schedule,
-    Soft,
+    TargetUpdate,
     Transitions,
+    losses,
     setting,
     tf,
 )
@@ -26,17 +29,17 @@ from rlkit.parts import (
 
 @dataclass(frozen=True)
 class DDPGSettings(CriticSettings):
-    noise: Schedule = setting(0.1, "The deviation of exploration, where the bounds are at ±1.", low=0)
-    noise_kind: Literal["gaussian", "ou"] = setting("gaussian", "Independent or Ornstein-Uhlenbeck noise.")
-    ou_theta: float = setting(0.15, "How much of OU noise fades each step.", above=0, high=1)
-    target_period: int | None = setting(None, "Replace the targets every so many steps, in place of tau.", low=1)
-    twin: bool = setting(False, "Learn two critics, and bootstrap from the lower.")
-    target_noise: float = setting(0.0, "The deviation of the noise that smooths the target's action.", low=0)
-    target_noise_clip: float = setting(0.5, "The largest size of that noise.", low=0)
+    noise: Schedule = setting(0.1, "The exploration noise's standard deviation, where the bounds are at ±1.", low=0)
+    noise_kind: Literal["gaussian", "ou"] = setting("gaussian", "Gaussian or Ornstein-Uhlenbeck (OU) action noise.")
+    ou_theta: float = setting(0.15, "θ of OU noise: its mean reversion per step.", above=0, high=1)
+    target_period: int | None = setting(None, "Steps between hard target updates, in place of tau.", low=1)
+    twin: bool = setting(False, "Twin critics (clipped double Q-learning): bootstrap from the lower of two.")
+    target_noise: float = setting(0.0, "Target policy smoothing: the standard deviation of its noise.", low=0)
+    target_noise_clip: float = setting(0.5, "That noise is clipped to ± this.", low=0)
 
 
-class DDPG(OffPolicyAgent):
-    """Learns a deterministic policy for continuous actions by climbing a learnt critic."""
+class DDPG(Agent):
+    """Deep deterministic policy gradient: an actor for continuous actions, trained to maximise a Q-critic."""
 
     Settings = DDPGSettings
     actions = ("box",)
@@ -50,41 +53,50 @@ class DDPG(OffPolicyAgent):
 
     def build(self) -> Plan:
         s = self.settings
-        actor = [*self.torso(), Dense("head", self.codec.width, activation="tanh")]
+        actor = [*self.torso(), Dense("head", self.num_actions, activation="tanh")]
         self.actor = self.network("actor/online", actor, {"action": "head"})
         self.target_actor = self.target("actor/target", follows="actor/online")
         self.critics = Critics(self, 2 if s.twin else 1)
         return Plan(
             acting=("actor/online",),
             head=Deterministic(noise=s.noise(2**62)),
+            exploration=ActionNoise(s.noise, s.ou_theta if s.noise_kind == "ou" else 1.0, s.warmup),
+            experience=Replay.from_settings(s),
+            draws=1 if s.target_noise else 0,
             objectives=[
                 Objective(self.critic_loss, self.critics.scopes, "critic"),
                 Objective(self.actor_loss, ("actor/online",), "actor", s.actor_rate, every=s.policy_delay),
             ],
-            exploration=ActionNoise(s.noise, s.ou_theta if s.noise_kind == "ou" else 1.0, s.warmup),
-            draws=1 if s.target_noise else 0,
+            target_update=self.sync_rule(),
         )
 
-    def sync_rule(self) -> Hard | Soft:
+    def sync_rule(self) -> TargetUpdate:
         s = self.settings
-        return Soft(s.tau) if s.target_period is None else Hard(s.target_period)
+        return Polyak(s.tau) if s.target_period is None else PeriodicCopy(s.target_period)
 
     def critic_loss(self, batch: Transitions) -> Loss:
-        s = self.settings
-        action = self.target_actor(batch.next_obs)["action"]
+        """The Bellman loss: the squared error of Q(s, a) against r + γ · Q_target(s′, actor_target(s′))."""
+        s, critics = self.settings, self.critics
+        next_action = self.target_actor(batch.next_obs)["action"]
         if s.target_noise:
             noise = tf.clip_by_value(s.target_noise * batch.noise[:, 0], -s.target_noise_clip, s.target_noise_clip)
-            action = tf.clip_by_value(action + noise, -1, 1)
-        return self.critics.loss(batch, self.critics.target_value(batch.next_obs, action))
+            next_action = tf.clip_by_value(next_action + noise, -1, 1)
+        next_q = critics.target_value(batch.next_obs, next_action)
+        if type(critics) is not Critics:  # critics of another kind may bring their own loss
+            return critics.loss(batch, next_q)
+        qs = critics.values(batch.obs, batch.action, training=True)
+        errors = [losses.td_error(q, batch.reward, batch.discount, next_q) for q in qs]
+        return critics.reported(batch, tf.add_n([losses.squared(error) for error in errors]), qs, errors)
 
     def actor_loss(self, batch: Transitions) -> Loss:
+        """The deterministic policy gradient: maximise Q(s, actor(s))."""
         action = self.actor(batch.obs, training=True)["action"]
         q = self.critics.value(batch.obs, action, count=1)
         return Loss({"policy": -q}, outputs={"action": action, "q": q})
 
 
 class TD3(DDPG):
-    """DDPG with twin critics, delayed policy updates and target smoothing, against overestimated values."""
+    """Twin delayed DDPG: twin critics, delayed policy updates and target policy smoothing, against overestimation."""
 
     @classmethod
     def defaults(cls, images: bool, continuous: bool) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from typing import Any
 from rlkit.parts import (
     ActorCritic,
     ActorCriticSettings,
-    EpochAgent,
+    Agent,
+    Epochs,
     EpochSettings,
     Loss,
     Objective,
@@ -25,13 +26,17 @@ from rlkit.parts import (
 
 @dataclass(frozen=True)
 class PPOSettings(EpochSettings, ActorCriticSettings):
-    clip_ratio: Schedule = setting(0.2, "How far from 1 a probability's ratio may go for a gain.", low=0)
-    max_kl: float | None = setting(None, "End a rollout's updates once a minibatch's KL is above this.", above=0)
+    clip_ratio: Schedule = setting(
+        0.2, "PPO's clip range ε: the probability ratio is clipped to [1 − ε, 1 + ε].", low=0
+    )
+    max_kl: float | None = setting(
+        None, "Target KL: stop a rollout's epochs early once a minibatch's KL divergence is above this.", above=0
+    )
     normalize_advantage: bool = setting(True, "Standardise the advantages of each rollout.")
 
 
-class PPO(EpochAgent):
-    """Learns a stochastic policy from each rollout several times, without straying far from the one that acted."""
+class PPO(Agent):
+    """Proximal policy optimisation: several epochs of a clipped policy gradient on each rollout."""
 
     Settings = PPOSettings
     actions = ("discrete", "multi_discrete", "multi_binary", "box")
@@ -46,24 +51,31 @@ class PPO(EpochAgent):
         return common | ({"shared": True, "epochs": 4, "batch_size": 256} if images else {"normalize_reward": True})
 
     def build(self) -> Plan:
-        self.model = model = ActorCritic(self)
-        halt = None if self.settings.max_kl is None else ("kl", self.settings.max_kl)
-        return Plan(model.scopes, model.head, [Objective(self.loss, model.scopes, halt=halt)], Recorded())
+        s, self.model = self.settings, ActorCritic(self)
+        return Plan(
+            acting=self.model.scopes,
+            head=self.model.head,
+            exploration=Recorded(),
+            experience=Epochs(s.rollout_length, s.epochs, s.batch_size),
+            estimate=self.estimate,
+            objectives=[Objective(self.loss, self.model.scopes, halt=None if s.max_kl is None else ("kl", s.max_kl))],
+        )
 
     def estimate(self, rollout: Sequences) -> dict[str, Tensor]:
+        """What stays fixed through a rollout's epochs. Each minibatch has its rows of these in `extras`."""
         out = self.model(rollout)
         advantage = self.model.advantages(rollout, out)
         target = out["value"] + advantage
         if self.settings.normalize_advantage:
             advantage = losses.standardised(advantage, rollout.weight)
-        log_prob, _ = self.model.log_prob_and_entropy(rollout, rollout.kept)  # under the weights that acted
+        log_prob, _ = self.model.log_prob_and_entropy(rollout, rollout.extras)  # under the weights that acted
         return {"log_prob": log_prob, "advantage": advantage, "target": target}
 
     def loss(self, batch: Sequences) -> Loss:
         out = self.model(batch, training=True)
-        value, advantage, target = out["value"], batch.kept["advantage"], batch.kept["target"]
+        value, advantage, target = out["value"], batch.extras["advantage"], batch.extras["target"]
         log_prob, entropy = self.model.log_prob_and_entropy(batch, out)
-        log_ratio, clip = log_prob - batch.kept["log_prob"], batch.scheduled["clip_ratio"]
+        log_ratio, clip = log_prob - batch.extras["log_prob"], batch.scheduled["clip_ratio"]
         terms = {
             "policy": losses.clipped_surrogate(log_ratio, advantage, clip),
             "value": self.settings.value_weight * tf.square(target - value),

@@ -6,18 +6,20 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from rlkit.agent.compat import temperature_network
 from rlkit.parts import (
     AfterWarmup,
-    Constant,
+    Agent,
     Critics,
     CriticSettings,
     Dense,
     Loss,
     Objective,
-    OffPolicyAgent,
     Plan,
-    Soft,
+    Polyak,
+    Replay,
     Squashed,
+    TargetUpdate,
     Tensor,
     Transitions,
     setting,
@@ -28,18 +30,19 @@ from rlkit.parts import (
 
 @dataclass(frozen=True)
 class SACSettings(CriticSettings):
-    temperature: float = setting(1.0, "The first weight of the entropy. `freeze temperature` holds it.", above=0)
-    target_entropy: float | None = setting(None, "The entropy to hold. By default, -1 for each action dimension.")
-    pessimism: float = setting(1.0, "1 takes the lower of the critics' values, and 0 their mean.", low=0, high=1)
+    temperature: float = setting(1.0, "The initial entropy temperature α. `freeze temperature` fixes it.", above=0)
+    target_entropy: float | None = setting(None, "The target entropy that tunes α. By default, −1 for each dimension.")
+    pessimism: float = setting(1.0, "1 takes the minimum of the twin critics, and 0 their mean.", low=0, high=1)
 
 
-class SAC(OffPolicyAgent):
-    """Learns a stochastic policy for continuous actions, which maximises return and entropy together."""
+class SAC(Agent):
+    """Soft actor-critic: a stochastic actor for continuous actions, which maximises return and entropy together."""
 
     Settings = SACSettings
     actions = ("box",)
     needs_bounds = True
     settings: SACSettings
+    temperature = temperature_network
 
     @classmethod
     def defaults(cls, images: bool, continuous: bool) -> dict[str, Any]:
@@ -47,24 +50,31 @@ class SAC(OffPolicyAgent):
         return common | ({"updates": 4, "replay_size": 100_000, "lr": 3e-4} if images else {"updates": 32})
 
     def build(self) -> Plan:
-        s, width = self.settings, self.codec.width
+        s, width = self.settings, self.num_actions
         torso = self.torso()
         heads = [Dense("head", width), Dense("log_std", width, inputs=(torso[-1].name,))]
         self.actor = self.network("actor/online", torso + heads, {"mean": "head", "log_std": "log_std"})
         self.critics = Critics(self, 2, s.pessimism)
-        constant = Constant("log", 1, math.log(s.temperature), inputs=("action",))
-        self.temperature = self.network("temperature", [constant], {"log": "log"}, action=(width,))
-        objectives = [
-            Objective(self.critic_loss, self.critics.scopes, "critic"),
-            Objective(self.actor_loss, ("actor/online", "temperature"), "actor", s.actor_rate, every=s.policy_delay),
-        ]
-        return Plan(("actor/online",), Squashed(), objectives, AfterWarmup(s.warmup), draws=2)
+        self.variable("temperature/log/value", [math.log(s.temperature)])
+        return Plan(
+            acting=("actor/online",),
+            head=Squashed(),
+            exploration=AfterWarmup(s.warmup),
+            experience=Replay.from_settings(s),
+            draws=2,
+            objectives=[
+                Objective(self.critic_loss, self.critics.scopes, "critic"),
+                Objective(self.actor_loss, ("actor/online", "temperature"), "actor", s.actor_rate, s.policy_delay),
+            ],
+            target_update=self.sync_rule(),
+        )
 
-    def sync_rule(self) -> Soft:
-        return Soft(self.settings.tau)
+    def sync_rule(self) -> TargetUpdate:
+        return Polyak(self.settings.tau)
 
     def log_alpha(self, batch: Transitions) -> Tensor:
-        return self.temperature({"action": batch.action})["log"][:, 0]
+        """The log temperature, for each transition [B]."""
+        return (tf.zeros_like(batch.action[:, :1]) + self.variables["temperature/log/value"])[:, 0]
 
     def critic_loss(self, batch: Transitions) -> Loss:
         action, log_prob = squashed_sample(**self.actor(batch.next_obs), noise=batch.noise[:, 0])
@@ -72,10 +82,13 @@ class SAC(OffPolicyAgent):
         return self.critics.loss(batch, next_q - tf.exp(self.log_alpha(batch)) * log_prob)
 
     def actor_loss(self, batch: Transitions) -> Loss:
-        wanted = -self.codec.width if self.settings.target_entropy is None else self.settings.target_entropy
+        target_entropy = -self.num_actions if self.settings.target_entropy is None else self.settings.target_entropy
         action, log_prob = squashed_sample(**self.actor(batch.obs, training=True), noise=batch.noise[:, 1])
         q, log_alpha = self.critics.value(batch.obs, action), self.log_alpha(batch)
         alpha = tf.stop_gradient(tf.exp(log_alpha))
-        terms = {"policy": alpha * log_prob - q, "temperature": -log_alpha * tf.stop_gradient(log_prob + wanted)}
+        terms = {
+            "policy": alpha * log_prob - q,
+            "temperature": -log_alpha * tf.stop_gradient(log_prob + target_entropy),
+        }
         metrics = {"entropy": -log_prob, "temperature": alpha}
         return Loss(terms, metrics, {"action": action, "log_prob": log_prob, "q": q})

@@ -86,7 +86,7 @@ def exchange(address: str, agent: str, env: str, settings: dict[str, Any]) -> di
         made = rlkit.train(agent, env, out=folder, ray=address, callback=enough, **settings | quiet)
         num_envs = RunFolder(folder).config()["num_envs"]
     spent = {key: lines[-1][key] - lines[1][key] for key in ("step", "updates", "seconds")}
-    steps = made.agent.expect(num_envs, 1) * num_envs
+    steps = made.agent.plan.experience.start(num_envs, 1, 1) * num_envs
     count = spent["step"] / steps
     return {
         "steps": steps,

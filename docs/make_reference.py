@@ -5,8 +5,7 @@ from pathlib import Path
 
 from rlkit.agent.actor_critic import ActorCriticSettings
 from rlkit.agent.critics import CriticSettings
-from rlkit.agent.off_policy import OffPolicySettings
-from rlkit.agent.settings import AgentSettings
+from rlkit.agent.settings import AgentSettings, OffPolicySettings
 from rlkit.agents.ddpg import DDPGSettings
 from rlkit.agents.dqn import DQNSettings
 from rlkit.agents.ppo import PPOSettings

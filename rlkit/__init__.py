@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from rlkit.errors import Error
 
 if TYPE_CHECKING:
+    from rlkit.agent.agent import reset_vars
     from rlkit.export.formats import export_policy
     from rlkit.export.keras_model import to_keras
     from rlkit.policy.loading import load_policy
@@ -19,17 +20,20 @@ if TYPE_CHECKING:
     from rlkit.tools.describe import describe_model
     from rlkit.training.api import Run, resume, train
     from rlkit.training.evaluation import Evaluation, evaluate
+    from rlkit.training.hooks import Every
 
 __version__ = "0.1.0"
 __all__ = [
     "Error",
     "Evaluation",
+    "Every",
     "Policy",
     "Run",
     "describe_model",
     "evaluate",
     "export_policy",
     "load_policy",
+    "reset_vars",
     "resume",
     "scope_var",
     "scope_vars",
@@ -39,6 +43,8 @@ __all__ = [
 ]
 
 _HOMES = {
+    "agent.agent": ("reset_vars",),
+    "training.hooks": ("Every",),
     "policy.policy": ("Policy",),
     "tools.describe": ("describe_model",),
     "export.formats": ("export_policy",),
@@ -51,7 +57,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("agents", "summary"):
+    if name in ("agents", "parts", "summary"):
         return importlib.import_module(f"rlkit.{name}")
     for home, names in _HOMES.items():
         if name in names:

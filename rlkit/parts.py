@@ -1,54 +1,107 @@
-"""What an agent is made of. rlkit's own agents import nothing else, and nor need yours."""
+"""What an agent is made of: rlkit's own are written with these names, and yours need no others."""
 
 from rlkit import losses
 from rlkit.agent.actor_critic import ActorCritic, ActorCriticSettings
-from rlkit.agent.agent import Plan
+from rlkit.agent.agent import Agent
+from rlkit.agent.compat import EpochAgent, Hard, OffPolicyAgent, OnPolicyAgent, Soft
 from rlkit.agent.critics import Critics, CriticSettings
-from rlkit.agent.epochs import EpochAgent, EpochSettings
-from rlkit.agent.off_policy import Hard, OffPolicyAgent, OffPolicySettings, Soft, Transitions
-from rlkit.agent.on_policy import OnPolicyAgent, Sequences
+from rlkit.agent.plan import Plan
+from rlkit.agent.settings import AgentSettings, EpochSettings, OffPolicySettings, OnPolicySettings
 from rlkit.config.fields import setting
 from rlkit.config.schedules import Schedule
+from rlkit.experience.on_policy import AsyncGradients, Epochs, Rollouts
+from rlkit.experience.replay import Replay
+from rlkit.experience.source import Burst, Experience
+from rlkit.learner.batches import Sequences, Transitions
 from rlkit.learner.objective import Loss, Objective
-from rlkit.losses.distributions import squashed_sample
-from rlkit.networks.layers import Constant, Dense, Dueling, Layer, Mean
-from rlkit.policy.exploration import ActionNoise, AfterWarmup, EpsilonGreedy, Recorded
-from rlkit.policy.heads import Deterministic, QValues, Squashed
+from rlkit.learner.targets import PeriodicCopy, Polyak, TargetUpdate
+from rlkit.losses.distributions import categorical, gaussian, squashed_sample
+from rlkit.networks.layers import (
+    GRU,
+    Add,
+    AveragePool,
+    BatchNorm,
+    Constant,
+    Conv,
+    Dense,
+    Dropout,
+    Dueling,
+    Embedding,
+    Flatten,
+    Layer,
+    LayerNorm,
+    MaxPool,
+    Mean,
+    Residual,
+    RMSNorm,
+)
+from rlkit.policy.exploration import ActionNoise, AfterWarmup, EpsilonGreedy, Exploration, Recorded
+from rlkit.policy.heads import Categorical, Deterministic, Gaussian, QValues, Squashed
 from rlkit.spaces.actions import ILLEGAL
-from rlkit.system.backend import Tensor, tf
+from rlkit.system.backend import Tensor, keras, tf
 
 __all__ = [
+    "GRU",
     "ILLEGAL",
     "ActionNoise",
     "ActorCritic",
     "ActorCriticSettings",
+    "Add",
     "AfterWarmup",
+    "Agent",
+    "AgentSettings",
+    "AsyncGradients",
+    "AveragePool",
+    "BatchNorm",
+    "Burst",
+    "Categorical",
     "Constant",
+    "Conv",
     "CriticSettings",
     "Critics",
     "Dense",
     "Deterministic",
+    "Dropout",
     "Dueling",
+    "Embedding",
     "EpochAgent",
     "EpochSettings",
+    "Epochs",
     "EpsilonGreedy",
+    "Experience",
+    "Exploration",
+    "Flatten",
+    "Gaussian",
     "Hard",
     "Layer",
+    "LayerNorm",
     "Loss",
+    "MaxPool",
     "Mean",
     "Objective",
     "OffPolicyAgent",
     "OffPolicySettings",
     "OnPolicyAgent",
+    "OnPolicySettings",
+    "PeriodicCopy",
     "Plan",
+    "Polyak",
     "QValues",
+    "RMSNorm",
     "Recorded",
+    "Replay",
+    "Residual",
+    "Rollouts",
     "Schedule",
     "Sequences",
     "Soft",
     "Squashed",
+    "TargetUpdate",
     "Tensor",
     "Transitions",
+    "categorical",
+    "gaussian",
+    "keras",
     "losses",
     "setting",
     "squashed_sample",

@@ -1,15 +1,17 @@
-"""A stochastic policy and its value, for agents that learn from rollouts."""
+"""A stochastic policy and its value function, for A3C and PPO."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from rlkit import losses
 from rlkit.agent.agent import Agent
-from rlkit.agent.on_policy import OnPolicySettings, Sequences
+from rlkit.agent.settings import OnPolicySettings
 from rlkit.config.fields import setting
 from rlkit.config.schedules import Schedule
+from rlkit.errors import SettingError
+from rlkit.learner.batches import Sequences
 from rlkit.losses import distributions
 from rlkit.networks.keras_backend import Tensors
 from rlkit.networks.layers import Constant, Dense, Layer
@@ -20,13 +22,19 @@ from rlkit.system.backend import Tensor, tf
 
 @dataclass(frozen=True)
 class ActorCriticSettings(OnPolicySettings):
-    gae_lambda: float = setting(0.95, "1 uses n-step returns as they are; less trusts the value.", low=0, high=1)
-    entropy: Schedule = setting(0.01, "The weight of the entropy bonus.", low=0)
-    value_weight: float = setting(0.5, "The weight of the value's squared error.", low=0)
-    memory: Literal["gru"] | None = setting(None, "End the torso in a recurrent layer.")
-    memory_size: int = setting(256, "The recurrent layer's width.", low=1)
-    shared: bool = setting(False, "Let policy and value share one torso.")
-    log_std: float = setting(-0.5, "A Gaussian policy's first log deviation, where the bounds are at ±1.")
+    """The settings of `ActorCritic`."""
+
+    gae_lambda: float = setting(
+        0.95, "λ of generalised advantage estimation (GAE): 0 is one-step TD, 1 is Monte Carlo.", low=0, high=1
+    )
+    entropy: Schedule = setting(0.01, "The coefficient of the entropy bonus.", low=0)
+    value_weight: float = setting(0.5, "The coefficient of the value loss, a squared error.", low=0)
+    memory: Literal["gru"] | None = setting(None, "A recurrent policy: end the torso in a GRU.")
+    memory_size: int = setting(256, "The GRU's hidden size.", low=1)
+    shared: bool = setting(False, "Let the policy and the value function share one torso.")
+    critic_hidden: tuple[int, ...] | None = setting(None, "hidden, for a value function with its own torso.", low=1)
+    critic_layers: tuple[dict[str, Any], ...] = setting((), "layers, for a value function with its own torso.")
+    log_std: float = setting(-0.5, "A Gaussian policy's initial log standard deviation, where the bounds are at ±1.")
 
 
 class ActorCritic:
@@ -34,21 +42,26 @@ class ActorCritic:
 
     def __init__(self, agent: Agent, cnn: str | None = None) -> None:
         s, width = agent.settings, agent.codec.width
-        torso = agent.torso(activation="tanh", cnn=cnn, memory=s.memory and s.memory_size)
+        choices = {"activation": "tanh", "cnn": cnn, "memory": s.memory and s.memory_size}
+        torso = agent.torso(**choices)
         features = (torso[-1].name,)
         discrete = isinstance(agent.codec, Choices)
         policy: list[Layer] = [Dense("head", width, "columns", 0.01)]
         policy += [] if discrete else [Constant("log_std", width, s.log_std, inputs=features)]
         outputs = {"logits": "head"} if discrete else {"mean": "head", "log_std": "log_std"}
         if s.shared:
+            if getattr(s, "critic_hidden", None) is not None or getattr(s, "critic_layers", None):
+                raise SettingError("critic_hidden and critic_layers need a torso apart. Set shared to false.")
             value = Dense("value_head", 1, "columns", inputs=features)
             agent.network("policy", [*torso, *policy, value], outputs | {"value": "value_head"})
         else:
             agent.network("policy", torso + policy, outputs)
-            agent.network("value", [*torso, Dense("head", 1, "columns")], {"value": "head"})
+            agent.network(
+                "value", [*agent.torso(**choices, critic=True), Dense("head", 1, "columns")], {"value": "head"}
+            )
         self.scopes = ("policy",) if s.shared else ("policy", "value")
         self.head = Categorical() if discrete else Gaussian()
-        self._networks = [agent.networks[scope] for scope in self.scopes]
+        self._networks: list[Any] = [agent.networks[scope] for scope in self.scopes]
         self._codec, self._gae_lambda = agent.codec, s.gae_lambda
 
     def __call__(self, batch: Sequences, training: bool = False) -> Tensors:
@@ -63,7 +76,7 @@ class ActorCritic:
         return outputs | {"value": outputs["value"][:, 0]}
 
     def advantages(self, batch: Sequences, outputs: Tensors) -> Tensor:
-        """Generalised advantage estimates [B] of a whole rollout, from its outputs."""
+        """Generalised advantage estimates (GAE) [B] of a whole rollout, from its outputs."""
         last_value = self._networks[-1](batch.last_obs, state=outputs.get("state"))["value"][:, 0]
         value = tf.reshape(outputs["value"], batch.reward.shape)
         next_value = batch.next_values(value, last_value)
@@ -71,7 +84,7 @@ class ActorCritic:
         return tf.reshape(estimates, [-1])
 
     def log_prob_and_entropy(self, batch: Sequences, outputs: Tensors) -> tuple[Tensor, Tensor]:
-        """Of the batch's actions, under the policy that gave these outputs. Both are [B]."""
+        """The log-probability of the batch's actions and the entropy, both [B], under the policy with these outputs."""
         if "logits" in outputs:
             return distributions.categorical(outputs["logits"], batch.action, self._codec.sizes, batch.mask)
         return distributions.gaussian(outputs["mean"], outputs["log_std"], batch.action)

@@ -1,15 +1,16 @@
-"""Learnt values of continuous actions, for agents whose actor climbs them."""
+"""Q-critics and their target networks, for DDPG, TD3 and SAC."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from rlkit import losses
 from rlkit.agent.agent import Agent
-from rlkit.agent.off_policy import OffPolicySettings, Transitions
+from rlkit.agent.settings import OffPolicySettings
 from rlkit.config.fields import setting
 from rlkit.config.schedules import Schedule
+from rlkit.learner.batches import Transitions
 from rlkit.learner.objective import Loss
 from rlkit.networks.keras_backend import KerasNetwork, Tensors
 from rlkit.networks.layers import Dense
@@ -18,10 +19,18 @@ from rlkit.system.backend import Tensor, tf
 
 @dataclass(frozen=True)
 class CriticSettings(OffPolicySettings):
+    """The settings of `Critics`, and of the actor that they train."""
+
     actor_lr: Schedule | None = setting(None, "The actor's learning rate, if it differs from lr.", low=0)
-    critic_norm: Literal["layer", "rms"] | None = setting(None, "Normalise before the critics' activations.")
-    policy_delay: int = setting(1, "Updates of the critics for each one of the actor and the targets.", low=1)
-    tau: float = setting(0.005, "The share by which the targets move after each step of the actor.", above=0, high=1)
+    critic_hidden: tuple[int, ...] | None = setting(None, "The critics' hidden widths, if not the actor's.", low=1)
+    critic_layers: tuple[dict[str, Any], ...] = setting(
+        (), "The critics' torso as a list of named layers, which read the input `action` too."
+    )
+    critic_norm: Literal["layer", "rms"] | None = setting(None, "Layer norm or RMS norm in the critics' hidden layers.")
+    policy_delay: int = setting(
+        1, "Delayed policy updates: critic updates for each one of the actor and the targets.", low=1, high=10_000
+    )
+    tau: float = setting(0.005, "τ of the Polyak (soft) target update, after each actor update.", above=0, high=1)
 
     @property
     def actor_rate(self) -> str:
@@ -30,39 +39,46 @@ class CriticSettings(OffPolicySettings):
 
 
 class Critics:
-    """Builds an agent's networks `critic/online/N` and `critic/target/N`.
+    """`count` Q-critics and their target networks, under the scopes `critic/online/N` and `critic/target/N`.
 
-    Where the critics disagree, a `pessimism` of 1 takes the lowest value, 0 takes their mean, and a share lies between.
+    A `pessimism` of 1 combines their values by the minimum, which is clipped double Q-learning, and 0 by the mean.
     """
 
     def __init__(self, agent: Agent, count: int, pessimism: float = 1.0) -> None:
         self._pessimism = pessimism
         norm = agent.settings.critic_norm and f"{agent.settings.critic_norm}_norm"
-        layers = [*agent.torso(join="action", norm=norm), Dense("head", 1)]
+        layers = [*agent.torso(join="action", norm=norm, critic=True), Dense("head", 1)]
         self.scopes = tuple(f"critic/online/{number}" for number in range(count))
         self._online = [agent.network(x, layers, {"q": "head"}, action=(agent.codec.width,)) for x in self.scopes]
         self._targets = [agent.target(scope.replace("online", "target"), follows=scope) for scope in self.scopes]
 
+    def values(self, obs: Tensors, action: Tensor, training: bool = False) -> list[Tensor]:
+        """Q(obs, action) [B] of each online critic."""
+        return [critic(obs | {"action": action}, training)["q"][:, 0] for critic in self._online]
+
     def value(self, obs: Tensors, action: Tensor, count: int | None = None) -> Tensor:
-        """The value [B] that the online critics give, or the first `count` of them."""
+        """Q(obs, action) [B] of the online critics, or the first `count` of them, combined by `pessimism`."""
         return self._combined(self._online[:count], obs, action)
 
     def target_value(self, obs: Tensors, action: Tensor) -> Tensor:
-        """The value [B] that the targets give."""
+        """Q(obs, action) [B] of the target critics, combined by `pessimism`."""
         return self._combined(self._targets, obs, action)
 
     def loss(self, batch: Transitions, next_value: Tensor) -> Loss:
-        """The squared TD errors, summed over the critics."""
-        values = [critic(batch.obs | {"action": batch.action}, training=True)["q"][:, 0] for critic in self._online]
+        """The Bellman loss towards reward + discount · `next_value` [B]: squared TD errors, summed over the critics."""
+        values = self.values(batch.obs, batch.action, training=True)
         errors = [losses.td_error(q, batch.reward, batch.discount, next_value) for q in values]
+        return self.reported(batch, tf.add_n([losses.squared(error) for error in errors]), values, errors)
+
+    def reported(self, batch: Transitions, td: Tensor, values: list[Tensor], errors: list[Tensor]) -> Loss:
+        """The `Loss` with the term `td` [B], and with metrics and priorities from each critic's value and TD error."""
         size = tf.add_n([tf.abs(error) for error in errors]) / len(errors)
-        terms = {"td": tf.add_n([losses.squared(error) for error in errors])}
         outputs = {"q": values[0], "td_error": errors[0]}
-        return Loss(terms, {"q": values[0], "td_error": size}, outputs, batch.weight, size)
+        return Loss({"td": td}, {"q": values[0], "td_error": size}, outputs, batch.weight, size)
 
     def _combined(self, critics: list[KerasNetwork], obs: Tensors, action: Tensor) -> Tensor:
         values = [critic(obs | {"action": action})["q"][:, 0] for critic in critics]
         if len(values) == 1:
             return values[0]
-        lowest, share = tf.reduce_min(values, 0), self._pessimism
-        return lowest if share == 1 else share * lowest + (1 - share) * tf.reduce_mean(values, 0)
+        lowest, weight = tf.reduce_min(values, 0), self._pessimism
+        return lowest if weight == 1 else weight * lowest + (1 - weight) * tf.reduce_mean(values, 0)

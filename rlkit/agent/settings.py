@@ -1,4 +1,4 @@
-"""The settings that every agent has."""
+"""The settings that every agent has, and those of the off-policy and on-policy families."""
 
 from __future__ import annotations
 
@@ -13,18 +13,18 @@ from rlkit.networks.layers import Activation, Initializer
 
 @dataclass(frozen=True)
 class AgentSettings:
-    gamma: float = setting(0.99, "The discount per step.", low=0, high=1)
+    gamma: float = setting(0.99, "The discount factor γ.", low=0, high=1)
     lr: Schedule = setting(1e-3, "The learning rate.", low=0)
 
     hidden: tuple[int, ...] | None = setting(
-        None, "The widths of the torso's dense layers. By default they suit the observations.", low=1
+        None, "The widths of the torso's hidden dense layers. By default they suit the observations.", low=1
     )
-    activation: Activation | None = setting(None, "The torso's activation. By default it suits the torso.")
+    activation: Activation | None = setting(None, "The torso's activation function. By default it suits the torso.")
     cnn: Literal["four_conv", "nature", "small", "tiny"] | None = setting(
-        None, "The convolutions that read images. By default they suit the image's size."
+        None, "The convolutional network (CNN) that reads images. By default they suit the image's size."
     )
     layers: tuple[dict[str, Any], ...] = setting((), "The torso as a list of named layers.")
-    init: Initializer = setting("fan_in", "How the torso's kernels start.")
+    init: Initializer = setting("fan_in", "The initializer of the torso's kernels.")
     embedding_size: int = setting(64, "The width of the embedding of a large discrete observation.", low=1)
 
     obs_keys: tuple[str, ...] = setting((), "The entries of a Dict observation to use. By default, all.")
@@ -32,23 +32,23 @@ class AgentSettings:
         "auto", "Where an image's channels are; flat reads it as a vector."
     )
     normalize_obs: bool = setting(False, "Standardise vectors and centre pixels by running statistics.")
-    normalize_reward: bool = setting(False, "Divide rewards by the running deviation of the return.")
-    clip_reward: bool = setting(False, "Learn from the sign of each reward.")
+    normalize_reward: bool = setting(False, "Divide rewards by the running standard deviation of the return.")
+    clip_reward: bool = setting(False, "Reward clipping: learn from the sign of each reward.")
 
     optimizer: str = setting("adam", "adam, rmsprop, sgd (with momentum) or another Keras optimizer's name.")
     optimizer_args: dict[str, Any] = setting({}, "Arguments of the optimizer, such as epsilon=1e-5.")
     switch_at: int | None = setting(None, "The step from which switch_optimizer takes over.", low=0)
     switch_optimizer: str | None = setting(None, "The optimizer that takes over.")
     switch_optimizer_args: dict[str, Any] = setting({}, "Its arguments.")
-    clip_norm: float | None = setting(10.0, "The largest global norm of a gradient.", above=0)
-    clip_value: float | None = setting(None, "The largest size of a gradient's element.", above=0)
+    clip_norm: float | None = setting(10.0, "Gradient clipping: the largest global norm.", above=0)
+    clip_value: float | None = setting(None, "Gradient clipping: the largest absolute value of an element.", above=0)
     max_skipped: int = setting(50, "Stop after this many non-finite gradients in a row.", low=1)
 
     freeze: tuple[str, ...] = setting((), "Scopes that do not learn.")
     trainable: tuple[str, ...] = setting((), "The only scopes that learn.")
-    grad_scale: dict[str, float] = setting({}, "SCOPE=FACTOR: how fast each scope learns.", low=0)
+    grad_scale: dict[str, float] = setting({}, "SCOPE=FACTOR: a factor on the learning rate of each scope.", low=0)
     weight_decay: float | dict[str, float] = setting(
-        0.0, "The L2 penalty on all kernels, or SCOPE=WEIGHT for each scope.", low=0
+        0.0, "Weight decay: the L2 penalty on all kernels, or SCOPE=WEIGHT for each scope.", low=0
     )
     init_from: str | None = setting(None, "A run, a policy, or an .npz or .safetensors file to start from.")
     init_include: tuple[str, ...] = setting((), "The scopes of that file to load. By default, all.")
@@ -56,7 +56,7 @@ class AgentSettings:
     init_rename: dict[str, str] = setting({}, "THEIRS=OURS: where scopes of that file go.")
 
     precision: Literal["float32", "bfloat16", "float16"] = setting(
-        "float32", "What hidden layers compute in while learning. Weights stay in float32."
+        "float32", "Mixed precision: the dtype of hidden layers while learning. Weights stay in float32."
     )
     device: str = setting("auto", "Where to learn: cpu, gpu or gpu:N. auto takes a GPU if there is one.")
     devices: tuple[str, ...] = setting((), "Instead, several devices that split each batch, such as gpu:0 gpu:1.")
@@ -70,3 +70,39 @@ class AgentSettings:
             raise SettingError("devices goes with neither device nor xla, which are for one device. Leave those out.")
         if self.init_from is None and (self.init_include or self.init_exclude or self.init_rename):
             raise SettingError("init_include, init_exclude and init_rename need a file. Give init_from too.")
+
+
+@dataclass(frozen=True)
+class OffPolicySettings(AgentSettings):
+    """The settings of `Replay.from_settings`."""
+
+    replay_size: int = setting(1_000_000, "The capacity of the replay buffer, in transitions.", low=1, high=10**10)
+    warmup: int = setting(1000, "Steps of random actions before learning starts.", low=0)
+    batch_size: int = setting(64, "Transitions in the minibatch of one gradient update.", low=1, high=2**20)
+    update_every: int = setting(32, "Environment steps between bursts of gradient updates.", low=1, high=10**7)
+    updates: int = setting(
+        16, "Gradient updates in each burst. The replay ratio (UTD) is updates / update_every.", low=1, high=10**5
+    )
+    n_step: int = setting(1, "The n of n-step returns: steps of reward in each TD target.", low=1, high=10_000)
+    prioritized: bool = setting(False, "Prioritized experience replay (PER): sample by the size of the TD error.")
+    priority_alpha: float = setting(0.6, "PER's α, the exponent of the TD error; 0 is uniform.", low=0, high=1)
+    priority_beta: Schedule = setting(
+        "linear:0.4,1,100%", "PER's β, the exponent of the importance-sampling weights.", low=0, high=1
+    )
+
+
+@dataclass(frozen=True)
+class OnPolicySettings(AgentSettings):
+    """The settings of agents that learn from fresh rollouts."""
+
+    rollout_length: int = setting(5, "Steps of each environment in one rollout.", low=1, high=10**6)
+
+
+@dataclass(frozen=True)
+class EpochSettings(OnPolicySettings):
+    """The settings of agents that go over each rollout in minibatches."""
+
+    epochs: int = setting(
+        10, "Epochs: passes over each rollout, which all run in one compiled call.", low=1, high=10_000
+    )
+    batch_size: int = setting(64, "Steps in one minibatch. With memory, rounded down to whole environments.", low=1)

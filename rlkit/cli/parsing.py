@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from rlkit.cli import VERBS
 from rlkit.config.fields import canonical
@@ -16,9 +16,13 @@ class Parser(argparse.ArgumentParser):
     """Takes flags in either case and with `-` or `_`, and raises rlkit's errors."""
 
     def __init__(self, verb: str, usage: str | None = None) -> None:
+        self._flags: list[str] = []
         super().__init__(f"rlkit {verb}", usage, f"{VERBS[verb]}.", allow_abbrev=False)
-        # argparse's own pattern takes a negative number such as -1e2 for a flag.
-        self._negative_number_matcher = re.compile(r"-\.?\d")
+
+    def add_argument(self, *names: str, group: Any = None, **options: Any) -> argparse.Action:
+        """As argparse's, and into `group` if one is given."""
+        self._flags += [name for name in names if name.startswith("--")]
+        return (group or super()).add_argument(*names, **options)
 
     def add_policy_arguments(self, episodes: int) -> None:
         """For the verbs that play a policy."""
@@ -31,8 +35,7 @@ class Parser(argparse.ArgumentParser):
 
     def parse(self, words: Sequence[str], explain: Callable[[str], str | None] | None = None) -> argparse.Namespace:
         """`explain` may give a sentence on an unknown flag, which it gets spelt as a setting."""
-        flags = [flag for action in self._actions for flag in action.option_strings]
-        words = [spell_flag(word) for word in words]
+        flags, words = self._flags, _joined([spell_flag(word) for word in words])
         for flag in (word.partition("=")[0] for word in words if word.startswith("--")):
             if flag not in flags and flag != "--":
                 close = nearest(flag, flags)
@@ -49,3 +52,14 @@ def spell_flag(word: str) -> str:
         return word
     flag, equals, value = word.partition("=")
     return flag.lower().replace("_", "-") + equals + value
+
+
+def _joined(words: list[str]) -> list[str]:
+    """With `--flag -1e2` as `--flag=-1e2`, since argparse takes such a negative number for a flag."""
+    joined: list[str] = []
+    for word in words:
+        if joined and re.fullmatch(r"--[\w-]+", joined[-1]) and re.match(r"-\.?\d", word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined

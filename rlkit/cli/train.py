@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import inspect
+import itertools
 import types
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import rlkit
+from rlkit.agent.settings import AgentSettings
 from rlkit.cli.parsing import Parser
 from rlkit.config import fields, registry
 from rlkit.config.run_settings import RunSettings
@@ -20,15 +23,17 @@ from rlkit.errors import printable
 def main(words: Sequence[str]) -> None:
     parser = Parser("train", "rlkit train AGENT ENV [--SETTING VALUE ...]")
     parser.add_argument("agent", metavar="AGENT", help="`rlkit train AGENT --help` shows its settings too")
-    parser.add_argument("env", metavar="ENV", help="a Gymnasium id, or module:Id")
+    parser.add_argument("env", metavar="ENV", help="a Gymnasium id, module:Id, or package.module:factory")
     parser.add_argument("--out", metavar="DIR", help="the run's folder; by default a new one under runs/")
     parser.add_argument("--config", metavar="FILE", help="settings in TOML; flags win over them")
     name = _agent_in(words)
     agent = None if name is None else registry.find(name)
-    _add_flags(parser, "settings of the run", RunSettings, agent)
     if agent:
         parser.prog += f" {name}"
-        _add_flags(parser, "settings of the agent", agent.Settings, agent)
+        general = fields.hints(AgentSettings)
+        _add_flags(parser, f"settings of {name}", agent.Settings, agent, lambda key: key not in general)
+        _add_flags(parser, "settings of every agent", agent.Settings, agent, lambda key: key in general)
+    _add_flags(parser, "settings of the run", RunSettings, agent, bool)
     valid = fields.hints(RunSettings) | (fields.hints(agent.Settings) if agent else {})
     values = vars(parser.parse(words, lambda key: explain(key, valid, as_flag=True)))
     run = rlkit.train(values.pop("agent"), values.pop("env"), **{k: _lone(v) for k, v in values.items()})
@@ -43,32 +48,43 @@ def _agent_in(words: Sequence[str]) -> str | None:
     return next((word for word in words if fields.canonical(word) in known), None)
 
 
-def _add_flags(parser: Parser, title: str, cls: type, agent: Any) -> None:
+def _add_flags(parser: Parser, title: str, cls: type, agent: Any, wanted: Callable[[str], bool]) -> None:
+    """Adds a group of flags, those that the class itself defines before those that it inherits."""
     group = parser.add_argument_group(title, "Defaults are in brackets. A recipe goes on top of them.")
     defaults = _defaults(cls, agent)
-    for field in dataclasses.fields(cls):
+    depths = {key: depth for depth, base in enumerate(cls.__mro__) for key in inspect.get_annotations(base)}
+    for field in sorted((x for x in dataclasses.fields(cls) if wanted(x.name)), key=lambda x: depths[x.name]):
         flag, options = field.name.replace("_", "-"), list(_options(fields.hints(cls)[field.name]))
-        found = list(dict.fromkeys(_spelt(each[field.name]) for each in defaults))
-        shown = f" [{' or '.join(found)}{', by the spaces' * (len(found) > 1)}]" if found != ["none"] else ""
-        common: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": field.name}
+        shown = _shown({case: _spelt(values[field.name]) for case, values in defaults.items()})
+        common: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": field.name, "group": group}
         help_text = (field.metadata.get("help", "") + shown).replace("%", "%%")
         if bool in options:
-            group.add_argument(f"--{flag}", nargs="?", const=True, metavar="BOOL", help=help_text, **common)
-            group.add_argument(f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **common)
+            parser.add_argument(f"--{flag}", nargs="?", const=True, metavar="BOOL", help=help_text, **common)
+            parser.add_argument(f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **common)
             continue
         if tuple in options or dict in options:
             common |= {"nargs": "*", "action": "extend"}
         choices = [option for option in options if isinstance(option, str)]
         metavar = "|".join([*choices, *["X"] * (str in options)]) or ("N" if int in options else "X")
-        group.add_argument(f"--{flag}", metavar=metavar, help=help_text, **common)
+        parser.add_argument(f"--{flag}", metavar=metavar, help=help_text, **common)
 
 
-def _defaults(cls: type, agent: Any) -> list[dict[str, Any]]:
-    """The values of `cls` for each kind of observations and actions that the agent takes."""
-    kinds = dict.fromkeys(kind == "box" for kind in agent.actions) if agent else {}
-    changes = [agent.defaults(images, continuous) for images in (False, True) for continuous in kinds] or [{}]
-    own = [{key: value for key, value in change.items() if key in fields.hints(cls)} for change in changes]
-    return [fields.plain(fields.build(cls, values, "")) for values in own]
+def _defaults(cls: type, agent: Any) -> dict[str, dict[str, Any]]:
+    """The values of `cls` for each kind of task that the agent takes, the commonest first."""
+    kinds = sorted({kind == "box" for kind in agent.actions}) if agent else [False]
+    found = {}
+    for images, continuous in itertools.product((False, True), kinds):
+        case = " and ".join(["images"] * images + ["continuous actions"] * (continuous != kinds[0]))
+        changes = agent.defaults(images, continuous) if agent else {}
+        found[case] = fields.plain(fields.build(cls, {k: v for k, v in changes.items() if k in fields.hints(cls)}, ""))
+    return found
+
+
+def _shown(by_case: dict[str, str]) -> str:
+    """The default for vector observations, followed by each other value with the first case that has it."""
+    cases = {value: case for case, value in reversed(by_case.items())}
+    others = [f"; {value} for {case}" for case, value in by_case.items() if case and cases[value] == case]
+    return f" [{by_case['']}{''.join(others)}]" if others or by_case[""] != "none" else ""
 
 
 def _spelt(value: Any) -> str:

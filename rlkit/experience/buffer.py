@@ -1,4 +1,4 @@
-"""A ring of transitions, sampled uniformly, with n-step returns."""
+"""The replay buffer: a ring of transitions, sampled uniformly, with n-step returns."""
 
 from __future__ import annotations
 
@@ -54,15 +54,11 @@ class ReplayBuffer:
         """Stores the steps of a rollout, with `rewards` in place of its own."""
         rows = {"action": rollout.actions, "reward": rewards, "discount": rollout.discounts}
         rows["previous"] = self._link(rollout)
+        next_obs, next_masks = rollout.successors()
         for name, array in rollout.observations.items():
-            rows[name], rows[f"next/{name}"] = array[:-1], array[1:].copy() if rollout.finals else array[1:]
-        if rollout.masks is not None:
-            rows["next/mask"] = rollout.masks[1:].copy()
-        for final in rollout.finals:
-            for name, array in final.inputs.items():
-                rows[f"next/{name}"][final.time, final.env] = array[0]
-            if rollout.masks is not None:
-                rows["next/mask"][final.time, final.env] = True if final.mask is None else final.mask[0]
+            rows[name], rows[f"next/{name}"] = array[:-1], next_obs[name]
+        if next_masks is not None:
+            rows["next/mask"] = next_masks
         if rollout.valid is None:
             rows = {name: array.reshape(-1, *array.shape[2:]) for name, array in rows.items()}
         else:

@@ -30,10 +30,10 @@ class SumTree:
             slots = np.unique(slots // _FAN_OUT)
             values = level[slots].sum(1)
 
-    def find(self, shares: np.ndarray) -> np.ndarray:
-        """The slots in which these shares of the total fall. A leaf of 0 is never found."""
-        slots, rows = np.zeros(len(shares), np.int64), np.arange(len(shares))
-        left = shares * self._levels[-1].sum()
+    def find(self, fractions: np.ndarray) -> np.ndarray:
+        """The slots in which these fractions of the total fall. A leaf of 0 is never found."""
+        slots, rows = np.zeros(len(fractions), np.int64), np.arange(len(fractions))
+        left = fractions * self._levels[-1].sum()
         for level in reversed(self._levels):
             sums = level[slots].cumsum(1)
             left = np.minimum(left, np.nextafter(sums[:, -1], 0))  # against rounding

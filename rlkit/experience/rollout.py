@@ -1,4 +1,4 @@
-"""Experience as it travels from those who act to those who learn."""
+"""Rollouts: experience as it travels from the workers to the experience source."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from rlkit.spaces.observations import Arrays
 
 
 class Final(NamedTuple):
-    """The true last observation of an episode, as a batch of one."""
+    """The true final observation of an episode, as a batch of one."""
 
     time: int
     env: int
@@ -37,10 +37,22 @@ class Rollout:
     valid: np.ndarray | None  # [T, N]: false for steps that were spent on a reset; None if all count
     finals: list[Final]
     outputs: Arrays = field(default_factory=dict)  # [T, N, ...]: what the actions were drawn from, if recorded
+    statistics: Arrays | None = None  # what normalised the observations for acting
 
     @property
     def steps(self) -> int:
         return self.rewards.size if self.valid is None else int(self.valid.sum())
+
+    def successors(self) -> tuple[Arrays, np.ndarray | None]:
+        """The observations and masks [T, N, ...] that follow each step: where an episode ended, its final ones."""
+        inputs = {name: array[1:].copy() if self.finals else array[1:] for name, array in self.observations.items()}
+        masks = None if self.masks is None else self.masks[1:].copy()
+        for final in self.finals:
+            for name, array in final.inputs.items():
+                inputs[name][final.time, final.env] = array[0]
+            if masks is not None:
+                masks[final.time, final.env] = True if final.mask is None else final.mask[0]
+        return inputs, masks
 
 
 def side_by_side(rollouts: list[Rollout]) -> Rollout:
@@ -57,7 +69,8 @@ def side_by_side(rollouts: list[Rollout]) -> Rollout:
 
     finals = [final._replace(env=final.env + n * width) for n, each in enumerate(rollouts) for final in each.finals]
     names = ("observations", "masks", "actions", "rewards", "discounts", "resets", "valid", "outputs")
-    return Rollout(first.source, False, state=join("state", 0), finals=finals, **{name: join(name) for name in names})
+    joined = {name: join(name) for name in names}
+    return Rollout(first.source, False, state=join("state", 0), finals=finals, statistics=first.statistics, **joined)
 
 
 class Recorder:

@@ -61,7 +61,7 @@ class Graph:
             state = tf.cast(inputs["state"], "float32")
         elif "state" in self.inputs:
             state = tf.zeros([tf.shape(next(iter(encoded.values())))[0], *self.inputs["state"][0]])
-        outputs = self.network(prepare(self._encoder.inputs, encoded | self._statistics), training, state)
+        outputs = self.network(prepare(self._encoder.inputs, encoded, self._statistics), training, state)
         if "state" in outputs:
             outputs["next_state"] = outputs.pop("state")
         if "value" in outputs:

@@ -20,22 +20,22 @@ class Compiled:
     traced once for each set of shapes. Floats arrive as float32 and signed integers as int32.
     """
 
-    def __init__(self, function: Callable[[dict[str, Tensor]], Tensor], device: str, xla: bool, eager: bool):
+    def __init__(self, function: Callable[[dict[Any, Tensor]], Tensor], device: str, xla: bool, eager: bool):
         self._function, self._device, self._xla, self._eager = function, device, xla, eager
-        self.traces: dict[Any, Callable[[Mapping[str, np.ndarray]], Tensor]] = {}
+        self.traces: dict[Any, Callable[[Mapping[Any, np.ndarray]], Tensor]] = {}
 
-    def __call__(self, arrays: Mapping[str, np.ndarray]) -> Tensor:
+    def __call__(self, arrays: Mapping[Any, np.ndarray]) -> Tensor:
         key = tuple([(name, array.shape) for name, array in arrays.items()])
         if key not in self.traces:
             self.traces[key] = self._trace(arrays)
         return self.traces[key](arrays)
 
-    def _trace(self, example: Mapping[str, np.ndarray]) -> Callable[[Mapping[str, np.ndarray]], Tensor]:
+    def _trace(self, example: Mapping[Any, np.ndarray]) -> Callable[[Mapping[Any, np.ndarray]], Tensor]:
         small = {k: a.shape for k, a in example.items() if a.size <= _LARGEST_PACKED and a.dtype != np.uint8}
         large = [name for name in example if name not in small]
         dtypes = {k: {"f": "float32", "i": "int32"}.get(a.dtype.kind, a.dtype.name) for k, a in example.items()}
 
-        def pack(arrays: Mapping[str, np.ndarray]) -> list[Tensor]:
+        def pack(arrays: Mapping[Any, np.ndarray]) -> list[Tensor]:
             packed = np.concatenate([(), *[arrays[name] for name in small]], axis=None, dtype=np.float32)
             return [tf.constant(packed), *[tf.constant(arrays[name]) for name in large]]
 
@@ -51,7 +51,7 @@ class Compiled:
         if self._device == find_device("auto"):
             return lambda arrays: concrete(*pack(arrays))
 
-        def placed(arrays: Mapping[str, np.ndarray]) -> Tensor:
+        def placed(arrays: Mapping[Any, np.ndarray]) -> Tensor:
             with tf.device(self._device):  # XLA runs where it is called, and reads no other device's variables
                 return concrete(*pack(arrays))
 

@@ -1,4 +1,4 @@
-"""Takes variables out of learning."""
+"""Freezing: takes variables out of learning."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from rlkit.scopes import any_scope_vars
 from rlkit.system.backend import keras
 
 
-def freeze(variables: Mapping[str, Any], layers: Iterable[Any], frozen: Sequence[str], only: Sequence[str]) -> None:
-    """Freezes the scopes in `frozen`, and if `only` names any, all outside those."""
+def freeze(variables: Mapping[str, Any], layers: Iterable[Any], frozen: Sequence[str], only: Sequence[str]) -> set[str]:
+    """Freezes the scopes in `frozen`, and if `only` names any, all outside those. Returns those paths."""
     paths = set(any_scope_vars(variables, frozen))
     if only:
         paths |= variables.keys() - any_scope_vars(variables, only).keys()
@@ -22,3 +22,4 @@ def freeze(variables: Mapping[str, Any], layers: Iterable[Any], frozen: Sequence
             layer.trainable = False  # it then uses its statistics, and leaves them alone
     for variable in variables.values():
         variable.trainable = id(variable) in learning
+    return paths

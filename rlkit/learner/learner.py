@@ -1,24 +1,34 @@
-"""Turns batches into clipped gradients and applies them, in few, large, compiled calls."""
+"""The learner: turns batches into clipped gradients and applies them, in few, large, compiled calls."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from rlkit.agent.settings import AgentSettings
 from rlkit.errors import SettingError, TrainingError
+from rlkit.learner.batches import Feed, read_batch
 from rlkit.learner.compiled import Compiled, flatten, unflatten
-from rlkit.learner.objective import Gradients, TrainStep
 from rlkit.learner.replicas import Replicas
-from rlkit.networks.keras_backend import KerasNetwork, Tensors
+from rlkit.learner.train_step import TrainStep
+from rlkit.networks.keras_backend import BuiltNetwork, Tensors
 from rlkit.spaces.observations import Arrays
 from rlkit.system.backend import Tensor, tf
 
-EACH = "each:"  # marks an array with one row for each update of a call
+if TYPE_CHECKING:
+    from rlkit.agent.settings import AgentSettings
+
+
+class Functions(NamedTuple):
+    """What the learner runs in compiled code besides the losses."""
+
+    sequences: bool  # the kind of batch
+    prepare: Callable[[Tensors, Tensors], Tensors]  # from encoded observations and statistics to what networks read
+    estimate: Callable[[Any], Tensors] | None  # extras, worked out once for all the updates of a call
+    after_update: Callable[[], None]  # runs whenever the last objective is due
 
 
 class Inspection(NamedTuple):
@@ -34,21 +44,11 @@ class Outcome(NamedTuple):
 
     parameters: np.ndarray  # the published variables
     undone: int  # how many of its updates a halt left out
-    errors: np.ndarray  # of each sample, if the batches had importance weights
-
-
-class Hooks(Protocol):
-    """What an agent does in compiled code besides its losses. `Agent` explains each."""
-
-    def precompute(self, tensors: Tensors) -> Tensors: ...
-
-    def read(self, tensors: Tensors) -> Any: ...
-
-    def after_update(self) -> None: ...
+    errors: np.ndarray  # the TD error of each sample, if they were asked for
 
 
 class Learner:
-    """A call's arrays must hold each objective's learning rate under the name of its setting.
+    """Runs a `TrainStep` for each objective, in order. A feed's schedules must hold their learning rates.
 
     Each call returns one vector, which `finish` splits: the `published` variables, the guards' counts, and the
     rest of the outcome.
@@ -56,81 +56,88 @@ class Learner:
 
     def __init__(
         self,
-        descents: Sequence[TrainStep],
-        networks: Mapping[str, KerasNetwork],
+        steps: Sequence[TrainStep],
+        networks: Mapping[str, BuiltNetwork],
         published: Sequence[Any],
         settings: AgentSettings,
         devices: Sequence[str],
-        hooks: Hooks,
+        functions: Functions,
     ) -> None:
-        self.descents, self._networks, self._published = descents, networks, published
-        self._settings, self._device, self._hooks = settings, devices[0], hooks
-        self._slope = Replicas(devices).slope if len(devices) > 1 else TrainStep.slope
-        self._period = math.lcm(*(descent.objective.every for descent in descents))
-        kinds = {layer.kind for network in networks.values() for layer in network.network.layers}
+        self.steps = [step for step in steps if step.variables]  # the others are frozen
+        self._last, self._networks, self._published = steps[-1], networks, published
+        self._settings, self._device, self._functions = settings, devices[0], functions
+        self._gradients_of = Replicas(devices).gradients if len(devices) > 1 else TrainStep.gradients
+        self._period = math.lcm(*(step.objective.every for step in steps))
+        kinds = set().union(*(network.kinds for network in networks.values()))
         # On a CPU, oneDNN's convolutions beat XLA's; and a user's model may hold what XLA cannot compile.
         suits_xla = "keras" not in kinds and ("conv" not in kinds or "GPU" in self._device) and len(devices) == 1
         self._xla = suits_xla if settings.xla is None else settings.xla
         self._size = sum(math.prod(variable.shape) for variable in published)
+        self._prepare = self._fused(functions.prepare)  # XLA converts pixels in one pass, and the graph in three
         self.compiled: dict[Any, Compiled] = {}
         self.skipped = 0
 
-    def update(self, arrays: Arrays, step: int, made: int, count: int) -> Tensor:
-        """Makes `count` updates after the `made` so far. Under `asynchronous`, it returns before they end."""
-        arrays = arrays | {"turn": np.array(made % self._period)} if self._period > 1 else arrays
-        return self._compile(self._updates, self._stage(step), count)(arrays)
+    def update(self, feed: Feed, step: int, made: int, count: int, errors: bool = False) -> Tensor:
+        """Runs `count` gradient updates in one compiled call, after `made` earlier ones.
 
-    def gradients(self, arrays: Arrays, parameters: np.ndarray) -> np.ndarray:
-        """Takes over the global parameters and gives clipped gradients, for their owner's `apply`."""
-        return np.asarray(self._compile(self._gradients)(arrays | {"parameters": parameters}))
+        Under `backend.asynchronous`, it returns before they end. With `errors`, the outcome has the TD errors.
+        """
+        return self._compile(self._updates, self._stage(step), count, errors)(self._with_turn(feed, made).flat())
 
-    def apply(self, arrays: Arrays, gradients: np.ndarray, step: int) -> Tensor:
-        return self._compile(self._apply, self._stage(step), xla=True)(arrays | {"gradients": gradients})
+    def gradients(self, feed: Feed, parameters: np.ndarray) -> np.ndarray:
+        """In a worker: takes over the global parameters and returns clipped gradients, for their owner's `apply`."""
+        return np.asarray(self._compile(self._gradients)(feed._replace(learner={"parameters": parameters}).flat()))
+
+    def apply(self, schedules: Arrays, gradients: np.ndarray, step: int, made: int) -> Tensor:
+        """Runs one update along a worker's gradients."""
+        feed = self._with_turn(Feed({}, {}, schedules, {}, {"gradients": gradients}), made)
+        return self._compile(self._apply, self._stage(step), xla=True)(feed.flat())
 
     def published(self) -> np.ndarray:
         """The published variables as they are now."""
-        return np.concatenate([variable.numpy() for variable in self._published], axis=None)
+        return np.concatenate([variable.numpy() for variable in self._published], axis=None, dtype=np.float32)
 
     def run(self, function: Callable[[], None]) -> None:
-        """Compiles and runs something else that assigns variables, such as a hard sync."""
+        """Compiles and runs something else that assigns variables, such as a hard target update."""
         self._compile(self._call, function, xla=False)({})
 
     def finish(self, result: Tensor) -> Outcome:
         """Waits for a call. Stops a run of non-finite gradients."""
         vector = np.asarray(result)
-        end = self._size + 3 * len(self.descents)
+        end = self._size + 3 * len(self.steps)
         guards = vector[self._size : end].tolist()
         self.skipped = int(sum(guards[2::3]))
-        for descent, streak, position in zip(self.descents, guards[::3], guards[1::3]):
+        for step, streak, position in zip(self.steps, guards[::3], guards[1::3]):
             if streak >= self._settings.max_skipped:
                 raise TrainingError(
                     f"{streak:.0f} updates in a row had non-finite gradients, the last one first in "
-                    f"{list(descent.variables)[int(position)]}. They were skipped, so the weights are as before "
+                    f"{list(step.variables)[int(position)]}. They were skipped, so the weights are as before "
                     "them. Lower lr, normalise observations or rewards, or check your own losses with eager."
                 )
         return Outcome(vector[: self._size], int(vector[end]), vector[end + 1 :])
 
     def pop_metrics(self) -> dict[str, float]:
-        return {tag: mean for descent in self.descents for tag, mean in descent.pop_metrics().items()}
+        return {tag: mean for step in self.steps for tag, mean in step.pop_metrics().items()}
 
-    def inspect(self, arrays: Arrays) -> Inspection:
+    def inspect(self, feed: Feed) -> Inspection:
         """Runs the losses eagerly on a call's first batch, and leaves every variable as it was."""
         changing = [v for n in self._networks.values() for v in n.variables.values() if not v.trainable]
-        changing += [v for network in self._networks.values() for v in network.seed_states()]
+        changing += [v for network in self._networks.values() for v in network.seed_states().values()]
         kept = [tf.identity(variable.value) for variable in changing]
         found = Inspection({}, {}, {})
 
-        def look(tensors: Tensors) -> None:
-            batch = self._hooks.read(_row(tensors | self._hooks.precompute(tensors), 0))
-            for descent in self.descents:
-                gradients, _, terms, _ = descent.slope(batch)
+        def look(flat: dict[Any, Tensor]) -> None:
+            prepare = self._functions.prepare
+            batch = read_batch(self._estimated(Feed.nested(flat)), 0, self._functions.sequences, prepare)
+            for step in self.steps:
+                gradients, _, terms, _ = step.gradients(batch)
                 found.gradients.update({path: np.asarray(g) for path, g in gradients.items()})
                 found.losses.update({name: np.asarray(term) for name, term in terms.items()})
 
         for network in self._networks.values():
             network.taps = {}
         try:
-            Compiled(look, self._device, xla=False, eager=True)(arrays)
+            Compiled(look, self._device, xla=False, eager=True)(feed.flat())
         finally:
             for scope, network in self._networks.items():
                 for name, (before, after) in (network.taps or {}).items():
@@ -140,26 +147,38 @@ class Learner:
                 variable.assign(value)
         return found
 
-    def get_state(self) -> list[np.ndarray]:
-        return [np.asarray(variable.numpy()) for variable in self._state_variables()]
+    def state_variables(self) -> dict[str, Any]:
+        """What a checkpoint keeps besides the weights, by name: random layers' seeds, and each optimizer's state."""
+        named = {f"seeds/{scope}/{k}": v for scope, n in self._networks.items() for k, v in n.seed_states().items()}
+        return named | {name: variable for step in self.steps for name, variable in step.state_variables().items()}
 
-    def set_state(self, state: list[np.ndarray]) -> None:
-        for variable, value in zip(self._state_variables(), state, strict=True):
-            variable.assign(value)
-        self.skipped = int(sum(descent.guard.numpy()[2] for descent in self.descents))
+    def get_state(self) -> Arrays:
+        return {name: np.asarray(variable.numpy()) for name, variable in self.state_variables().items()}
 
-    def _state_variables(self) -> list[Any]:
-        seeds = [variable for network in self._networks.values() for variable in network.seed_states()]
-        return seeds + [variable for descent in self.descents for variable in descent.state_variables()]
+    def set_state(self, state: Arrays) -> list[str]:
+        """Returns the names that `state` lacks. Those keep their initial values."""
+        variables = self.state_variables()
+        for name in variables.keys() & state.keys():
+            variables[name].assign(state[name])
+        self.skipped = int(sum(step.guard.numpy()[2] for step in self.steps))
+        return [name for name in variables if name not in state]
 
     def _stage(self, step: int) -> int:
         return int(self._settings.switch_at is not None and step >= self._settings.switch_at)
+
+    def _with_turn(self, feed: Feed, made: int) -> Feed:
+        if self._period == 1:
+            return feed
+        return feed._replace(learner=feed.learner | {"turn": np.array(made % self._period)})
 
     def _compile(self, method: Callable[..., Tensor], *arguments: Any, xla: bool | None = None) -> Compiled:
         key = (method.__name__, *arguments)
         if key not in self.compiled:
             xla = self._xla if xla is None else xla and self._settings.xla is not False
-            function = functools.partial(method, *arguments)
+
+            def function(flat: dict[Any, Tensor]) -> Tensor:
+                return method(*arguments, Feed.nested(flat))
+
             self.compiled[key] = Compiled(function, self._device, xla, self._settings.eager)
         return self.compiled[key]
 
@@ -169,91 +188,110 @@ class Learner:
             return function
         return tf.function(function, jit_compile=True, autograph=False)
 
-    def _fused_read(self, tensors: Tensors) -> Any:
-        """XLA turns pixels into a network's input in one pass, several times faster than the graph's three."""
-        return self._fused(self._hooks.read)(tensors)
+    def _read(self, feed: Feed, index: Tensor) -> Any:
+        return read_batch(feed, index, self._functions.sequences, self._prepare)
 
-    def _updates(self, stage: int, count: int, tensors: Tensors) -> Tensor:
-        tensors = tensors | self._hooks.precompute(tensors)
-        weights = tensors.get(EACH + "weight")
+    def _estimated(self, feed: Feed) -> Feed:
+        if self._functions.estimate is None:
+            return feed
+        whole = read_batch(feed, None, self._functions.sequences, self._functions.prepare)
+        return feed._replace(shared=feed.shared | {"extras": whole.extras | self._functions.estimate(whole)})
 
-        def descend(descent: TrainStep, batch: Any) -> Gradients:
-            def step(gradients: Tensors, scalars: Tensors, lr: Tensor) -> None:
-                descent.apply(*descent.clip(gradients, scalars), lr, stage)
-                if descent is self.descents[-1]:
-                    self._hooks.after_update()
+    def _each_due(self, feed: Feed, index: Tensor, run: Callable[[TrainStep, Any], Any], carry: Any = ()) -> Any:
+        """`carry = run(step, carry)` for each step that is due in update `index`."""
 
-            slope = self._slope(descent, batch)
-            self._fused(step)(slope.gradients, slope.scalars, tensors[descent.objective.lr])
-            return slope
+        def follow(step: TrainStep, carry: Any) -> Any:
+            self._functions.after_update()
+            return carry
 
-        def delayed(descent: TrainStep, batch: Any, index: Tensor) -> None:
-            def step() -> None:
-                descend(descent, batch)
+        # The targets keep their pace even if the last objective is frozen.
+        runs = [(step, run) for step in self.steps] + ([] if self._last.variables else [(self._last, follow)])
+        for step, function in runs:
+            if step.objective.every == 1:
+                carry = function(step, carry)
+            else:
+                due = (feed.learner["turn"] + index + 1) % step.objective.every == 0
+                carry = tf.cond(due, functools.partial(function, step, carry), lambda kept=carry: kept)
+        return carry
 
-            tf.cond((tensors["turn"] + index + 1) % descent.objective.every == 0, step, lambda: None)
+    def _step(self, step: TrainStep, gradients: Tensors, bad: Tensor, lr: Tensor, stage: int) -> None:
+        step.apply(gradients, bad, lr, stage)
+        if step is self._last:
+            self._functions.after_update()
 
-        def update(index: Tensor, going: Tensor, errors: Tensor) -> list[Tensor]:
-            batch = self._fused_read(_row(tensors, index))
-            for descent in self.descents:
-                if descent.objective.every > 1:
-                    delayed(descent, batch, index)
-                    continue
-                slope = descend(descent, batch)
-                if halt := descent.objective.halt:
-                    going &= slope.scalars[f"train/{halt[0]}"] <= halt[1]
-                if weights is not None and descent is self.descents[0]:
-                    if slope.error is None:
-                        raise SettingError("prioritized needs a TD error, and no loss that trains gives one.")
-                    errors = tf.tensor_scatter_nd_update(errors, [[index]], slope.error[None])
-            return [index + 1, going, errors]
+    def _updates(self, stage: int, count: int, wants_errors: bool, feed: Feed) -> Tensor:
+        feed = self._estimated(feed)
+        gives_errors: dict[TrainStep, bool] = {}
+
+        def train(batch: Any, index: Tensor, step: TrainStep, carry: list[Tensor]) -> list[Tensor]:
+            def descend(gradients: Tensors, scalars: Tensors, lr: Tensor) -> None:
+                self._step(step, *step.clip(gradients, scalars), lr, stage)
+
+            going, errors = carry
+            found = self._gradients_of(step, batch)
+            self._fused(descend)(found.gradients, found.scalars, feed.schedules[step.objective.lr])
+            if halt := step.objective.halt:
+                going &= found.scalars[f"train/{halt[0]}"] <= halt[1]
+            gives_errors[step] = found.error is not None
+            if wants_errors and step is next((each for each in self.steps if gives_errors.get(each)), None):
+                errors = tf.tensor_scatter_nd_update(errors, [[index]], found.error[None])
+            elif wants_errors and len(gives_errors) == len(self.steps) and not any(gives_errors.values()):
+                raise SettingError("prioritized needs a TD error, and no loss that trains gives one.")
+            return [going, errors]
+
+        def update(index: Tensor, *carry: Tensor) -> list[Tensor]:
+            run = functools.partial(train, self._read(feed, index), index)
+            return [index + 1, *self._each_due(feed, index, run, list(carry))]
 
         # An error that is not a number leaves a priority as it is.
-        first = [tf.constant(0), tf.constant(True), tf.fill([0] if weights is None else weights.shape, np.nan)]
+        first = [tf.constant(True), tf.fill(feed.per_update["action"].shape[:2] if wants_errors else [0], np.nan)]
         if count == 1:
-            return self._result(0, update(0, *first[1:])[2])
-        halts = any(descent.objective.halt for descent in self.descents)
+            return self._result(0, update(0, *first)[2])
+        halts = any(step.objective.halt for step in self.steps)
 
         def goes_on(index: Tensor, going: Tensor, errors: Tensor) -> Tensor:
             return (index < count) & going if halts else index < count
 
-        made, _, errors = tf.while_loop(goes_on, update, first, parallel_iterations=1)
+        made, _, errors = tf.while_loop(goes_on, update, [tf.constant(0), *first], parallel_iterations=1)
         return self._result(count - made, errors)
 
-    def _gradients(self, tensors: Tensors) -> Tensor:
-        (descent,) = self.descents
+    def _carried(self) -> list[Any]:
+        """What a worker's learning pass may change without a gradient, such as BatchNorm's statistics."""
+        variables = (v for step in self.steps for network in step.networks for v in network.variables.values())
+        return list({id(v): v for v in variables if not v.trainable}.values())
+
+    def _gradients(self, feed: Feed) -> Tensor:
         shapes = [variable.shape for variable in self._published]
-        for variable, value in zip(self._published, unflatten(tensors["parameters"], shapes)):
+        for variable, value in zip(self._published, unflatten(feed.learner["parameters"], shapes)):
             variable.assign(tf.cast(value, variable.dtype))
-        paths = {id(variable): path for path, variable in descent.variables.items()}
 
-        def pack(gradients: Tensors, scalars: Tensors) -> Tensor:
-            # A variable that does not train sends its value instead, which carries BatchNorm's statistics.
-            gradients, bad = descent.clip(gradients, scalars)
-            parts = [
-                gradients.get(paths[id(v)], tf.zeros(v.shape)) if id(v) in paths else v.value for v in self._published
-            ]
-            return flatten([*parts, bad])
+        def pack(found: list[tuple[Tensors, Tensors]]) -> Tensor:
+            parts = []
+            for step, (gradients, scalars) in zip(self.steps, found):
+                gradients, bad = step.clip(gradients, scalars)
+                parts += [*(gradients.get(path, tf.zeros(v.shape)) for path, v in step.variables.items()), bad]
+            return flatten([*parts, *(variable.value for variable in self._carried())])
 
-        return self._fused(pack)(*descent.slope(self._fused_read(tensors))[:2])
+        batch = self._read(self._estimated(feed), 0)
+        return self._fused(pack)([step.gradients(batch)[:2] for step in self.steps])
 
-    def _apply(self, stage: int, tensors: Tensors) -> Tensor:
-        (descent,) = self.descents
-        *parts, bad = unflatten(tensors["gradients"], [*(v.shape for v in self._published), ()])
-        received = {id(variable): part for variable, part in zip(self._published, parts)}
-        gradients = {path: received.pop(id(variable)) for path, variable in descent.variables.items()}
-        descent.apply(gradients, tf.cast(bad, "int32"), tensors[descent.objective.lr], stage)
-        for variable in self._published:
-            if id(variable) in received:
-                variable.assign(tf.where(bad < 0, tf.cast(received[id(variable)], variable.dtype), variable.value))
+    def _apply(self, stage: int, feed: Feed) -> Tensor:
+        shapes = [shape for step in self.steps for shape in (*(v.shape for v in step.variables.values()), ())]
+        parts = iter(unflatten(feed.learner["gradients"], shapes + [v.shape for v in self._carried()]))
+        received = {s: ({path: next(parts) for path in s.variables}, tf.cast(next(parts), "int32")) for s in self.steps}
+        finite = tf.reduce_all([bad < 0 for _, bad in received.values()])
+        for variable, value in zip(self._carried(), parts):
+            variable.assign(tf.where(finite, tf.cast(value, variable.dtype), variable.value))
+
+        def run(step: TrainStep, carry: Any) -> Any:
+            self._step(step, *received[step], feed.schedules[step.objective.lr], stage)
+            return carry
+
+        self._each_due(feed, 0, run)
         return self._result(0)
 
-    def _call(self, function: Callable[[], None], tensors: Tensors) -> None:
+    def _call(self, function: Callable[[], None], feed: Feed) -> None:
         function()
 
     def _result(self, *rest: Tensor) -> Tensor:
-        return flatten([*(v.value for v in self._published), *(descent.guard for descent in self.descents), *rest])
-
-
-def _row(tensors: Tensors, index: Tensor) -> Tensors:
-    return {k.removeprefix(EACH): x[index] if k.startswith(EACH) else x for k, x in tensors.items()}
+        return flatten([*(v.value for v in self._published), *(step.guard for step in self.steps), *rest])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rlkit.config.fields import canonical
@@ -13,7 +13,44 @@ from rlkit.system.backend import keras
 _DEFAULTS: dict[str, dict[str, Any]] = {"rmsprop": {"rho": 0.99}, "sgd": {"momentum": 0.9}}
 
 
-def make_optimizer(choice: Any, arguments: Mapping[str, Any]) -> Any:
+class NamedOptimizer:
+    """A Keras optimizer for `variables`, with a name for each part of its state.
+
+    A slot that belongs to one variable, such as Adam's first moment, is named `adam/momentum/PATH`.
+    """
+
+    def __init__(self, choice: Any, arguments: Mapping[str, Any], variables: Mapping[str, Any]) -> None:
+        self.optimizer = optimizer = _make_optimizer(choice, arguments)
+        self.follows_lr = follows_lr(optimizer)
+        paths = {id(variable): path for path, variable in variables.items()}
+        names: dict[int, str] = {}
+        self._slots: dict[str, list[tuple[Any, Any]]] = {path: [] for path in variables}
+        add_slot = optimizer.add_variable_from_reference
+
+        def noted(reference_variable: Any, name: str | None = None, initializer: Any = "zeros") -> Any:
+            slot, path = add_slot(reference_variable, name, initializer), paths[id(reference_variable)]
+            names[id(slot)] = f"{name}/{path}"
+            self._slots[path].append((slot, initializer))
+            return slot
+
+        optimizer.add_variable_from_reference = noted  # Keras keeps no public record of whose slot is which
+        optimizer.build(list(variables.values()))
+        del optimizer.add_variable_from_reference
+        self.state: dict[str, Any] = {}
+        for variable in optimizer.variables:
+            name = f"{type(optimizer).__name__.lower()}/{names.get(id(variable), variable.name)}"
+            while name in self.state:
+                name += "'"
+            self.state[name] = variable
+
+    def reset(self, paths: Iterable[str]) -> None:
+        """Returns the slots of these variables to their initial values."""
+        for path in paths:
+            for slot, initializer in self._slots.get(path, ()):
+                slot.assign(keras.initializers.get(initializer)(slot.shape, slot.dtype))
+
+
+def _make_optimizer(choice: Any, arguments: Mapping[str, Any]) -> Any:
     """A new optimizer. The user's own is copied from its config, since each network needs one."""
     if not isinstance(choice, str):
         return type(choice).from_config(choice.get_config())

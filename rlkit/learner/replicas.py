@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from rlkit.learner.objective import Gradients, TrainStep
+from rlkit.learner.train_step import Gradients, TrainStep
 from rlkit.system.backend import tf
 
 
@@ -19,12 +19,12 @@ class Replicas:
         reduction = tf.distribute.ReductionToOneDevice(devices[0])
         self._strategy = tf.distribute.MirroredStrategy(list(devices), reduction)
 
-    def slope(self, descent: TrainStep, batch: Any) -> Gradients:
+    def gradients(self, step: TrainStep, batch: Any) -> Gradients:
         strategy = self._strategy
 
         @tf.autograph.experimental.do_not_convert
         def part(index: int) -> Gradients:
-            return descent.slope(batch.part(index, strategy.num_replicas_in_sync))
+            return step.gradients(batch.part(index, strategy.num_replicas_in_sync))
 
         indices = strategy.experimental_distribute_values_from_function(lambda place: place.replica_id_in_sync_group)
         found = strategy.run(part, (indices,))

@@ -1,1 +1,24 @@
-from rlkit.losses.td import *  # noqa: F403
+"""Losses and returns, as pure functions of tensors.
+
+B is a batch, T the steps of a rollout, N its environments and A the actions. Each loss keeps the batch's
+shape, and none lets a gradient reach its target. A discount includes γ, and is 0 after a termination.
+"""
+
+from rlkit.losses.policy_gradients import clipped_surrogate, policy_gradient
+from rlkit.losses.returns import advantages, explained_variance, lambda_returns, standardised
+from rlkit.losses.td import greedy_value, huber, quantile, select, squared, td_error
+
+__all__ = [
+    "advantages",
+    "clipped_surrogate",
+    "explained_variance",
+    "greedy_value",
+    "huber",
+    "lambda_returns",
+    "policy_gradient",
+    "quantile",
+    "select",
+    "squared",
+    "standardised",
+    "td_error",
+]

@@ -14,7 +14,10 @@ _LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
 
 
 def categorical(logits: Tensor, action: Tensor, sizes: Sequence[int], mask: Tensor = None) -> tuple[Tensor, Tensor]:
-    """Independent choices among `sizes` options. logits and mask are [B, sum(sizes)]; action [B, len(sizes)]."""
+    """The log-probability and the entropy of independent categorical choices among `sizes` options.
+
+    `logits` and `mask` are [B, sum(sizes)], and `action` is [B, len(sizes)].
+    """
     if mask is not None:
         logits = tf.where(mask, logits, ILLEGAL)
     log_prob = entropy = 0.0
@@ -26,14 +29,14 @@ def categorical(logits: Tensor, action: Tensor, sizes: Sequence[int], mask: Tens
 
 
 def gaussian(mean: Tensor, log_std: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-    """Independent normal dimensions. All are [B, D]."""
+    """The log-probability and the entropy of a diagonal Gaussian. All arguments are [B, D]."""
     distance = (action - mean) * tf.exp(-log_std)
     log_prob = -tf.reduce_sum(0.5 * tf.square(distance) + log_std + _LOG_ROOT_TAU, 1)
     return log_prob, tf.reduce_sum(log_std + 0.5 + _LOG_ROOT_TAU, 1)
 
 
 def squashed_sample(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """The action tanh(mean + std · noise) [B, D], differentiable, and its log-probability [B]. All are [B, D]."""
+    """A reparameterised sample of SAC's squashed Gaussian, tanh(mean + std · noise) [B, D], and its log-probability."""
     log_std = tf.clip_by_value(log_std, *LOG_STD_RANGE)
     x = mean + tf.exp(log_std) * noise
     log_slope = 2 * (math.log(2) - x - tf.nn.softplus(-2 * x))  # log(1 - tanh² x), also where tanh x rounds to ±1

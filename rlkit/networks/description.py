@@ -9,9 +9,10 @@ from typing import Any
 
 from rlkit.config import fields
 from rlkit.errors import SettingError, suggest
-from rlkit.networks.layers import GRU, Layer, Shape
+from rlkit.networks import layers as kinds
+from rlkit.networks.layers import GRU, Add, Layer, Residual, Shape
 
-KINDS = {cls.kind: cls for cls in Layer.__subclasses__()}
+KINDS = {cls.kind: cls for cls in vars(kinds).values() if isinstance(getattr(cls, "kind", None), str)}
 MOST_PARAMETERS = 10**9
 
 
@@ -83,7 +84,16 @@ class Network:
         for name in layer.inputs:
             self._check_known(name)
         shape = self.shapes[layer.inputs[0]]
-        if layer.flat or len(layer.inputs) > 1:
+        if isinstance(layer, Residual):
+            if len(layer.inputs) > 1:
+                raise SettingError(f"The block {layer.name!r} takes one input. Join several in a layer before it.")
+            for inner in layer.expand(shape):
+                self._add(inner)
+            return
+        if isinstance(layer, Add):
+            if len(set(shapes := [self.shapes[name] for name in layer.inputs])) > 1:
+                raise SettingError(f"The layer {layer.name!r} cannot add shapes {shapes}. Give its inputs one shape.")
+        elif layer.flat or len(layer.inputs) > 1:
             shape = (sum(math.prod(self.shapes[name]) for name in layer.inputs),)
         self.input_shapes[layer.name] = shape
         self.shapes[layer.name], self.weights[layer.name] = layer.shapes(shape)
@@ -97,12 +107,12 @@ class Network:
             raise SettingError(f"No earlier layer or input is named {name!r}. {suggest(name, self.shapes)}")
 
 
-def read_layer(table: Mapping[str, Any], kinds: Iterable[str] = KINDS) -> Layer:
+def read_layer(table: Mapping[str, Any], allowed: Iterable[str] = KINDS) -> Layer:
     """A layer from a table with its `name`, its `kind` and that kind's arguments."""
     arguments = fields.canonical_keys(table)
     kind, name = fields.canonical(str(arguments.pop("kind", ""))), arguments.get("name", "")
-    if kind not in kinds:
-        raise SettingError(f"The layer {name!r} has the kind {kind!r}. {suggest(kind, kinds)}")
+    if kind not in allowed:
+        raise SettingError(f"The layer {name!r} has the kind {kind!r}. {suggest(kind, allowed)}")
     try:
         return fields.build(KINDS[kind], arguments, f"A {kind} layer")
     except SettingError as error:

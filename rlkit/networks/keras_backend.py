@@ -1,15 +1,17 @@
-"""Builds Keras layers from a network description, and runs them."""
+"""The Keras back end: builds layers from a network description, and runs them for learning."""
 
 from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from rlkit.envs.batch import derive_seed
+from rlkit.errors import SettingError
 from rlkit.networks import keras_torso
 from rlkit.networks import layers as kinds
 from rlkit.networks.description import Network
@@ -22,15 +24,42 @@ from rlkit.system.backend import Tensor, kept_random_state, keras, tf
 Tensors = dict[str, Tensor]
 
 
-class KerasNetwork:
-    """`variables` holds the weights by path. Under mixed precision, the output layers stay in float32."""
+class BuiltNetwork(ABC):
+    """What the learner needs of any network. `variables` holds its weights by path."""
 
-    def __init__(self, network: Network, seed: int, precision: str = "float32") -> None:
-        self.network = network
+    def __init__(self, kinds: Iterable[str]) -> None:
+        self.kinds = set(kinds)  # of its layers
         self.layers: dict[str, Any] = {}
         self.variables: dict[str, Any] = {}
         self.added_losses: list[Tensor] = []  # what Keras layers added in the last learning pass
         self.taps: dict[str, tuple[Tensor, Tensor]] | None = None  # set to {} to record activations
+
+    @abstractmethod
+    def rebuilt(self, seed: int) -> BuiltNetwork:
+        """A network like this one, with newly initialised weights."""
+
+    def all_layers(self) -> list[Any]:
+        """The Keras layers, with those inside a user's model."""
+        return [inner for layer in self.layers.values() for inner in (layer, *scope_layers(layer).values())]
+
+    def statistics(self) -> list[Any]:
+        """The variables that a learning pass moves: those of each BatchNorm that is not frozen."""
+        norms = [x for x in self.all_layers() if isinstance(x, keras.layers.BatchNormalization) and x.trainable]
+        return [variable for norm in norms if norm.built for variable in (norm.moving_mean, norm.moving_variance)]
+
+    def seed_states(self) -> dict[str, Any]:
+        """The variables behind random layers such as Dropout, by name."""
+        weights = {id(variable) for variable in self.variables.values()}
+        own = {name: [v for v in layer.variables if id(v) not in weights] for name, layer in self.layers.items()}
+        return {f"{name}/{number}": v for name, states in own.items() for number, v in enumerate(states)}
+
+
+class KerasNetwork(BuiltNetwork):
+    """A network description, built of Keras layers. Under mixed precision, the output layers stay in float32."""
+
+    def __init__(self, network: Network, seed: int, precision: str = "float32") -> None:
+        super().__init__(layer.kind for layer in network.layers)
+        self.network, self._precision = network, precision
         heads = [*network.outputs.values(), *(x.inputs[0] for x in network.layers if isinstance(x, kinds.Dueling))]
         for layer in network.layers:
             exact = precision == "float32" or layer.name in heads
@@ -50,6 +79,26 @@ class KerasNetwork:
         With `state` [N, size] and `resets` [T, N], the batch is T steps of N environments, and the state is
         cleared after each step that is flagged.
         """
+        values, states = self._forward(inputs, training, state, resets)
+        outputs = {key: tf.cast(values[name], "float32") for key, name in self.network.outputs.items()}
+        return outputs | ({"state": tf.concat(states, 1)} if states else {})
+
+    def features(
+        self, inputs: Mapping[str, Tensor], training: bool = False, state: Tensor = None, resets: Tensor = None
+    ) -> Tensor:
+        """The torso's output [batch, width]: what the layer named `head` reads. Auxiliary losses start here."""
+        head = next((layer for layer in self.network.layers if layer.name == "head"), None)
+        if head is None:
+            raise SettingError("features() gives what the layer named head reads, and there is none. Name one so.")
+        return tf.cast(self._read(head, self._forward(inputs, training, state, resets)[0]), "float32")
+
+    def rebuilt(self, seed: int) -> KerasNetwork:
+        return KerasNetwork(self.network, seed, self._precision)
+
+    def _forward(
+        self, inputs: Mapping[str, Tensor], training: bool, state: Tensor, resets: Tensor
+    ) -> tuple[Tensors, list[Tensor]]:
+        """Every layer's output, and each recurrent layer's next state."""
         values = dict(inputs)
         states = []
         if training:
@@ -64,22 +113,7 @@ class KerasNetwork:
             values[layer.name] = _activate(layer.activation, before)
             if training and self.taps is not None:
                 self.taps[layer.name] = (before, values[layer.name])
-        outputs = {key: tf.cast(values[name], "float32") for key, name in self.network.outputs.items()}
-        return outputs | ({"state": tf.concat(states, 1)} if states else {})
-
-    def all_layers(self) -> list[Any]:
-        """The Keras layers, with those inside a user's model."""
-        return [inner for layer in self.layers.values() for inner in (layer, *scope_layers(layer).values())]
-
-    def statistics(self) -> list[Any]:
-        """The variables that a learning pass moves: those of each BatchNorm that is not frozen."""
-        norms = [x for x in self.all_layers() if isinstance(x, keras.layers.BatchNormalization) and x.trainable]
-        return [variable for norm in norms if norm.built for variable in (norm.moving_mean, norm.moving_variance)]
-
-    def seed_states(self) -> list[Any]:
-        """The variables behind random layers such as Dropout."""
-        weights = {id(variable) for variable in self.variables.values()}
-        return [v for layer in self.layers.values() for v in layer.variables if id(v) not in weights]
+        return values, states
 
     def _build(self, layer: kinds.Layer, seed: int, dtype: str) -> None:
         if isinstance(layer, kinds.KerasModel):
@@ -106,6 +140,9 @@ class KerasNetwork:
             if training:
                 self.added_losses += built.losses
             return y
+        if isinstance(layer, kinds.Add):
+            parts = [values[name] for name in layer.inputs]
+            return tf.add_n(parts if len({x.dtype for x in parts}) == 1 else [tf.cast(x, "float32") for x in parts])
         x = self._read(layer, values)
         match layer:
             case kinds.Flatten():
@@ -125,16 +162,16 @@ class KerasNetwork:
         return built(x)
 
 
-def prepare(inputs: Mapping[str, Input], arrays: Mapping[str, Tensor], prefix: str = "") -> Tensors:
+def prepare(inputs: Mapping[str, Input], encoded: Mapping[str, Tensor], statistics: Mapping[str, Tensor]) -> Tensors:
     """What networks read, from encoded observations and any statistics. `Model` does the same in NumPy."""
     prepared = {}
     for name, spec in inputs.items():
-        x, shift = arrays[prefix + name], arrays.get(f"{name}/shift")
+        x, shift = encoded[name], statistics.get(f"{name}/shift")
         if spec.is_image:
             x = tf.cast(tf.transpose(x, [0, 2, 3, 1]), "float32")
-            x = x * spec.scale if shift is None else (x - shift) * arrays[f"{name}/scale"]
+            x = x * spec.scale if shift is None else (x - shift) * statistics[f"{name}/scale"]
         elif shift is not None:
-            x = tf.clip_by_value((x - shift) * arrays[f"{name}/scale"], -NORMALIZED_LIMIT, NORMALIZED_LIMIT)
+            x = tf.clip_by_value((x - shift) * statistics[f"{name}/scale"], -NORMALIZED_LIMIT, NORMALIZED_LIMIT)
         prepared[name] = x
     return prepared
 
@@ -161,8 +198,9 @@ def _keras_layer(layer: kinds.Layer, seed: int, dtype: str) -> Any:
         case kinds.Conv():
             window = (layer.kernel, layer.stride, layer.padding, "channels_last")
             return made.Conv2D(layer.filters, *window, kernel_initializer=_initializer(layer, seed), **common)
-        case kinds.MaxPool():
-            return made.MaxPooling2D(layer.size, data_format="channels_last", **common)
+        case kinds.MaxPool() | kinds.AveragePool():
+            pool = made.MaxPooling2D if isinstance(layer, kinds.MaxPool) else made.AveragePooling2D
+            return pool(layer.size, layer.stride, layer.padding, "channels_last", **common)
         case kinds.Embedding():
             normal = keras.initializers.RandomNormal(0, 1, seed)
             return made.Embedding(layer.values, layer.units, embeddings_initializer=normal, **common)

@@ -27,8 +27,9 @@ Initializer = Literal[
 ]
 
 NORM_EPSILON = 1e-5
+MOST_WINDOW = 1024  # pixels: the side of a window, or its stride
 _CACHED_VALUES = 2**17
-_SMALL_PRODUCT = 10**6  # OpenBLAS multiplies up to this size without first repacking its operands
+_SMALL_MATMUL = 10**6  # OpenBLAS multiplies up to this size without first repacking its operands
 _HALF, _LEAK = (np.array(number, np.float32) for number in (0.5, 0.2))
 
 
@@ -62,9 +63,10 @@ ACTIVATIONS: dict[str, Forward | None] = {
 
 @dataclass(frozen=True)
 class Layer:
-    """`inputs` names earlier layers or the network's inputs; none means the layer before.
+    """A layer of a network description. `inputs` names earlier layers or the network's inputs.
 
-    Several inputs are flattened and joined. So is an image that reaches a layer marked `flat`.
+    No `inputs` means the layer before. Several inputs are flattened and joined. So is an image that reaches a
+    layer marked `flat`.
     """
 
     kind: ClassVar[str]
@@ -85,17 +87,23 @@ class Layer:
 
 @dataclass(frozen=True)
 class Flatten(Layer):
+    """Its inputs, flattened and concatenated."""
+
     kind, flat = "flatten", True
 
 
 @dataclass(frozen=True)
 class Dropout(Layer):
+    """Dropout, which applies only in a pass with `training=True`."""
+
     kind = "dropout"
-    rate: float = setting(0.1, "The share of inputs dropped while learning.", low=0, high=0.99)
+    rate: float = setting(0.1, "The fraction of inputs dropped while learning.", low=0, high=0.99)
 
 
 @dataclass(frozen=True)
 class Dense(Layer):
+    """A fully connected layer. `gain` multiplies its initial kernel."""
+
     kind, flat = "dense", True
     units: int = field(metadata={"low": 1})
     init: Initializer = "fan_in"
@@ -117,10 +125,12 @@ class Dense(Layer):
 
 @dataclass(frozen=True)
 class Conv(Layer):
+    """A 2D convolution with a square window."""
+
     kind = "conv"
     filters: int = field(metadata={"low": 1})
-    kernel: int = setting(3, "The side of the window.", low=1)
-    stride: int = setting(1, "The step between windows.", low=1)
+    kernel: int = setting(3, "The side of the window.", low=1, high=MOST_WINDOW)
+    stride: int = setting(1, "The step between windows.", low=1, high=MOST_WINDOW)
     padding: Literal["valid", "same"] = "valid"
     init: Initializer = "fan_in"
     gain: float = 1.0
@@ -133,16 +143,11 @@ class Conv(Layer):
     def bind(self, weights: Weights, shape: Shape) -> Forward:
         kernel, bias = weights["kernel"].reshape(-1, self.filters), weights["bias"]
         height, width, _ = out = self.shapes(shape)[0]
-        rows, columns = (max((n - 1) * self.stride + self.kernel - s, 0) for n, s in zip(out[:2], shape))
-        top, left = rows // 2, columns // 2
         chunk = max(_CACHED_VALUES // (height * width * len(kernel)), 1)
-        block = max(_SMALL_PRODUCT // kernel.size, 24)
+        block = max(_SMALL_MATMUL // kernel.size, 24)
 
         def forward(x: np.ndarray) -> np.ndarray:
-            if rows or columns:
-                padded = np.zeros((len(x), shape[0] + rows, shape[1] + columns, shape[2]), np.float32)
-                padded[:, top : top + shape[0], left : left + shape[1]] = x
-                x = padded
+            x = _padded(x, height, width, self.kernel, self.stride)
             windows = _windows(x, height, width, self.kernel, self.stride)
             y = np.empty((len(x), height * width * self.filters), np.float32)
             for start in range(0, len(x), chunk):  # so that the copied windows stay in the cache
@@ -157,20 +162,86 @@ class Conv(Layer):
 
 
 @dataclass(frozen=True)
-class MaxPool(Layer):
-    kind = "max_pool"
-    size: int = setting(2, "The side of the window, and its step.", low=1)
+class _Pool(Layer):
+    size: int = setting(2, "The side of the window.", low=1, high=MOST_WINDOW)
+    stride: int | None = setting(None, "The step between windows. By default, their side.", low=1, high=MOST_WINDOW)
+    padding: Literal["valid", "same"] = "valid"
 
     def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
-        return (*_window_counts(self.name, shape, self.size, self.size, "valid"), shape[2]), {}
+        return (*_window_counts(self.name, shape, self.size, self.stride or self.size, self.padding), shape[2]), {}
+
+    def _reduced(self, x: np.ndarray, function: np.ufunc, fill: float) -> np.ndarray:
+        """Combines the elements of each window, one position in the window at a time."""
+        stride, (height, width, _) = self.stride or self.size, self.shapes(x.shape[1:])[0]
+        windows = _windows(_padded(x, height, width, self.size, stride, fill), height, width, self.size, stride)
+        return functools.reduce(function, (windows[:, :, :, i, j] for i, j in np.ndindex(self.size, self.size)))
+
+
+@dataclass(frozen=True)
+class MaxPool(_Pool):
+    """Max pooling over windows of an image."""
+
+    kind = "max_pool"
 
     def bind(self, weights: Weights, shape: Shape) -> Forward:
-        height, width, _ = self.shapes(shape)[0]
-        return lambda x: _windows(x, height, width, self.size, self.size).max((3, 4))
+        return lambda x: self._reduced(x, np.maximum, -np.inf)
+
+
+@dataclass(frozen=True)
+class AveragePool(_Pool):
+    """Average pooling over windows of an image. Padding does not count."""
+
+    kind = "average_pool"
+
+    def bind(self, weights: Weights, shape: Shape) -> Forward:
+        counts = self._reduced(np.ones((1, *shape[:2], 1), np.float32), np.add, 0)
+        return lambda x: self._reduced(x, np.add, 0) / counts
+
+
+@dataclass(frozen=True)
+class Add(Layer):
+    """The sum of its inputs, which have one shape: a skip connection. With one input, it is just its activation."""
+
+    kind = "add"
+
+
+@dataclass(frozen=True)
+class Residual(Layer):
+    """A pre-activation residual block, x + f(x), which a network expands into layers below its own name.
+
+    On a vector, f is RMS norm, a dense layer of `units` with `inner_activation`, and a dense layer back to the width
+    of x. On an image, it is IMPALA's (Espeholt et al., 2018): twice `inner_activation` and a 3x3 convolution, the
+    first with `units` filters. By default `units` is the width of x.
+    """
+
+    kind = "residual"
+    units: int | None = setting(None, "The inner width.", low=1)
+    inner_activation: Activation = "relu"
+    init: Initializer = "fan_in"
+
+    def expand(self, shape: Shape) -> list[Layer]:
+        """The block's layers, for an input of `shape`. The last has the block's name."""
+        name, inner, width = self.name, self.inner_activation, shape[-1]
+        layers: list[Layer]
+        if len(shape) == 3:
+            layers = [
+                Add(f"{name}/activation", inputs=self.inputs, activation=inner),
+                Conv(f"{name}/conv1", self.units or width, padding="same", init=self.init, activation=inner),
+                Conv(f"{name}/conv2", width, padding="same", init=self.init),
+            ]
+        else:
+            layers = [
+                RMSNorm(f"{name}/norm", inputs=self.inputs),
+                Dense(f"{name}/dense1", self.units or width, self.init, activation=inner),
+                Dense(f"{name}/dense2", width, self.init),
+            ]
+        return [*layers, Add(name, inputs=(*self.inputs, layers[-1].name), activation=self.activation)]
 
 
 @dataclass(frozen=True)
 class Embedding(Layer):
+    """A table with a vector of `units` for each of `values` discrete values."""
+
     kind = "embedding"
     values: int
     units: int
@@ -184,7 +255,7 @@ class Embedding(Layer):
 
 @dataclass(frozen=True)
 class GRU(Layer):
-    """Keras's GRU cell: gates in the order z, r, h, with the reset applied after the product."""
+    """A gated recurrent unit, as Keras's cell: gates z, r, h, with the reset applied after the matmul."""
 
     kind, flat = "gru", True
     units: int = field(metadata={"low": 1})
@@ -213,6 +284,8 @@ class GRU(Layer):
 
 @dataclass(frozen=True)
 class LayerNorm(Layer):
+    """Layer normalisation (Ba et al., 2016) over the last axis."""
+
     kind = "layer_norm"
 
     def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
@@ -224,6 +297,8 @@ class LayerNorm(Layer):
 
 @dataclass(frozen=True)
 class RMSNorm(Layer):
+    """Root-mean-square normalisation (Zhang and Sennrich, 2019) over the last axis."""
+
     kind = "rms_norm"
 
     def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
@@ -235,6 +310,8 @@ class RMSNorm(Layer):
 
 @dataclass(frozen=True)
 class BatchNorm(Layer):
+    """Batch normalisation (Ioffe and Szegedy, 2015). Acting uses its moving statistics."""
+
     kind = "batch_norm"
     momentum: float = setting(0.99, "How much of the statistics each update keeps.", low=0, high=1)
 
@@ -251,7 +328,10 @@ class BatchNorm(Layer):
 
 @dataclass(frozen=True)
 class Dueling(Layer):
-    """Reads a value followed by advantages, each `size` wide, and gives value + advantage - mean advantage."""
+    """The dueling head (Wang et al., 2016): value + advantage − mean advantage.
+
+    It reads a value followed by each action's advantage, each `size` wide.
+    """
 
     kind = "dueling"
     size: int = setting(1, "The width of the value.", low=1)
@@ -266,7 +346,7 @@ class Dueling(Layer):
 
         if shape[0] > 64:
             return forward
-        matrix = forward(np.eye(shape[0], dtype=np.float32))  # one small product is quicker than four operations
+        matrix = forward(np.eye(shape[0], dtype=np.float32))  # one small matmul is quicker than four operations
         return lambda x: x.dot(matrix)
 
 
@@ -286,7 +366,7 @@ class Mean(Layer):
 
 @dataclass(frozen=True)
 class Constant(Layer):
-    """A learnt vector that does not depend on the input, such as a Gaussian's log deviation."""
+    """A learnt vector that does not depend on the input, such as a Gaussian's log standard deviation."""
 
     kind, flat = "constant", True
     units: int
@@ -327,6 +407,16 @@ def _window_counts(name: str, shape: Shape, size: int, stride: int, padding: str
             "Use a smaller window, smaller strides before it, or padding = 'same'."
         )
     return counts
+
+
+def _padded(x: np.ndarray, height: int, width: int, size: int, stride: int, fill: float = 0.0) -> np.ndarray:
+    """The images `x`, with as much of a border as so many windows need."""
+    rows, columns = (max((n - 1) * stride + size - side, 0) for n, side in zip((height, width), x.shape[1:]))
+    if not rows and not columns:
+        return x
+    padded = np.full((len(x), x.shape[1] + rows, x.shape[2] + columns, x.shape[3]), fill, np.float32)
+    padded[:, rows // 2 : rows // 2 + x.shape[1], columns // 2 : columns // 2 + x.shape[2]] = x
+    return padded
 
 
 def _windows(x: np.ndarray, height: int, width: int, size: int, stride: int) -> np.ndarray:

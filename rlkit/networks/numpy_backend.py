@@ -1,7 +1,8 @@
-"""Runs a network description in NumPy."""
+"""The NumPy back end: runs a network description for acting."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rlkit.networks.description import Network
-from rlkit.networks.layers import ACTIVATIONS, Forward, KerasModel, Layer, Shape, Weights
+from rlkit.networks.layers import ACTIVATIONS, Add, Forward, KerasModel, Layer, Shape, Weights
 from rlkit.spaces.normalizer import NORMALIZED_LIMIT
 from rlkit.spaces.observations import Arrays, Input
 
@@ -88,6 +89,8 @@ class Model:
         names = layer.inputs
         if isinstance(layer, KerasModel):
             return lambda values: {name: values[name] for name in names}
+        if isinstance(layer, Add):
+            return lambda values: functools.reduce(np.add, [values[name] for name in names])
         if len(names) > 1:
             return lambda values: np.concatenate([_flatten(values[name]) for name in names], 1)
         if self.network.shapes[names[0]] != self.network.input_shapes[layer.name]:

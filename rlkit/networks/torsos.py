@@ -1,4 +1,4 @@
-"""Describes the feature extractor that an agent's settings and observations call for."""
+"""Torsos: the feature extractor that an agent's settings and observations call for."""
 
 from __future__ import annotations
 
@@ -36,20 +36,27 @@ def describe_torso(
     memory: int | None = None,
     join: str | None = None,
     norm: str | None = None,
+    critic: bool = False,
 ) -> list[Layer]:
     """Layers of which the last gives the features.
 
     `widths`, `activation` and `cnn` are the agent's choices for where the settings make none. `memory` is the
     size of a GRU at the end, `join` an input that enters before the dense layers, and `norm` a kind of layer
-    to put before each of their activations.
+    to put before each of their activations. With `critic`, the settings `critic_layers` and `critic_hidden` win.
     """
+    hidden = settings.hidden
+    if critic and getattr(settings, "critic_hidden", None) is not None:
+        hidden = settings.critic_hidden  # type: ignore[attr-defined]
+    if critic and (tables := getattr(settings, "critic_layers", ())):
+        layers = _from_tables(tables, settings, encoder, join)
+        return [*layers, GRU("torso/gru", memory)] if memory else layers
     side = encoder.image_side
     cnn = settings.cnn or ("tiny" if side < 20 else cnn or ("small" if side < 64 else "nature"))
-    layers: list[Layer] = []
+    layers = []
     if own or settings.layers:
         if own and settings.layers:
             raise SettingError("torso and layers each give the whole torso. Keep one of them.")
-        layers += [own] if own else _from_tables(settings, encoder)
+        layers += [own] if own else _from_tables(settings.layers, settings, encoder)
         features, scope, widths = [layers[-1].name], "", widths if join else ()
     else:
         if side:
@@ -63,7 +70,7 @@ def describe_torso(
     chosen: Any = settings.activation or activation
     inputs = (*features, join) if join else tuple(features)
     gain = _gain(settings)
-    for number, units in enumerate(widths if settings.hidden is None else settings.hidden, 1):
+    for number, units in enumerate(widths if hidden is None else hidden, 1):
         dense = Dense(f"{scope}dense{number}", units, settings.init, gain, inputs=inputs)
         if norm:
             layers += [dense, KINDS[norm](f"{scope}norm{number}", activation=chosen)]
@@ -100,12 +107,15 @@ def _branch(name: str, shape: Shape, settings: AgentSettings, encoder: Encoder, 
     return layers
 
 
-def _from_tables(settings: AgentSettings, encoder: Encoder) -> list[Layer]:
-    """The `layers` setting. The first layer reads all inputs, unless it names some."""
+def _from_tables(
+    tables: Sequence[dict[str, Any]], settings: AgentSettings, encoder: Encoder, join: str | None = None
+) -> list[Layer]:
+    """The layers of a setting such as `layers`. The first layer reads all inputs, unless it names some."""
     layers = _branch("index", (), settings, encoder, "") if "index" in encoder.inputs else []
     paths = {name: layers[0].name if name == "index" else name for name in encoder.inputs}
+    paths |= {join: join} if join else {}
     before = tuple(paths.values())
-    for table in settings.layers:
+    for table in tables:
         layer = read_layer(table, USER_KINDS)
         if layer.name in paths or "*" in layer.name or not all(layer.name.split("/")):
             raise SettingError(
@@ -117,4 +127,6 @@ def _from_tables(settings: AgentSettings, encoder: Encoder) -> list[Layer]:
         inputs = tuple(paths.get(name, f"torso/{name}") for name in layer.inputs) or before
         layers.append(dataclasses.replace(layer, name=f"torso/{layer.name}", inputs=inputs))
         before = (layers[-1].name,)
+    if join and not any(join in layer.inputs for layer in layers):
+        raise SettingError(f"No layer of critic_layers reads {join!r}. Name it among the inputs of one.")
     return layers

@@ -1,4 +1,4 @@
-"""How agents choose actions while they learn."""
+"""Exploration: how agents choose actions while they learn."""
 
 from __future__ import annotations
 
@@ -28,16 +28,22 @@ class Exploration:
 
 
 class Recorded(Exploration):
+    """Samples from the policy, and keeps the outputs that acted in the batch's `extras`, as PPO's ratio needs."""
+
     recorded = True
 
 
 class Greedy(Exploration):
+    """No exploration: always the deterministic action."""
+
     def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
         return actor.head.best(actor.codec, actor.forward(inputs), masks)
 
 
 @dataclass(frozen=True)
 class EpsilonGreedy(Exploration):
+    """ε-greedy on the output `q`: a random legal action with probability `epsilon`, and for `warmup` steps."""
+
     epsilon: Schedule
     warmup: int
 
@@ -45,6 +51,7 @@ class EpsilonGreedy(Exploration):
         epsilon = 1.0 if step < self.warmup else self.epsilon(step)
         random = [env for env, draw in enumerate(actor.rng.random(actor.batch).tolist()) if draw < epsilon]
         if len(random) == actor.batch:
+            actor.advance(inputs)
             return actor.codec.best(actor.rng.random((actor.batch, actor.codec.width)), masks)
         scores = actor.forward(inputs)["q"]
         if random:
@@ -57,17 +64,20 @@ class EpsilonGreedy(Exploration):
 
 @dataclass(frozen=True)
 class AfterWarmup(Exploration):
-    """Continuous actions are uniform for `warmup` steps."""
+    """Uniformly random continuous actions for `warmup` steps, and then samples from the policy."""
 
     warmup: int
 
     def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
-        return actor.uniform() if step < self.warmup else super().choose(actor, inputs, masks, step)
+        return actor.uniform(inputs) if step < self.warmup else super().choose(actor, inputs, masks, step)
 
 
 @dataclass(frozen=True)
 class ActionNoise(Exploration):
-    """Ornstein-Uhlenbeck noise, which falls back by `pull` each step. A pull of 1 makes it Gaussian."""
+    """Ornstein-Uhlenbeck noise on the output `action`, after `warmup` steps of uniformly random actions.
+
+    `deviation` is the standard deviation σ of each draw, and `pull` the mean reversion θ. With θ = 1 it is Gaussian.
+    """
 
     deviation: Schedule
     pull: float
@@ -75,7 +85,7 @@ class ActionNoise(Exploration):
 
     def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
         if step < self.warmup:
-            return actor.uniform()
+            return actor.uniform(inputs)
         actor.noise *= 1 - self.pull
         actor.noise += self.deviation(step) * actor.rng.standard_normal(actor.noise.shape, np.float32)
         return np.minimum(np.maximum(actor.forward(inputs)["action"] + actor.noise, -1), 1)
@@ -101,7 +111,14 @@ class Actor:
         self.outputs, self.state = self._run(inputs, self.state)
         return self.outputs
 
-    def uniform(self) -> np.ndarray:
+    def advance(self, inputs: Arrays) -> None:
+        """Advances the recurrent state, if there is one, on a step whose action needs no forward pass."""
+        if self.state is not None:
+            self.forward(inputs)
+
+    def uniform(self, inputs: Arrays) -> np.ndarray:
+        """Uniformly random continuous actions."""
+        self.advance(inputs)
         return self.rng.uniform(-1, 1, self.noise.shape).astype(np.float32)
 
     def reset(self, env: int) -> None:

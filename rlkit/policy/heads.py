@@ -15,7 +15,10 @@ LOG_STD_RANGE = (-20.0, 2.0)  # of a squashed Gaussian
 
 @dataclass(frozen=True)
 class Head:
-    """`noise` is how much a head without a distribution of its own strays when it samples."""
+    """A policy head: how a network's outputs become actions.
+
+    `noise` is how a head without a distribution samples: the ε of `QValues`, the standard deviation of `Deterministic`.
+    """
 
     kind: ClassVar[str]
     needs: ClassVar[tuple[str, ...]]  # the outputs that acting reads; the first decides the best action
@@ -35,6 +38,8 @@ class Head:
 
 
 class QValues(Head):
+    """Greedy in the action values `q` [B, A]."""
+
     kind, needs = "q", ("q",)
 
     def sample(self, codec: Choices, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
@@ -46,6 +51,8 @@ class QValues(Head):
 
 
 class Categorical(Head):
+    """A softmax over `logits` [B, A], with one for each choice of a MultiDiscrete or MultiBinary action."""
+
     kind, needs = "categorical", ("logits",)
 
     def sample(self, codec: Choices, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
@@ -62,6 +69,8 @@ class Categorical(Head):
 
 
 class Gaussian(Head):
+    """A diagonal Gaussian with `mean` and `log_std` [B, D]."""
+
     kind, needs = "gaussian", ("mean", "log_std")
 
     def sample(self, codec: Ranges, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
@@ -77,7 +86,7 @@ class Gaussian(Head):
 
 
 class Squashed(Head):
-    """The tanh of a Gaussian. `mean` and `log_std` are the Gaussian's."""
+    """SAC's squashed Gaussian: the tanh of a diagonal Gaussian with `mean` and `log_std` [B, D]."""
 
     kind, needs = "squashed", ("mean", "log_std")
 
@@ -93,6 +102,8 @@ class Squashed(Head):
 
 
 class Deterministic(Head):
+    """A deterministic continuous `action` [B, D], with the bounds at ±1."""
+
     kind, needs = "deterministic", ("action",)
 
     def sample(self, codec: Ranges, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:

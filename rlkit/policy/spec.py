@@ -1,4 +1,4 @@
-"""What a policy and its file have in common."""
+"""The specification of a policy, which its file stores beside the weights."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from rlkit.spaces.observations import Space
 
 @dataclass(frozen=True)
 class PolicySpec:
-    """Everything about a policy but its numbers."""
+    """A policy's spaces, network and head: everything but its weights and statistics."""
 
     agent: str
     observation_space: Space

@@ -182,6 +182,9 @@ def _layers(network: Network, prefix: str) -> Iterator[LayerRow]:
 
 def _built_layers(built: Any, prefix: str) -> Iterator[LayerRow]:
     """The layers of a KerasNetwork, with those inside a user's model."""
+    if hasattr(built, "model"):
+        yield from _keras_layers(scope_layers(built.model), prefix)
+        return
     for layer, row in zip(built.network.layers, _layers(built.network, prefix)):
         yield row
         if isinstance(layer, KerasModel):

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from rlkit.policy.policy import Policy
 from rlkit.system import backend
 from rlkit.training.checkpoints import Checkpoints
 from rlkit.training.folder import RunFolder, to_toml
+from rlkit.training.hooks import Every, check_hooks
 from rlkit.training.logger import shown_variables
 from rlkit.training.loop import Loop
 from rlkit.training.progress import Progress
@@ -60,19 +61,26 @@ def train(
     losses: Mapping[str, UserTerm] | None = None,
     metrics: Mapping[str, UserTerm] | None = None,
     callback: Callback | None = None,
+    hooks: Sequence[Every] | None = None,
     **settings: Any,
 ) -> Run:
     """Trains an agent in the new folder `out`. Keywords are settings, and win over the TOML file `config`.
 
     `env` is an id, a callable that makes an environment, or a vector environment. `callback` gets each line
-    of metrics, and stops the run by returning True. `Agent` explains the other objects.
+    of metrics, and stops the run by returning True. `hooks` are `Every`s. `Agent` explains the other objects.
     """
     values = (read_config(Path(config).expanduser()) if config else {}) | canonical_keys(settings)
     out = out or values.get("out")
     values.pop("out", None)
     values, optimizer = split_optimizer(values)
     objects = _given(
-        eval_env=eval_env, torso=torso, losses=losses, metrics=metrics, optimizer=optimizer, callback=callback
+        eval_env=eval_env,
+        torso=torso,
+        losses=losses,
+        metrics=metrics,
+        optimizer=optimizer,
+        callback=callback,
+        hooks=hooks or None,
     )
     setup = resolve(agent, env, values, objects)
     to_toml(setup.config())
@@ -115,6 +123,7 @@ def resume(
     metrics: Mapping[str, UserTerm] | None = None,
     optimizer: Any = None,
     callback: Callback | None = None,
+    hooks: Sequence[Every] | None = None,
 ) -> Run:
     """Continues a run from its newest checkpoint. `steps` is the new total.
 
@@ -124,7 +133,13 @@ def resume(
     folder = RunFolder(path)
     description = folder.description()
     objects = _given(
-        eval_env=eval_env, torso=torso, losses=losses, metrics=metrics, optimizer=optimizer, callback=callback
+        eval_env=eval_env,
+        torso=torso,
+        losses=losses,
+        metrics=metrics,
+        optimizer=optimizer,
+        callback=callback,
+        hooks=hooks,
     )
     env = description["env"]["id"] if env is None else env
     given = objects | {"env": env, "agent": agent}
@@ -146,6 +161,8 @@ def resume(
             if checkpoint:
                 try:
                     loop.restore(checkpoint)
+                except SettingError:
+                    raise
                 except (KeyError, ValueError) as error:
                     raise FileError(
                         f"{checkpoint.path} does not fit this agent ({str(error)[:200]}). Resume with the "
@@ -174,6 +191,8 @@ def resume(
 def _given(**objects: Any) -> dict[str, Any]:
     if objects["callback"] is not None and not callable(objects["callback"]):
         raise SettingError(f"callback must be a function of the metrics, but is {objects['callback']!r:.80}.")
+    if objects["hooks"] is not None:
+        check_hooks(objects["hooks"])
     return {name: value for name, value in objects.items() if value is not None}
 
 
@@ -191,10 +210,9 @@ def _assemble(setup: Setup, runtime: Runtime, progress: Progress, fresh: bool) -
     if threads := learner_threads(setup):
         backend.limit_threads(threads)
     agent = setup.agent_factory(**({} if fresh else NO_TRANSFER))()
-    spec = agent.acting._spec
-    agent.acting._spec = dataclasses.replace(spec, agent=setup.agent_name, env=setup.source.describe())
+    policy = agent._trainer.policy
+    policy._spec = dataclasses.replace(policy._spec, agent=setup.agent_name, env=setup.source.describe())
     shown_variables(agent, run)
     loop = Loop(setup, agent, runtime, progress)
-    for notice in agent.notices:
-        progress.notice(notice)
+    loop.show_notices()
     return agent, loop

@@ -24,7 +24,7 @@ from rlkit.experience.buffer import ReplayBuffer
 from rlkit.spaces.observations import Arrays
 from rlkit.system.files import cannot_write, check_format, flush_folder, write_flushed
 
-FORMAT = 1
+FORMAT = 2
 CHUNK_BYTES = 16 * 2**20
 _ARRAY = "$array"
 
@@ -34,6 +34,7 @@ class Checkpoint:
     path: Path
     checksums: dict[str, int]
     chunks: list[dict[str, Any]]  # of the replay: `file`, `start`, `stop`, and whether it is `full`
+    format: int = FORMAT
 
     def state(self) -> dict[str, Any]:
         """What was saved, with the weights under `agent`."""
@@ -157,7 +158,7 @@ def _open(path: Path, with_replay: bool) -> Checkpoint:
         raise _Damaged(f"{name} is missing") from None
     except (OSError, ValueError, LookupError, TypeError):
         raise _Damaged(f"{name} is cut short or altered") from None
-    return Checkpoint(path, body["checksums"], body["chunks"] if with_replay else [])
+    return Checkpoint(path, body["checksums"], body["chunks"] if with_replay else [], manifest["format"])
 
 
 def _serialise(arrays: Arrays) -> bytes:

@@ -23,13 +23,12 @@ from rlkit.workers.worker import Episode
 
 _FROM_A_BATCH = {"gradients", "losses", "activations", "images"}
 _LEAST_SECONDS_BETWEEN_HISTOGRAMS = 10
-_SHARE_FOR_HISTOGRAMS = 0.01
+_TIME_FRACTION_FOR_HISTOGRAMS = 0.01
 _EPISODES_TO_FIND_INFO = 20
 
 
 def shown_variables(agent: Agent, run: RunSettings) -> dict[str, Any]:
-    scopes = run.summary_scopes or [scope for scope in agent.networks if scope not in agent.targets]
-    return any_scope_vars(agent.variables, scopes)
+    return any_scope_vars(agent.variables, run.summary_scopes) or agent._trainer.scoped.online()
 
 
 def episode_means(family: str, episodes: Sequence[Episode]) -> dict[str, float]:
@@ -91,7 +90,9 @@ class RunLogger:
         episodes, self._ended = [episode for _, episode in self._ended], []
         then, steps, updates = self._last
         self._last = (now, agent.steps, agent.updates)
-        scalars = episode_means("train", episodes) | agent.pop_metrics() | self._pool.pop_metrics() | dict(more)
+        scalars = (
+            episode_means("train", episodes) | agent._trainer.pop_metrics() | self._pool.pop_metrics() | dict(more)
+        )
         self._check_info_keys(len(episodes), scalars, final)
         losses = {tag.removeprefix("loss/"): x for tag, x in scalars.items() if tag.startswith("loss/")}
         scalars |= self.writer.losses(losses, write=False)
@@ -100,7 +101,7 @@ class RunLogger:
         by_time = self._run.histogram_every is None and now >= self._histogram_time
         if final or by_time or agent.steps >= self.next_histogram_step:
             scalars |= self._write_details()
-            wait = max((time.monotonic() - now) / _SHARE_FOR_HISTOGRAMS, _LEAST_SECONDS_BETWEEN_HISTOGRAMS)
+            wait = max((time.monotonic() - now) / _TIME_FRACTION_FOR_HISTOGRAMS, _LEAST_SECONDS_BETWEEN_HISTOGRAMS)
             self._histogram_step, self._histogram_time = agent.steps, now + wait
         row = {"updates": agent.updates, "seconds": round(now - self._began, 3)}
         self.writer.scalars(scalars, row=row)

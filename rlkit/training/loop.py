@@ -6,6 +6,7 @@ import contextlib
 import math
 import shlex
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,9 @@ from rlkit.system.signals import StopSignals
 from rlkit.training.checkpoints import Checkpoint, Checkpoints
 from rlkit.training.evaluation import Evaluator, Interrupted
 from rlkit.training.folder import RunFolder
+from rlkit.training.hooks import Every
 from rlkit.training.logger import RunLogger, episode_means
+from rlkit.training.migration import from_format_1
 from rlkit.training.progress import Progress
 from rlkit.training.setup import Setup
 from rlkit.workers.pool import WorkerPool, WorkersFailed
@@ -33,6 +36,9 @@ class Loop:
 
     def __init__(self, setup: Setup, agent: Agent, runtime: Runtime, progress: Progress) -> None:
         self._setup, self._run, self._agent, self._progress = setup, setup.run, agent, progress
+        self._trainer = agent._trainer
+        self._hooks: Sequence[Every] = setup.objects.get("hooks", ())
+        self._hooked = 0  # the step at which the hooks were last attended to
         self._pool = WorkerPool(setup, agent, runtime, self._notify)
         self._evaluator: Evaluator | None = None
         self._after_evaluation: dict[str, Any] | None = None  # its environments as the last whole one left them
@@ -43,19 +49,29 @@ class Loop:
         self.stopped_early = False  # whether one had, at the checkpoint that this goes on from
         self._best: float | None = None
         self._cap_noticed = False
+        self._noticed = 0  # how many of the agent's notices were shown
         self._state: dict[str, Any] = {}
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        self._state = state = checkpoint.state()
+        state = checkpoint.state()
+        self._state = state = from_format_1(state, self._trainer) if checkpoint.format == 1 else state
         agent = self._agent
         if agent.replay is not None and checkpoint.chunks:
             if state["replay_size"] != agent.replay.capacity:
                 raise ValueError(f"its replay_size is {state['replay_size']}")
             agent.replay.set_state(state["replay"])
             checkpoint.restore_rows(agent.replay)
-        agent.set_state(state["agent"])
+        self._trainer.set_state(state["agent"])
+        self._hooked = agent.steps
+        self.show_notices()
         self._done, self.stopped_early = state["done"], state["reached"] and self._run.stop_at is not None
         self._reached = self.stopped_early and self._run.steps == state["budget"]
+
+    def show_notices(self) -> None:
+        """Shows what the agent has had to say since the last call."""
+        for notice in self._agent.notices[self._noticed :]:
+            self._progress.notice(notice)
+        self._noticed = len(self._agent.notices)
 
     @property
     def finished(self) -> bool:
@@ -63,8 +79,8 @@ class Loop:
 
     def run(self, folder: RunFolder, checkpoints: Checkpoints) -> None:
         self._folder, self._checkpoints = folder, checkpoints
-        agent, pool, run = self._agent, self._pool, self._run
-        overlap = run.overlap and not pool.learns and not agent.settings.eager
+        trainer, pool, run = self._trainer, self._pool, self._run
+        overlap = run.overlap and not pool.learns and not self._agent.settings.eager
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._signals)
             stack.enter_context(threadpool_limits(1, "blas"))  # its idle threads would spin on the learner's cores
@@ -73,24 +89,25 @@ class Loop:
                 stack.enter_context(backend.asynchronous())
             due_step, due_time = self._due()
             try:
-                while agent.steps < run.steps:
+                while trainer.steps < run.steps:
                     pool.dispatch()
                     if overlap:
-                        agent.learn()
+                        trainer.learn()
                     report = pool.receive()
-                    agent.finish()
+                    trainer.finish()
                     if report is not None:
-                        logger.add(agent.steps, pool.deliver(report))
+                        logger.add(trainer.steps, pool.deliver(report))
                     if not overlap:
-                        agent.learn()
-                        agent.finish()
-                    if agent.steps >= due_step or time.monotonic() >= due_time or self._signals.received:
+                        trainer.learn()
+                        trainer.finish()
+                    if trainer.steps >= due_step or time.monotonic() >= due_time or self._signals.received:
                         if self._attend(logger):
                             return
                         due_step, due_time = self._due()
                 self._attend(logger)
             except WorkersFailed:
-                agent.finish()
+                trainer.finish()
+                self._write_policy("last")
                 self._save(logger)
                 raise
 
@@ -98,12 +115,12 @@ class Loop:
         setup, run, agent, path = self._setup, self._run, self._agent, self._folder.path
         self._open_evaluator(stack.enter_context(contextlib.ExitStack()))
         self._best = read_policy_info(path / "best.safetensors").get("return")
-        logs = self._state.get("journal")
+        logs = self._state.get("logger")
         self._folder.cut_logs(logs["sizes"] if logs else {})
         self._logger = logger = RunLogger(path, run, agent, self._pool, logs, self._notify)
         stack.callback(logger.close)
         logger.writer.settings({"agent": setup.agent_name, "env": setup.source.name} | setup.config())
-        self._pool.start(self._state.get("crew"))
+        self._pool.start(self._state.get("pool"))
         self._state = {}
         self._logged_at = self._saved_at = time.monotonic()
         return logger
@@ -119,7 +136,7 @@ class Loop:
 
         def make(step: int) -> Evaluator:
             seed = derive_seed(run.seed, step, 1)
-            evaluator = Evaluator(agent.acting, source, run.eval_episodes, seed, run.eval_max_steps)
+            evaluator = Evaluator(self._trainer.policy, source, run.eval_episodes, seed, run.eval_max_steps)
             stack.callback(evaluator.close)
             return evaluator
 
@@ -144,6 +161,7 @@ class Loop:
             "snapshot": run.snapshot_every,
         }
         steps = [self._next(event, every) for event, every in intervals.items()]
+        steps += [(self._hooked // hook.steps + 1) * hook.steps for hook in self._hooks]
         times = [self._logged_at + _SECONDS_BETWEEN_LINES, self._next_save_time()]
         return min(run.steps, self._logger.next_histogram_step, *steps), min(times)
 
@@ -154,6 +172,7 @@ class Loop:
         """Does what is due, and says whether the run ends here."""
         run, step = self._run, self._agent.steps
         final = step >= run.steps
+        self.show_notices()
         scores: dict[str, float] = {}
         with contextlib.suppress(Interrupted):
             if step > self._done["evaluated"] and (final or step >= self._next("evaluated", run.eval_every)):
@@ -168,12 +187,23 @@ class Loop:
             self._write_policy(f"snapshots/step-{step}")
         signalled = self._signals.received is not None
         ends = final or signalled
-        if ends or step >= self._next("saved", run.checkpoint_every) or time.monotonic() >= self._next_save_time():
+        saves = ends or step >= self._next("saved", run.checkpoint_every) or time.monotonic() >= self._next_save_time()
+        if saves:
+            self._write_policy("last")
+        self._run_hooks()
+        if saves:
             self._save(logger)
         if signalled:
             path = shlex.quote(str(self._folder.path))
             self._progress.warn(f"Stopped and saved at step {step:,}. Continue with `rlkit resume {path}`.")
         return ends
+
+    def _run_hooks(self) -> None:
+        before, self._hooked = self._hooked, self._agent.steps
+        for hook in self._hooks:
+            if self._hooked // hook.steps > before // hook.steps:
+                hook.function(self._agent)
+                self._trainer.refresh()
 
     def _evaluate(self) -> dict[str, float]:
         if self._evaluator is None:
@@ -213,13 +243,12 @@ class Loop:
         agent = self._agent
         replay = agent.replay if self._run.save_replay else None
         self._done["saved"] = agent.steps
-        self._write_policy("last")
         state = {
-            "agent": agent.get_state(),
+            "agent": self._trainer.get_state(),
             "replay": None if replay is None else replay.get_state(),
             "replay_size": None if replay is None else replay.capacity,
-            "crew": self._pool.get_state(),
-            "journal": logger.get_state(),
+            "pool": self._pool.get_state(),
+            "logger": logger.get_state(),
             "evaluation": self._after_evaluation,
             "done": self._done,
             "reached": self._reached,
@@ -230,7 +259,7 @@ class Loop:
         self._saved_at = time.monotonic()
 
     def _write_policy(self, name: str, score: float | None = None) -> None:
-        policy = self._agent.acting
+        policy = self._trainer.policy
         policy.info = {"step": self._agent.steps} | ({} if score is None else {"return": score})
         policy.save(self._folder.path / f"{name}.safetensors")
 

@@ -39,7 +39,7 @@ class Request(NamedTuple):
 
 
 class WorkerGradients(NamedTuple):
-    """What a worker that learns sends in place of its rollout."""
+    """What a worker that computes gradients sends in place of its rollout."""
 
     steps: int
     vector: np.ndarray
@@ -101,30 +101,32 @@ class WorkerJob:
         if given.keras_objects:
             backend.keras.saving.get_custom_objects().update(given.keras_objects)
         self._length = given.length
-        self._agent: Any = given.make_agent(seed=given.seed) if given.make_agent else None
-        self._policy = self._agent.acting if self._agent else policy or Policy(given.spec, keras_torso.bind)
+        self._trainer: Any = given.make_agent(seed=given.seed)._trainer if given.make_agent else None
+        self._policy = self._trainer.policy if self._trainer else policy or Policy(given.spec, keras_torso.bind)
         envs = given.source.make_batch(given.num_envs, derive_seed(given.seed, 0), given.threads)
         seed = derive_seed(given.seed, 1)
         self.worker = Worker(envs, self._policy, given.exploration, seed, given.index, given.info_keys)
         self._metrics_due = 0.0
 
     def __call__(self, request: Request) -> Report:
-        if request.parameters is not None:
+        if request.parameters is not None and self._trainer:
+            self._trainer.receive(request.parameters())
+        elif request.parameters is not None:
             self._policy._model.parameters[:] = request.parameters()
         if request.statistics is not None:
             self._policy._model.statistics = request.statistics
         rollout, episodes = self.worker.collect(self._length, request.step)
-        return Report(self._learn(rollout, request) if self._agent else rollout, episodes)
+        return Report(self._learn(rollout, request) if self._trainer else rollout, episodes)
 
     def close(self) -> None:
         self.worker.envs.close()
 
     def _learn(self, rollout: Rollout, request: Request) -> WorkerGradients:
-        agent = self._agent
-        moments = agent.normalizer.measure(rollout)
-        agent.steps, agent.normalizer.reward_scale = request.step, request.reward_scale
-        vector, metrics = agent.gradients(rollout), {}
+        trainer = self._trainer
+        moments = trainer.normalizer.measure(rollout)
+        trainer.steps, trainer.normalizer.reward_scale = request.step, request.reward_scale
+        vector, metrics = trainer.gradients(rollout), {}
         if time.monotonic() >= self._metrics_due:
             self._metrics_due = time.monotonic() + _SECONDS_BETWEEN_METRICS
-            metrics = agent.learner.pop_metrics()
-        return WorkerGradients(rollout.steps, vector, moments, metrics, agent.inspect() if request.inspect else None)
+            metrics = trainer.learner.pop_metrics()
+        return WorkerGradients(rollout.steps, vector, moments, metrics, trainer.inspect() if request.inspect else None)

@@ -1,4 +1,4 @@
-"""Keeps a run's workers busy, hands their results to the agent, and replaces those that fail."""
+"""Keeps a run's workers busy, hands their results to the trainer, and replaces those that fail."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ import numpy as np
 from rlkit.agent.agent import Agent
 from rlkit.envs.batch import derive_seed
 from rlkit.errors import TrainingError
+from rlkit.experience.rollout import Rollout
 from rlkit.learner.learner import Inspection
+from rlkit.spaces.observations import Arrays
 from rlkit.system.backend import keras
 from rlkit.system.machine import cores
 from rlkit.training.setup import NO_TRANSFER, Setup
@@ -40,7 +42,9 @@ class _Member:
     failures: int = 0
     deadline: float | None = None  # for its reply; None while it is idle
     serving_since: float | None = None
-    version: int = -1  # the update whose weights it has
+    version: int = -1  # of the weights that it has
+    updates: int = 0  # the learner's, when it was last asked
+    statistics: Arrays | None = None  # what it normalises observations with
 
 
 def open_runtime(setup: Setup) -> Runtime:
@@ -60,15 +64,17 @@ def open_runtime(setup: Setup) -> Runtime:
 
 class WorkerPool:
     def __init__(self, setup: Setup, agent: Agent, runtime: Runtime, notify: Callable[[str], None]) -> None:
-        self._setup, self._agent, self._runtime, self._notify = setup, agent, runtime, notify
+        self._setup, self._runtime, self._notify = setup, runtime, notify
+        self._trainer, self._torso = agent._trainer, agent._own_torso
         run = setup.run
         self.remote = run.remote
-        self.learns = self.remote and agent.learns_in_workers
-        self._length = agent.expect(run.num_envs, setup.source.frames, run.workers)
+        self.learns = self.remote and self._trainer.source.learns_in_workers
+        self._length = self._trainer.source.start(run.num_envs, run.workers, setup.source.frames)
         self._members = [_Member() for _ in range(run.workers)]
         self._local: WorkerJob | None = None
         self._started = 0  # workers in all the run's life; each has a seed of its own
         self.restarts = self.dropped = 0
+        self._statistics: Arrays = {}
         self._published: tuple[int, Any] = (-1, None)  # a version of the weights, and what workers get them by
         self._bound = _STALENESS_FOR_EACH_WORKER * run.workers if run.max_staleness is None else run.max_staleness
         self._metrics: dict[str, list[float]] = defaultdict(list)
@@ -87,20 +93,23 @@ class WorkerPool:
 
     def dispatch(self) -> None:
         """Asks each idle worker for a rollout."""
-        agent = self._agent
+        trainer = self._trainer
         if not self.remote:
-            self._runtime.send(0, Request(agent.steps))
+            self._runtime.send(0, Request(trainer.steps))
             return
+        waiting = [trainer.source.waits_for_others(index) for index in range(len(self._members))]
+        if not any(waiting):  # rollouts that are learnt from together must be normalised alike
+            self._statistics = trainer.policy._model.statistics
         for index, member in enumerate(self._members):
-            if member.deadline is None and not agent.holds(index):
-                model = agent.acting._model
-                if self._published[0] != agent.updates:
-                    self._published = (agent.updates, self._runtime.publish(model.parameters))
-                parameters = None if member.version == agent.updates else self._published[1]
-                scale, inspect = agent.normalizer.reward_scale, self.learns and self._wants_inspection
-                self._runtime.send(index, Request(agent.steps, parameters, model.statistics, scale, inspect))
+            if member.deadline is None and not waiting[index]:
+                if self._published[0] != trainer.version:
+                    self._published = (trainer.version, self._runtime.publish(trainer.parameters))
+                parameters = None if member.version == trainer.version else self._published[1]
+                scale, inspect = trainer.normalizer.reward_scale, self.learns and self._wants_inspection
+                self._runtime.send(index, Request(trainer.steps, parameters, self._statistics, scale, inspect))
                 allowance = self._setup.run.worker_timeout + (0 if member.serving_since else _SECONDS_TO_START)
-                member.deadline, member.version = time.monotonic() + allowance, agent.updates
+                member.deadline, member.statistics = time.monotonic() + allowance, self._statistics
+                member.version, member.updates = trainer.version, trainer.updates
 
     def receive(self) -> Report | None:
         """A worker's report, or None if there is none for a moment."""
@@ -115,25 +124,27 @@ class WorkerPool:
                 return None
             member = self._members[index]
             member.deadline, member.serving_since = None, member.serving_since or now
-            report = reply._replace(staleness=self._agent.updates - member.version)
+            report = reply._replace(staleness=self._trainer.updates - member.updates)
+            if isinstance(report.result, Rollout):
+                report.result.statistics = member.statistics
         for index, member in enumerate(self._members):
             if member.deadline is not None and now > member.deadline and not self._runtime.answered(index):
                 self._replace(index, Lost(f"gave no answer within {self._setup.run.worker_timeout:g} seconds"))
         return report
 
     def deliver(self, report: Report) -> list[Episode]:
-        """Hands a report to the agent."""
-        result, agent = report.result, self._agent
+        """Hands a report to the trainer."""
+        result, trainer = report.result, self._trainer
         if self.remote:
             self._metrics["train/staleness"].append(report.staleness)
         if not isinstance(result, WorkerGradients):
-            agent.store(result)
+            trainer.store(result)
             return report.episodes
-        agent.count(result.steps, result.moments)
+        trainer.count(result.steps, result.moments)
         if report.staleness > self._bound:
             self.dropped += 1
         else:
-            agent.apply(result.vector)  # type: ignore[attr-defined]
+            trainer.source.add_gradients(result.vector)  # type: ignore[attr-defined]
         for tag, mean in result.metrics.items():
             self._metrics[tag].append(mean)
         if result.inspection is not None:
@@ -150,7 +161,7 @@ class WorkerPool:
     def inspect(self) -> Inspection | None:
         """The latest batch's gradients and activations. Where workers learn, they are one call behind."""
         if not self.learns:
-            return self._agent.inspect()
+            return self._trainer.inspect()
         self._wants_inspection = True
         return self._inspection
 
@@ -169,8 +180,8 @@ class WorkerPool:
         return self._local.worker.set_state(worker)
 
     def _hire(self, index: int) -> None:
-        setup, agent = self._setup, self._agent
-        local_copy = setup.agent_factory(torso=agent.own_torso, device="cpu", devices=(), **NO_TRANSFER)
+        setup, trainer = self._setup, self._trainer
+        local_copy = setup.agent_factory(torso=self._torso, device="cpu", devices=(), **NO_TRANSFER)
         assignment = Assignment(
             index=index,
             seed=derive_seed(setup.run.seed, self._started),
@@ -179,17 +190,17 @@ class WorkerPool:
             length=self._length,
             threads=worker_threads(setup),
             info_keys=setup.run.info_keys,
-            spec=agent.acting._spec,
-            exploration=agent.plan.exploration,
+            spec=trainer.policy._spec,
+            exploration=trainer.plan.exploration,
             make_agent=local_copy if self.learns else None,
-            keras_objects=dict(keras.saving.get_custom_objects()) if agent.own_torso else None,
+            keras_objects=dict(keras.saving.get_custom_objects()) if self._torso else None,
             env_specs=registered_specs() if self.remote and setup.source.id is None else None,
         )
         self._started += 1
         self._members[index] = _Member(self._members[index].failures)
 
         def local_job() -> WorkerJob:
-            self._local = WorkerJob(assignment, agent.acting)
+            self._local = WorkerJob(assignment, trainer.policy)
             return self._local
 
         self._runtime.start(index, assignment if self.remote else local_job)
@@ -205,7 +216,7 @@ class WorkerPool:
         if member.failures > self._setup.run.max_restarts:
             raise WorkersFailed(
                 f"Worker {index} failed {member.failures} times in a row. The last time, it {lost.cause}. "
-                f"Mend the cause, then resume the run.\n{lost.traceback}".rstrip()
+                f"Fix the cause, then resume the run.\n{lost.traceback}".rstrip()
             )
         self.restarts += 1
         self._notify(f"Worker {index} {lost.cause}; a new one takes over.\n{lost.traceback}".rstrip())

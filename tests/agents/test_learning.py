@@ -13,6 +13,7 @@ from pytest import approx
 import rlkit
 from rlkit.agents import DQN
 from rlkit.envs.probes import Counting, Cue
+from rlkit.parts import PeriodicCopy
 
 AGENTS = ("dqn", "td3", "sac", "a3c", "ppo")  # TD3 runs all of DDPG's code
 BURSTS = {"update_every": 8, "updates": 8}
@@ -59,11 +60,13 @@ def test_targets_sync_every_period_to_the_nearest_update_also_across_a_resume(la
     synced = []
 
     class Watched(DQN):
-        def learn(self):
-            before = lab.flat(self, "q/target")
-            super().learn()
-            if not np.array_equal(before, lab.flat(self, "q/target")):
-                synced.append(self.steps)
+        def sync_rule(self):
+            return WatchedCopy(self.settings.target_period)
+
+    class WatchedCopy(PeriodicCopy):
+        def before_burst(self, step, last_copy):
+            synced.extend([step] * (due := super().before_burst(step, last_copy)))
+            return due
 
     settings = {"tau": None, "target_period": 501, "update_every": 10, "num_envs": 3, "lr": 0.001}
     run = lab.train("dqn", "Constant", cls=Watched, steps=1008, **settings)

@@ -71,12 +71,13 @@ def test_minibatches_of_two_workers_rollouts_replay_as_they_acted(lab, settings,
 
     def learn(joined):
         agent = lab.make("ppo", Counting(continuous), **settings)
-        agent.expect(2, 1, 2 if joined else 1)
+        agent.plan.experience.start(2, 2 if joined else 1, 1)
         workers = [
-            Worker(x.make_batch(2, n), agent.acting, agent.plan.exploration, n, n) for n, x in enumerate(sources)
+            Worker(x.make_batch(2, n), agent._trainer.policy, agent.plan.exploration, n, n)
+            for n, x in enumerate(sources)
         ]
         for worker in workers * 3:
-            agent.store(worker.collect(4, 0)[0])
+            agent._trainer.store(worker.collect(4, 0)[0])
             agent.update()
         rows = np.concatenate(seen)
         seen.clear()

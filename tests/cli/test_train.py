@@ -56,7 +56,10 @@ ANSWERS = [
     ("list envs", "CartPole-v1"),
     ("train --help", "--num-envs"),
     ("train A3C --help", "--memory gru"),
-    ("train ppo --help", r"(?s)worker. \[8\].*rate. \[0.0003\].*\[128\s+or\s+256,\s+by\s+the\s+spaces\]"),
+    (
+        "train ppo --help",
+        r"(?s)settings of ppo.*clip range.*GAE.*\[128;\s+256\s+for\s+continuous.*rate. \[0.0003\].*worker. \[8\]",
+    ),
     ("train dqn --help", "--epsilon"),
     ("train ddpg --help", "--noise-kind"),
 ]

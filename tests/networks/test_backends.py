@@ -23,11 +23,19 @@ def layer(kind, **arguments):
 
 anywhere = st.one_of(*map(layer, ("layer_norm", "rms_norm", "batch_norm", "dropout")))
 windows = {"kernel": st.integers(1, 3), "stride": st.integers(1, 2), "padding": st.sampled_from(["valid", "same"])}
-on_images = layer("conv", filters=sizes, **windows) | layer("max_pool", size=st.integers(1, 2)) | anywhere
+pooling = {"size": st.integers(1, 3), "stride": windows["stride"], "padding": windows["padding"]}
+anywhere |= layer("residual", units=sizes)
+on_images = layer("conv", filters=sizes, **windows) | layer("max_pool", **pooling) | layer("average_pool", **pooling)
+on_images |= anywhere
 on_vectors = layer("dense", units=sizes) | layer("gru", units=sizes) | layer("flatten") | anywhere
 EVERY_KIND = (
-    [{"kind": "conv", "filters": 3, "kernel": 2, "padding": "same"}, {"kind": "max_pool"}],
-    [{"kind": "gru", "units": 3}, *({"kind": k} for k in ("layer_norm", "rms_norm", "batch_norm", "dropout"))],
+    [
+        {"kind": "conv", "filters": 3, "kernel": 2, "padding": "same"},
+        {"kind": "residual"},
+        {"kind": "max_pool"},
+        *({"kind": k, "size": 3, "stride": 2, "padding": "same"} for k in ("average_pool", "max_pool")),
+    ],
+    [{"kind": "gru", "units": 3}, *({"kind": k} for k in ("layer_norm", "residual", "batch_norm", "dropout"))],
 )
 
 
@@ -79,7 +87,7 @@ def test_numpy_and_keras_compute_the_same(image_layers, vector_layers, height, w
 
     outputs, after = actor.runner(network.outputs)(arrays, state)
 
-    expected = learner(prepare(inputs, tensors), state=tf.constant(state))
+    expected = learner(prepare(inputs, tensors, tensors), state=tf.constant(state))
     outputs |= {} if after is None else {"state": after}
     assert outputs.keys() == expected.keys()
     for name, output in outputs.items():
@@ -89,7 +97,7 @@ def test_numpy_and_keras_compute_the_same(image_layers, vector_layers, height, w
 
 
 def test_that_property_covers_every_kind_that_numpy_runs():
-    assert {layer.kind for layer in describe(*EVERY_KIND, 7, 7, 2).layers} == KINDS.keys() - {"keras"}
+    assert {layer.kind for layer in describe(*EVERY_KIND, 7, 7, 2).layers} == KINDS.keys() - {"keras", "residual"}
 
 
 @pytest.mark.parametrize(
@@ -98,6 +106,7 @@ def test_that_property_covers_every_kind_that_numpy_runs():
         ([{"name": "a", "kind": "dense", "unit": 3}], r"'a'.*Did you mean units.*valid arguments are"),
         ([{"name": "a", "kind": "dnese"}], "Did you mean dense"),
         ([{"name": "a", "kind": "dense", "units": 0}], "at least 1"),
+        ([{"name": "a", "kind": "flatten"}, {"name": "b", "kind": "add", "inputs": ["a", "image"]}], "cannot add"),
         ([{"name": "a", "kind": "flatten"}] * 2, "Two layers"),
         ([{"name": "a", "kind": "flatten", "inputs": ["imag"]}], "Did you mean image"),
         ([{"name": "a", "kind": "conv", "filters": 1, "kernel": 5}], "5x5 window, but its input is 4x4"),
@@ -108,3 +117,12 @@ def test_that_property_covers_every_kind_that_numpy_runs():
 def test_a_wrong_description_is_refused(tables, message):
     with pytest.raises(SettingError, match=message):
         Network({"image": (4, 4, 1)}, map(read_layer, tables), {})
+
+
+def test_a_residual_block_adds_its_branch_to_its_input():
+    network = Network({"vector": (2,)}, [kinds.Residual("block", 1)], {"y": "block"})
+    model = Model(network, {"vector": Input((2,), "float32")}, None)
+    for path, value in {"norm/scale": 1, "dense1/kernel": [[1], [0]], "dense2/kernel": [[10, 20]]}.items():
+        model.weights[f"block/{path}"][...] = value
+    outputs, _ = model.runner(["y"])({"vector": np.float32([[3, 3], [-3, 3]])}, None)
+    np.testing.assert_allclose(outputs["y"], [[13, 23], [-3, 3]], rtol=1e-5)

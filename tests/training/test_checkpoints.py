@@ -115,8 +115,8 @@ def test_a_run_never_starts_over_for_damage_or_a_newer_format(store):
     flip(FOLDER / "step-1/weights.safetensors")
     with pytest.raises(FileError, match=r"Every checkpoint.*weights\.safetensors"):
         newest()
-    (FOLDER / "step-1/manifest.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(FileError, match=r"checkpoint format 2.*Upgrade"):
+    (FOLDER / "step-1/manifest.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(FileError, match=r"checkpoint format 3.*Upgrade"):
         newest()
     assert (FOLDER / "step-1").exists()
 

@@ -94,8 +94,8 @@ def test_each_agent_acts_within_the_space_or_refuses_at_once(observed, acted):
     for name in able:
         agent = registry.find(name)(observed, acted, **QUICK[name], normalize_obs=True)
         envs = EnvSource(lambda: Strict(observed, acted)).make_batch(2, 0)
-        agent.expect(2, 1)
-        agent.store(Worker(envs, agent.acting, agent.plan.exploration, 0).collect(8, 0)[0])
+        agent.plan.experience.start(2, 1, 1)
+        agent._trainer.store(Worker(envs, agent._trainer.policy, agent.plan.exploration, 0).collect(8, 0)[0])
         envs.envs[0].step(agent.policy.act(observed.sample()))
         assert agent.steps == 16
 
@@ -309,9 +309,9 @@ def test_clipping_and_lost_lives_touch_only_learning(name):
     terms = {"reward": lambda batch, _: batch.reward, "discount": lambda batch, _: batch.discount}
     chosen = QUICK[name] | {"clip_reward": True, "normalize_reward": False, "gamma": 1, "eager": True}
     agent = registry.find(name)(spaces.Discrete(1), spaces.Discrete(2), metrics=terms, **chosen)
-    agent.expect(1, 1)
-    rollout, episodes = Worker(ThreeLives(), agent.acting, agent.plan.exploration, 0).collect(24, 0)
-    agent.store(rollout)
+    agent.plan.experience.start(1, 1, 1)
+    rollout, episodes = Worker(ThreeLives(), agent._trainer.policy, agent.plan.exploration, 0).collect(24, 0)
+    agent._trainer.store(rollout)
     metrics = agent.update()
     assert [(episode.score, episode.length) for episode in episodes] == [(42, 6)] * 4
     assert rollout.discounts.ravel().tolist() == [1, 0] * 12

@@ -1,0 +1,164 @@
+"""The trainer: carries out a Plan. The training loop and the user's own loop both drive it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rlkit.agent.plan import Plan
+from rlkit.agent.scoped import Scoped
+from rlkit.agent.settings import AgentSettings
+from rlkit.config.schedules import Schedule
+from rlkit.experience.on_policy import Rollouts
+from rlkit.experience.rollout import Rollout
+from rlkit.experience.source import Burst, Context, Experience
+from rlkit.learner.batches import Feed
+from rlkit.learner.learner import Functions, Inspection, Learner
+from rlkit.learner.targets import TargetUpdate
+from rlkit.learner.train_step import TrainStep
+from rlkit.networks.keras_backend import prepare
+from rlkit.spaces.observations import Arrays
+from rlkit.system.backend import Tensor
+
+
+class Trainer:
+    """Passes rollouts to the experience source, its bursts to the learner, and the new weights to `policy`.
+
+    `parameters` is what workers get: the policy's weights, followed by all others if workers compute gradients.
+    `version` changes whenever they do.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        scoped: Scoped,
+        steps: Sequence[TrainStep],
+        settings: AgentSettings,
+        devices: Sequence[str],
+        context: Context,
+    ) -> None:
+        assert plan.experience is not None
+        self.plan, self.scoped, self.policy, self.normalizer = plan, scoped, context.policy, context.normalizer
+        self.source: Experience = plan.experience
+        self.source.attach(context)
+        self.steps = self.updates = self.version = 0
+        self._target_update = plan.target_update or TargetUpdate()
+        self._last_copy = 0  # the step of the last hard target update
+        self._notify = context.notify
+        self._schedules = {name: x for name, x in vars(settings).items() if isinstance(x, Schedule)}
+        paths = dict.fromkeys([*self.policy.weights, *(scoped.variables if self.source.learns_in_workers else ())])
+        after_update = functools.partial(self._target_update.after_update, scoped.sync_targets)
+        functions = Functions(
+            self.source.sequences, functools.partial(prepare, context.inputs), plan.estimate, after_update
+        )
+        published = [scoped.variables[path] for path in paths]
+        self.learner = Learner(steps, scoped.networks, published, settings, devices, functions)
+        self._pending: tuple[Tensor, Burst] | None = None
+        self._latest: Feed | None = None  # of the last call, for `inspect`
+        self.refresh()
+
+    def store(self, rollout: Rollout) -> None:
+        """Takes a rollout. Without statistics of its own, it was acted with the policy's present ones."""
+        if rollout.statistics is None:
+            rollout.statistics = self.policy._model.statistics
+        self.count(rollout.steps, self.normalizer.measure(rollout))
+        self.source.add(rollout, self.steps)
+
+    def count(self, steps: int, moments: dict[str, Any]) -> None:
+        """Takes note of steps taken, and of the statistics measured on them."""
+        self.steps += steps
+        if moments:
+            self.normalizer.merge(moments)
+            self.policy._model.statistics = self.normalizer.statistics()
+
+    def learn(self) -> None:
+        """Starts the bursts that are due. The last may still be running on return."""
+        for burst in self.source.bursts(self.steps):
+            due = self.steps if burst.step is None else burst.step
+            if self._target_update.before_burst(due, self._last_copy):
+                self._last_copy = due
+                self.learner.run(self.scoped.sync_targets)
+            self.finish()
+            if burst.gradients is not None:
+                result = self.learner.apply(self._scheduled(), burst.gradients, self.steps, self.updates)
+            else:
+                self._latest = feed = self._feed(burst)
+                result = self.learner.update(feed, self.steps, self.updates, burst.count, burst.indices is not None)
+            self._pending = (result, burst)
+            self.updates += burst.count
+
+    def finish(self) -> bool:
+        """Waits for the burst under way, if any, and passes the new weights on to the policy."""
+        if self._pending is None:
+            return False
+        (result, burst), self._pending = self._pending, None
+        parameters, undone, errors = self.learner.finish(result)
+        self.receive(parameters)
+        self.updates -= undone
+        if burst.indices is not None:
+            self.source.feedback(burst.indices, errors.reshape(burst.indices.shape))
+        return True
+
+    def receive(self, parameters: np.ndarray) -> None:
+        """Takes new published weights, from the learner here or from that of another process."""
+        own = self.policy._model.parameters
+        own[:] = parameters[: len(own)]
+        self.parameters, self.version = parameters, self.version + 1
+
+    def refresh(self) -> None:
+        """Brings the policy up to date with variables that were assigned from outside."""
+        self.receive(self.learner.published())
+        self.policy._model.statistics = self.normalizer.statistics()
+
+    def gradients(self, rollout: Rollout) -> np.ndarray:
+        """In a worker: the clipped gradients of a rollout, at the weights that acted."""
+        assert isinstance(self.source, Rollouts)
+        self._latest = self._feed(Burst(shared=self.source.fields(rollout)))
+        return self.learner.gradients(self._latest, self.parameters)
+
+    def pop_metrics(self) -> dict[str, float]:
+        """The means since the last call, and the present values of the schedules."""
+        rates = [step.objective.lr for step in self.learner.steps if step.optimizers[0].follows_lr]
+        now = {f"train/{name}": self._schedules[name](self.steps) for name in rates}
+        now |= self.plan.exploration.levels(self.steps) | {"gradients/skipped": float(self.learner.skipped)}
+        return self.learner.pop_metrics() | now
+
+    def inspect(self) -> Inspection | None:
+        return None if self._latest is None else self.learner.inspect(self._latest)
+
+    def get_state(self) -> dict[str, Any]:
+        """All but the replay buffer."""
+        return {
+            "weights": {path: np.asarray(variable.numpy()) for path, variable in self.scoped.variables.items()},
+            "learner": self.learner.get_state(),
+            "normalizer": self.normalizer.get_state(),
+            "experience": self.source.get_state(),
+            "steps": self.steps,
+            "updates": self.updates,
+            "last_copy": self._last_copy,
+            "resets": self.scoped.resets,
+        }
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        for path, variable in self.scoped.variables.items():
+            variable.assign(state["weights"][path])
+        if fresh := self.learner.set_state(state["learner"]):
+            self._notify(
+                f"The checkpoint lacks {len(fresh)} of the optimizers' variables, such as {fresh[-1]}, so those start "
+                "afresh. That follows from a change of optimizer, freeze, trainable or precision."
+            )
+        self.normalizer.set_state(state["normalizer"])
+        self.source.set_state(state["experience"])
+        self.steps, self.updates = state["steps"], state["updates"]
+        self._last_copy, self.scoped.resets = state["last_copy"], state["resets"]
+        self.refresh()
+
+    def _scheduled(self) -> Arrays:
+        return {name: np.array(schedule(self.steps)) for name, schedule in self._schedules.items()}
+
+    def _feed(self, burst: Burst) -> Feed:
+        statistics = self.policy._model.statistics if burst.statistics is None else burst.statistics
+        return Feed(burst.per_update, burst.shared, self._scheduled(), statistics, {})

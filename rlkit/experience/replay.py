@@ -1,0 +1,139 @@
+"""Experience replay: the experience source of off-policy agents."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from rlkit.config.schedules import Schedule
+from rlkit.envs.batch import derive_seed
+from rlkit.errors import SettingError
+from rlkit.experience.buffer import ReplayBuffer
+from rlkit.experience.memory import check_fits
+from rlkit.experience.prioritized import PrioritizedBuffer
+from rlkit.experience.rollout import Rollout
+from rlkit.experience.source import Burst, Context, Experience, Fields
+
+
+class Replay(Experience):
+    """A replay buffer of `size` transitions, sampled in batches of `batch_size` with `n_step` returns.
+
+    After `warmup` steps, a burst of `updates` gradient updates is due every `update_every` steps, so the replay
+    ratio is `updates / update_every`. With `priority_alpha`, it is prioritized replay (Schaul et al., 2016), and
+    `priority_beta` is the exponent of the importance weights.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        batch_size: int,
+        *,
+        warmup: int = 0,
+        update_every: int = 1,
+        updates: int = 1,
+        n_step: int = 1,
+        priority_alpha: float | None = None,
+        priority_beta: Schedule | float = 1.0,
+    ) -> None:
+        self.size, self.batch_size, self.warmup, self.n_step = size, batch_size, warmup, n_step
+        self.update_every, self.updates = update_every, updates
+        self.priority_alpha, self.priority_beta = priority_alpha, Schedule.parse(priority_beta)
+        self._merged = 1  # the bursts that one rollout pays for, which run as one
+        self._credit = 0  # steps that no burst has been made due for yet
+        self._due: deque[int] = deque()  # the step at which each waiting burst fell due
+
+    @classmethod
+    def from_settings(cls, settings: Any) -> Self:
+        """The replay that `OffPolicySettings` describe."""
+        s = settings
+        pace = {"warmup": s.warmup, "update_every": s.update_every, "updates": s.updates}
+        priorities = {"priority_alpha": s.priority_alpha, "priority_beta": s.priority_beta} if s.prioritized else {}
+        return cls(s.replay_size, s.batch_size, n_step=s.n_step, **pace, **priorities)
+
+    def attach(self, context: Context) -> None:
+        super().attach(context)
+        if context.policy._spec.network.state_size:
+            raise SettingError("Replay has no recurrent state, so it takes no gru layer. Use a3c or ppo.")
+        context.check_split("batch_size", self.batch_size)
+        self.rng = np.random.default_rng(derive_seed(context.seed))
+
+    def start(self, num_envs: int, workers: int, frames: int) -> int:
+        if self.buffer is None:
+            self.context.notify(check_fits(self.size, self._make_buffer(1, frames).row_bytes))
+            self.buffer = self._make_buffer(self.size, frames)
+        length = math.ceil(self.update_every / num_envs)
+        self._credit, self._due = self._steps_owed(), deque()
+        self._merged = length * num_envs // self.update_every
+        return length
+
+    def add(self, rollout: Rollout, step: int) -> None:
+        assert self.buffer is not None
+        self.buffer.add(rollout, self.context.normalizer.clip(rollout.rewards))
+        # Counted in the buffer, so that one that was not saved refills before learning goes on.
+        self._credit += max(0, min(rollout.steps, self.buffer.total - self.warmup))
+        self._fall_due(step)
+
+    def bursts(self, step: int) -> Iterator[Burst]:
+        self._fall_due(step)
+        while self._due:
+            due, count = self._due.popleft(), self.updates * self._merged
+            assert self.buffer is not None
+            indices = self.buffer.draw(self.rng, count * self.batch_size).reshape(count, -1)
+            fields = _in_rows(self.sample(indices.ravel()), count)
+            if isinstance(self.buffer, PrioritizedBuffer):
+                fields["weight"] = self.buffer.weights(indices, self.priority_beta(step))
+            yield Burst(count, fields, step=due, indices=None if self.priority_alpha is None else indices)
+
+    def sample(self, indices: np.ndarray) -> Fields:
+        """The fields of `Transitions` for the transitions `indices` [M]. Each array has M rows."""
+        context = self.context
+        assert self.buffer is not None
+        rows = self.buffer.gather(indices, self.n_step, context.gamma)
+        fields: Fields = {
+            "obs": {name: rows[name] for name in context.inputs},
+            "action": rows["action"],
+            "reward": context.normalizer.scale(rows["reward"]),
+            "discount": rows["discount"],
+            "next_obs": {name: rows[f"next/{name}"] for name in context.inputs},
+        }
+        if "next/mask" in rows:
+            fields["next_mask"] = rows["next/mask"]
+        if context.draws:
+            fields["noise"] = self.rng.standard_normal((len(indices), context.draws, context.action_width), np.float32)
+        return fields
+
+    def feedback(self, indices: np.ndarray, errors: np.ndarray) -> None:
+        if isinstance(self.buffer, PrioritizedBuffer):
+            self.buffer.reprioritize(indices.ravel(), errors.ravel())
+
+    def get_state(self) -> dict[str, Any]:
+        return {"rng": self.rng.bit_generator.state, "credit": self._steps_owed()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.rng.bit_generator.state = state["rng"]
+        self._credit, self._due = state["credit"] if self.buffer else 0, deque()
+
+    def _steps_owed(self) -> int:
+        return self._credit + len(self._due) * self.update_every * self._merged
+
+    def _fall_due(self, step: int) -> None:
+        count, self._credit = divmod(self._credit, self.update_every * self._merged)
+        self._due.extend([step] * count)
+
+    def _make_buffer(self, capacity: int, frames: int) -> ReplayBuffer:
+        inputs, action = self.context.inputs, self.context.action
+        if self.priority_alpha is None:
+            return ReplayBuffer(capacity, inputs, action, frames)
+        return PrioritizedBuffer(capacity, inputs, action, frames, self.priority_alpha)
+
+
+def _in_rows(fields: Fields, count: int) -> Fields:
+    """Splits the leading axis of each array into `count` batches."""
+    return {
+        name: _in_rows(x, count) if isinstance(x, dict) else x.reshape(count, -1, *x.shape[1:])
+        for name, x in fields.items()
+    }

@@ -1,0 +1,12 @@
+"""The shape check that the losses have in common."""
+
+from __future__ import annotations
+
+from rlkit.system.backend import Tensor
+
+
+def same_shapes(*tensors: Tensor) -> None:
+    """Refuses what would otherwise broadcast, such as [B] with [B, 1]."""
+    shapes = [tuple(tensor.shape) for tensor in tensors]
+    if len(set(shapes)) > 1:
+        raise ValueError(f"These tensors must have the same shape, but have {shapes}.")

@@ -1,0 +1,53 @@
+"""Any Keras model as a network that does not act, such as a critic or an auxiliary head."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from rlkit.errors import SettingError
+from rlkit.networks.keras_backend import BuiltNetwork
+from rlkit.scopes import scope_vars
+from rlkit.system.backend import kept_random_state, keras
+
+
+class ModelNetwork(BuiltNetwork):
+    """Calling it calls the model. With `outputs`, the result is a dict under those names.
+
+    `outputs` maps names to the keys or positions of the model's outputs. A lone tensor goes by any.
+    """
+
+    def __init__(self, scope: str, model: Any, outputs: Mapping[str, Any] | None) -> None:
+        super().__init__(["keras"])
+        if not model.built or not model.weights:
+            raise SettingError(
+                f"The Keras model for {scope!r} has no weights yet. Give it a keras.Input, or call it once on zeros."
+            )
+        self._scope, self.model, self._outputs = scope, model, outputs
+        self.layers, self.variables = {"model": model}, scope_vars(model)
+
+    def __call__(self, inputs: Any, training: bool = False) -> Any:
+        result = self.model(inputs, training=training)
+        if training:
+            self.added_losses = list(self.model.losses)
+        if self._outputs is None:
+            return result
+        return {name: result[key] if keras.tree.is_nested(result) else result for name, key in self._outputs.items()}
+
+    def rebuilt(self, seed: int) -> ModelNetwork:
+        try:
+            # The config is that of a model in this process, so its classes and Lambda layers are the user's own.
+            with kept_random_state(seed), keras.saving.custom_object_scope(self._classes()):
+                copy = keras.saving.deserialize_keras_object(
+                    keras.saving.serialize_keras_object(self.model), safe_mode=False
+                )
+        except (NotImplementedError, TypeError, ValueError) as error:
+            raise SettingError(
+                f"Keras cannot make another model like that of {self._scope!r}: {str(error)[-300:]} "
+                "Give its classes a get_config() that returns their constructors' arguments."
+            ) from None
+        return ModelNetwork(self._scope, copy, self._outputs)
+
+    def _classes(self) -> dict[str, type]:
+        classes = {type(layer) for layer in self.all_layers()}
+        return {cls.__name__: cls for cls in classes if not cls.__module__.startswith("keras.")}
