@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
@@ -13,7 +13,10 @@ from gymnasium.envs.registration import EnvSpec
 
 from rlkit.envs.atari_twin import FRAME_SKIP, AtariTwin
 from rlkit.envs.batch import End, EnvBatch, Step, derive_seed
+from rlkit.envs.registry import registered_spec
 from rlkit.errors import EnvError, SettingError, SpaceError, install_hint, suggest
+
+Start = Literal["noops_first", "fire_first"]  # the published order, or ALE's own
 
 # The keyword arguments that a user may give, under ALE's names. The id overrides these defaults.
 _DEFAULTS: dict[str, Any] = {
@@ -29,6 +32,8 @@ _RANGES = {
     "max_num_frames_per_episode": (1, 2**31 - 2),
 }
 _SCREEN_WIDTH = 160
+_LOST_SERVES = 1e-7  # the chance that sticky actions drop every frame of a serve
+_LONGEST_SERVE = 8  # steps
 
 
 def is_atari(env_id: str) -> bool:
@@ -40,37 +45,30 @@ def _game_spec(env_id: str) -> EnvSpec | None:
     module, _, name = env_id.rpartition(":")
     if module not in ("", "ale_py"):
         return None
-    if (spec := _registered(name)) is None:
+    if (spec := registered_spec(name)) is None:
         try:
             importlib.import_module("ale_py")  # registers the games
         except ImportError as error:
             if module or name.startswith("ALE/") or "NoFrameskip" in name or "Deterministic" in name:
                 hint = install_hint("ale-py", "atari")
                 raise EnvError(f"{env_id} is an Atari game and needs ale-py. {hint}") from error
-        spec = _registered(name)
+        spec = registered_spec(name)
     if spec is None or not str(spec.entry_point).startswith("ale_py"):
         return None
     # A user's own registration that asks for more, such as RAM observations, is an ordinary environment.
     return spec if spec.kwargs.keys() <= {"game", "frameskip", *_DEFAULTS} else None
 
 
-def _registered(name: str) -> EnvSpec | None:
-    """The spec of an id. As in `gymnasium.make`, an id without a version means the latest."""
-    if name in gym.registry:
-        return gym.registry[name]
-    versions = (spec for spec in gym.registry.values() if spec.id == f"{name}-v{spec.version}")
-    return max(versions, key=lambda spec: spec.version or 0, default=None)
-
-
 @dataclass(frozen=True)
 class Atari:
-    """A game and the way it is played. Only the methods need ale_py."""
+    """An Atari game and its protocol. Only the methods need ale_py."""
 
     id: str
     size: int = 42  # the side of a frame, in pixels
     frames: int = 4  # how many frames an observation stacks, newest last
     life_loss: bool = False  # whether a batch reports lost lives
     kwargs: dict[str, Any] = field(default_factory=dict)
+    start: Start = "fire_first"
 
     def __post_init__(self) -> None:
         if not 1 <= self.size <= _SCREEN_WIDTH:
@@ -85,12 +83,15 @@ class Atari:
 
     def protocol(self) -> dict[str, Any]:
         """What a score depends on besides the policy, as plain data."""
-        options = self._options()
+        options, serve = self._options(), self._serve_steps()
         return {
             "sticky_actions": options["repeat_action_probability"],
             "frame_skip": FRAME_SKIP,
             "noop_max": options["noop_max"],
             "fire_on_reset": options["use_fire_reset"],
+            "start": self.start,
+            "fire_steps": serve,
+            "fire_on_life_loss": self.life_loss and serve > 0,
             "max_episode_frames": options["max_num_frames_per_episode"],
             "full_action_space": options["full_action_space"],
             "size": self.size,
@@ -99,14 +100,31 @@ class Atari:
 
     def make_batch(self, num_envs: int, seed: int, threads: int = 1) -> EnvBatch:
         """Games that ALE steps and preprocesses in `threads` native threads."""
-        return _AtariBatch(self, self._options(), num_envs, seed, threads)
+        return _AtariBatch(self, self._ale_options(), self._serve_steps(), num_envs, seed, threads)
 
     def make_env(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
         """One game that looks to a policy as those of a batch do, and can be rendered."""
-        return AtariTwin(size=self.size, frames=self.frames, render_mode=render_mode, **self._options())
+        serving: dict[str, Any] = {"serve_steps": self._serve_steps(), "serve_each_life": self.life_loss}
+        arguments = self._ale_options() | serving
+        return AtariTwin(size=self.size, frames=self.frames, render_mode=render_mode, **arguments)
+
+    def _serve_steps(self) -> int:
+        """For how many steps FIRE replaces the agent's action: enough that sticky actions do not drop it.
+
+        ALE's vector environment can only step all its games at once, so a serve cannot be hidden in a reset.
+        """
+        options = self._options()
+        if self.start == "fire_first" or not options["use_fire_reset"]:
+            return 0
+        dropped = options["repeat_action_probability"] ** FRAME_SKIP
+        return next((steps for steps in range(1, _LONGEST_SERVE) if dropped**steps <= _LOST_SERVES), _LONGEST_SERVE)
+
+    def _ale_options(self) -> dict[str, Any]:
+        """The keyword arguments of ALE's vector environment and its twin, whose own FIRE precedes the no-ops."""
+        return self._options() | ({} if self.start == "fire_first" else {"use_fire_reset": False})
 
     def _options(self) -> dict[str, Any]:
-        """The keyword arguments that ALE's vector environment and its twin share."""
+        """The game and its options, from the defaults, the id and the user."""
         if (spec := _game_spec(self.id)) is None:
             games = (name for name in gym.registry if is_atari(name))
             raise EnvError(f"{self.id} is not an installed Atari game. {suggest(self.id, games)}")
@@ -130,10 +148,12 @@ def _unmet(name: str, value: Any) -> str | None:
 class _AtariBatch(EnvBatch):
     """ALE's vector environment. Within a game, each observation is the last one moved on by a frame."""
 
-    def __init__(self, atari: Atari, options: dict[str, Any], num_envs: int, seed: int, threads: int) -> None:
+    def __init__(
+        self, atari: Atari, options: dict[str, Any], serve_steps: int, num_envs: int, seed: int, threads: int
+    ) -> None:
         if num_envs < 1:  # ALE would crash the process
             raise SettingError(f"num_envs must be at least 1, not {num_envs}.")
-        from ale_py import AtariVectorEnv
+        from ale_py import Action, AtariVectorEnv
 
         class Games(AtariVectorEnv):
             # ALE writes its autoreset mode here, and would otherwise do so in Gymnasium's base class.
@@ -159,11 +179,16 @@ class _AtariBatch(EnvBatch):
         self._valid = frozenset(range(self._games.single_action_space.n))
         self._life_loss = atari.life_loss
         self._lives: list[int] = []
+        actions = self._games.ale.get_action_set()
+        self._serve_steps = serve_steps if Action.FIRE in actions else 0
+        self._fire: int = actions.index(Action.FIRE) if self._serve_steps else 0
+        self._serving: dict[int, int] = {}  # the steps for which each game has yet to hold FIRE
 
     def reset(self) -> Step:
         observations, info = self._games.reset(seed=self._seeds)
         self._seeds = None  # later games draw on from the same generators
         self._lives = info["lives"].tolist()
+        self._serve(range(self.num_envs))
         return Step(observations, np.zeros(self.num_envs), None, [])
 
     def step(self, actions: Sequence[Any] | np.ndarray) -> Step:
@@ -171,6 +196,10 @@ class _AtariBatch(EnvBatch):
         # ALE waits for ever on an action that it does not have.
         if actions.shape != (self.num_envs,) or not self._valid.issuperset(actions.tolist()):
             raise SpaceError(f"{self.name} needs {self.num_envs} actions in {self.action_space}: {actions}.")
+        if self._serving:
+            actions = actions.copy()
+            actions[list(self._serving)] = self._fire
+            self._serving = {env: left - 1 for env, left in self._serving.items() if left > 1}
         observations, rewards, terminated, truncated, info = self._games.step(actions)
         ends = []
         if "final_obs" in info:
@@ -182,8 +211,14 @@ class _AtariBatch(EnvBatch):
             # Some games run on briefly with no lives left. Their end reports that last loss.
             ends += [End(env, "life") for env, left in enumerate(lives) if 0 < left < self._lives[env]]
             self._lives = lives
+        if ends:
+            self._serve([end.env for end in ends])
         return Step(observations, rewards.astype(np.float64), None, ends)
 
     def close(self) -> None:
         # ALE's threads end when its object is freed; its `close` leaves them running.
         self._games.ale = None
+
+    def _serve(self, envs: Sequence[int]) -> None:
+        if self._serve_steps:
+            self._serving |= dict.fromkeys(envs, self._serve_steps)

@@ -20,7 +20,10 @@ def _area_weights(source: int, target: int) -> np.ndarray:
 
 
 class AtariTwin(gym.Env[np.ndarray, Any]):
-    """Whole games with raw rewards. `Atari.make_env` makes one."""
+    """Whole games with raw rewards. `Atari.make_env` makes one.
+
+    FIRE replaces the action for the first `serve_steps` steps of a game and, with `serve_each_life`, of each life.
+    """
 
     metadata = {"render_modes": ["rgb_array", "human"], "render_fps": 60 // FRAME_SKIP}  # noqa: RUF012
 
@@ -35,6 +38,8 @@ class AtariTwin(gym.Env[np.ndarray, Any]):
         noop_max: int,
         use_fire_reset: bool,
         max_num_frames_per_episode: int,
+        serve_steps: int,
+        serve_each_life: bool,
         render_mode: str | None = None,
     ) -> None:
         from ale_py import Action, ALEInterface, LoggerMode, roms
@@ -53,6 +58,9 @@ class AtariTwin(gym.Env[np.ndarray, Any]):
         self._actions = self.ale.getLegalActionSet() if full_action_space else self.ale.getMinimalActionSet()
         self._opening = [Action.FIRE] if use_fire_reset and Action.FIRE in self._actions else []
         self._noop, self._noop_max = Action.NOOP, noop_max
+        self._fire, self._serve_steps = Action.FIRE, serve_steps if Action.FIRE in self._actions else 0
+        self._serve_each_life = serve_each_life
+        self._serving = 0  # the steps for which FIRE has yet to be held
         self._max_frames = max_num_frames_per_episode
         self._played = 0  # frames of this game, not counting those of the reset
 
@@ -79,7 +87,7 @@ class AtariTwin(gym.Env[np.ndarray, Any]):
             if self.ale.game_over():
                 self.ale.reset_game()
 
-        self._played = 0
+        self._played, self._serving = 0, self._serve_steps
         self._stack[:] = 0
         self._screens[0] = 0
         self.ale.getScreenGrayscale(self._screens[1])
@@ -88,9 +96,11 @@ class AtariTwin(gym.Env[np.ndarray, Any]):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not 0 <= action < len(self._actions):
             raise SpaceError(f"The action {action} is not in {self.action_space}.")
-        reward = 0.0
+        pressed = self._fire if self._serving else self._actions[action]
+        self._serving = max(self._serving - 1, 0)
+        reward, lives = 0.0, self.ale.lives()
         for slot in range(2 - FRAME_SKIP, 2):
-            reward += self.ale.act(self._actions[action])
+            reward += self.ale.act(pressed)
             self._played += 1
             terminated = self.ale.game_over()
             truncated = not terminated and self._played >= self._max_frames
@@ -98,6 +108,8 @@ class AtariTwin(gym.Env[np.ndarray, Any]):
                 break  # before looking, as in the vector environment: the last screen is never seen
             if slot >= 0:
                 self.ale.getScreenGrayscale(self._screens[slot])
+        if self._serve_each_life and 0 < self.ale.lives() < lives:
+            self._serving = self._serve_steps
         return self._observe(), reward, terminated, truncated, self._info()
 
     def render(self) -> Any:

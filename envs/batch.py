@@ -9,6 +9,12 @@ from typing import Any, Literal, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+Seeding = Literal["auto", "episode", "once", "never"]  # which resets get a seed
+ONE_COPY = (
+    "If only one copy of this environment can exist at a time, train with num_envs=1, workers=1 and eval_every=0, "
+    "and evaluate with num_envs=1. See docs/real-devices.md."
+)
+
 
 class End(NamedTuple):
     """Something that ended in one environment during a step.
@@ -30,7 +36,7 @@ class Step(NamedTuple):
 
     observations: Sequence[Any] | np.ndarray  # one each; a new episode's first where one ended
     rewards: Sequence[Any] | np.ndarray  # raw: never clipped or scaled
-    masks: Sequence[Any] | None  # `info["action_mask"]` of each, where the environment has masks
+    masks: Sequence[Any] | None  # the action mask of each, where the environment has masks
     ends: list[End]
 
 

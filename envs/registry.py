@@ -1,10 +1,12 @@
-"""Finding environments and wrappers by the names that people type."""
+"""Finds environments and wrappers by the names that people type."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
+import copy
 import dataclasses
+import difflib
 import functools
 import importlib
 import os
@@ -14,29 +16,54 @@ from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from rlkit.envs.calls import raised_in, refused_arguments
 from rlkit.errors import EnvError, install_hint, nearest, suggest
 
+_FOR_GYMNASIUM = ("max_episode_steps", "disable_env_checker")  # `gymnasium.make` keeps these keywords for itself
 
-def find_spec(env_id: str) -> EnvSpec:
-    """The registered spec of `Id` or `module:Id`, in a form that another process can make."""
-    module, _, name = env_id.rpartition(":")
-    if module:
-        _import(module, env_id)
-    if name not in gym.registry:
-        versions = [known for known in gym.registry if known.rpartition("-v")[0] == name.split("-v")[0]]
-        close = versions or nearest(name, gym.registry)
-        remedy = (
-            f"Did you mean {' or '.join(close)}?"
-            if close
-            else "`rlkit list envs` shows the known ones; for your own, write module:Id."
-        )
-        raise EnvError(f"There is no environment {name!r}. {remedy}")
-    spec = dataclasses.replace(gym.registry[name], order_enforce=False, disable_env_checker=True)
+
+def find_env(text: str) -> EnvSpec | Callable[..., Any]:
+    """The spec of `Id` or `module:Id`, in a form that another process can make, or the callable `module:factory`."""
+    module, _, name = text.rpartition(":")
+    home = _import(module, text) if module else None
+    if home and name not in gym.registry and hasattr(home, name):
+        if not callable(getattr(home, name)) or module.partition(".")[0] in sys.stdlib_module_names:
+            raise EnvError(f"{text!r} makes no environment. Name a class or a function of yours that does.")
+        return getattr(home, name)
+    if (registered := registered_spec(name)) is None:
+        raise EnvError(f"There is no environment {name!r}. {_advice(name, home)}")
+    spec = dataclasses.replace(registered, order_enforce=False, disable_env_checker=True)
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
         spec.entry_point = getattr(sys.modules["__main__"], spec.entry_point.partition(":")[2])
     return spec
+
+
+def registered_spec(name: str) -> EnvSpec | None:
+    """The spec of an id. As in `gymnasium.make`, an id without a version means the latest."""
+    if name in gym.registry:
+        return gym.registry[name]
+    versions = (spec for spec in gym.registry.values() if spec.id == f"{name}-v{spec.version}")
+    return max(versions, key=lambda spec: spec.version or 0, default=None)
+
+
+def _advice(name: str, home: ModuleType | None) -> str:
+    names = [*gym.registry, *(key for key in dir(home) if home and key[0] != "_")]
+    versions = [known for known in gym.registry if known.rpartition("-v")[0] == name.split("-v")[0]]
+    # Only a near miss: an id that is merely similar is more likely one of a package that is not imported.
+    close = versions or [
+        known
+        for known in nearest(name, names)
+        if difflib.SequenceMatcher(None, name.lower(), known.lower()).ratio() > 0.75
+    ]
+    guess = f"Did you mean {' or '.join(close)}? " if close else ""
+    if home:
+        return f"{guess}{home.__name__} neither registers that id nor has a class or function of that name."
+    return (
+        f"{guess}If a package or a file of yours registers it, write module:Id, as in my_package:{name}. "
+        "`rlkit list envs` shows the known ids."
+    )
 
 
 def is_mujoco(env_id: str) -> bool:
@@ -45,10 +72,41 @@ def is_mujoco(env_id: str) -> bool:
     return any(str(spec.entry_point).startswith("gymnasium.envs.mujoco") for spec in specs)
 
 
-def make_from_spec(spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
+def load_creator(spec: EnvSpec) -> Any:
+    """The class or function that a spec names. This imports its module."""
+    with _naming_missing_packages(spec):
+        return load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+
+
+def make_from_spec(spec: EnvSpec, kwargs: dict[str, Any], proven: bool = False) -> gym.Env[Any, Any]:
+    """`gymnasium.make`, with errors that name the remedy. Arguments that are `proven` to work are not blamed."""
     try:
-        with _quiet_compiler(spec):
+        with _naming_missing_packages(spec), _quiet_compiler(spec):
             return gym.make(spec, **kwargs)
+    except (TypeError, ValueError, LookupError, AssertionError) as error:
+        if proven:
+            raise
+        given = {key: value for key, value in kwargs.items() if key not in _FOR_GYMNASIUM}
+        by_gymnasium = raised_in(error)[0] == gym.make.__module__
+        if by_gymnasium and error.__cause__ is None:  # its own check of what was made
+            raise EnvError(f"Cannot make {spec.id}: {error}") from None
+        cause = error.__cause__ if by_gymnasium else error  # it raises a TypeError again, with a longer message
+        creator, arguments = load_creator(spec), spec.kwargs | given
+        refused = isinstance(error, TypeError) and refused_arguments(creator, arguments)
+        others = {key: value for key, value in arguments.items() if key != "render_mode"}
+        if refused and not refused_arguments(creator, others):
+            raise EnvError(
+                f"{spec.id} cannot be shown. Give it the argument render_mode, metadata['render_modes'] and render()."
+            ) from None
+        if not refused and not given:
+            raise  # a fault in the environment's own code, which its traceback shows best
+        raise EnvError(f"Cannot make {spec.id}: {type(cause).__name__}: {cause}. Check env_kwargs.") from error
+
+
+@contextlib.contextmanager
+def _naming_missing_packages(spec: EnvSpec) -> Iterator[None]:
+    try:
+        yield
     except (ImportError, gym.error.DependencyNotInstalled) as error:
         for extra in ("mujoco", "box2d"):
             if f"envs.{extra}" in str(spec.entry_point):
@@ -57,22 +115,11 @@ def make_from_spec(spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
         raise EnvError(f"Cannot make {spec.id}: {error}") from error
     except gym.error.Error as error:
         raise EnvError(f"Cannot make {spec.id}: {error}") from error
-    except (TypeError, ValueError, LookupError, AssertionError) as error:
-        cause = str(error).partition(" was raised from")[0]
-        if "gymnasium.Env" in cause:
-            raise EnvError(f"Cannot make {spec.id}: {cause}") from None
-        if "render_mode" in kwargs and "render_mode" in cause:
-            raise EnvError(
-                f"{spec.id} cannot be shown. Give it the argument render_mode, metadata['render_modes'] and render()."
-            ) from None
-        if "argument" not in cause and not kwargs.keys() - {"max_episode_steps"}:
-            raise  # a fault in the environment's own code, which its traceback shows best
-        raise EnvError(f"Cannot make {spec.id}: {type(error).__name__}: {cause}. Check env_kwargs.") from error
 
 
 @contextlib.contextmanager
 def _quiet_compiler(spec: EnvSpec) -> Iterator[None]:
-    """MuJoCo warns about Gymnasium's own models, on the terminal and in a log file in the current folder."""
+    """Silences MuJoCo's warnings about Gymnasium's own models, which go to the terminal and to a log file."""
     if not str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
         yield
         return
@@ -108,7 +155,7 @@ def find_wrapper(text: str) -> Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]]:
 
 def _wrap(wrapper: Any, positional: list[Any], named: dict[str, Any], text: str, env: Any) -> Any:
     try:
-        return wrapper(env, *positional, **named)
+        return wrapper(env, *copy.deepcopy(positional), **copy.deepcopy(named))
     except (TypeError, ValueError, AssertionError, gym.error.Error) as error:
         raise EnvError(f"Cannot apply the wrapper {text!r}: {error}. Check its arguments.") from error
 

@@ -2,35 +2,62 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from rlkit.envs.batch import End, EnvBatch, Step, derive_seed
+from rlkit.envs.batch import ONE_COPY, End, EnvBatch, Seeding, Step, derive_seed
+from rlkit.envs.calls import raised_in, refused_arguments
+from rlkit.envs.inspection import layers
+from rlkit.envs.masks import KEY
+from rlkit.envs.process import SILENT_ENDINGS, report_exit, reporting_exits
 from rlkit.errors import EnvError
 
 LONGEST_REBUILT_EPISODE = 100_000
+_RESULTS = {"reset": "(observation, info)", "step": "(observation, reward, terminated, truncated, info)"}
+# Modules whose `reset` and `step` pass the call on and unpack its result.
+_CALLERS = (__name__, "rlkit.envs.masking", "rlkit.envs.rewards", "gymnasium.wrappers", "gymnasium.core")
 
 
 class SequentialBatch(EnvBatch):
-    """Resets each episode with a seed of its own, so that the seed and the actions can rebuild it."""
+    """Copies from `make`. Where each episode has a seed of its own, that seed and the actions can rebuild it.
 
-    def __init__(self, name: str, make: Callable[[], gym.Env[Any, Any]], num_envs: int, seed: int) -> None:
+    `cleanup` is called after the copies are closed.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        make: Callable[[], gym.Env[Any, Any]],
+        num_envs: int,
+        seed: int,
+        seeding: Seeding = "episode",
+        cleanup: Callable[[], object] = bool,
+    ) -> None:
         self.name, self.num_envs, self._seed = name, num_envs, seed
-        self.envs = [make() for _ in range(num_envs)]
+        self.envs: list[gym.Env[Any, Any]] = []
+        with contextlib.ExitStack() as stack:
+            stack.callback(cleanup)
+            for _ in range(num_envs):
+                self.envs.append(make())
+                stack.callback(self._close, self.envs[-1])
+            self._open = stack.pop_all()
         self.observation_space = self.envs[0].observation_space
         self.action_space = self.envs[0].action_space
+        if seeding == "auto":  # ALE reloads its ROM for each seed, which takes 20 times as long as a reset
+            seeding = "once" if hasattr(self.envs[0].unwrapped, "ale") else "episode"
+        self._seeding = seeding
         self._episodes = [-1] * num_envs
         self._history: list[np.ndarray] = []  # the latest actions of all environments
         self._began = [0] * num_envs  # where in the history each episode began; negative if before it
         self._masked = False
 
     def reset(self) -> Step:
-        observations, infos = zip(*(self._next_episode(index) for index in range(self.num_envs)))
+        observations, infos = zip(*[self._next_episode(index) for index in range(self.num_envs)])
         return self._first_step(list(observations), list(infos))
 
     def step(self, actions: Sequence[Any] | np.ndarray) -> Step:
@@ -40,8 +67,8 @@ class SequentialBatch(EnvBatch):
         for index, env in enumerate(self.envs):
             try:
                 observation, reward, terminated, truncated, info = env.step(actions[index])
-            except (TypeError, ValueError) as error:
-                self._explain(error, "step", "(observation, reward, terminated, truncated, info)")
+            except (TypeError, ValueError, *SILENT_ENDINGS) as error:
+                self._explain(error, env, "step")
                 raise
             if terminated or truncated:
                 # Copied, since the reset may write into the same arrays.
@@ -58,10 +85,11 @@ class SequentialBatch(EnvBatch):
         return Step(observations, rewards, [self._mask(i) for i in infos] if self._masked else None, ends)
 
     def close(self) -> None:
-        for env in self.envs:
-            env.close()
+        self._open.close()
 
     def get_state(self) -> dict[str, Any]:
+        if self._seeding != "episode":
+            return {}
         self._forget_old_actions()
         return {
             "episodes": list(self._episodes),
@@ -70,63 +98,77 @@ class SequentialBatch(EnvBatch):
         }
 
     def rebuild(self, state: dict[str, Any]) -> Step | None:
-        if min(state["began"]) < 0 or any(env.spec and env.spec.nondeterministic for env in self.envs):
+        repeats = self._seeding == "episode" and not any(env.spec and env.spec.nondeterministic for env in self.envs)
+        if not repeats or min(state["began"]) < 0:
             return None
         self._episodes = [episode - 1 for episode in state["episodes"]]
         observations, infos = [], []
         for index, env in enumerate(self.envs):
             observation, info = self._next_episode(index)
-            for actions in state["actions"][state["began"][index] :]:
-                try:
-                    observation, _, terminated, truncated, info = env.step(actions.copy()[index])
-                except Exception:  # it ignores its seed, so this is another episode, where the move may be illegal
-                    return None
-                if terminated or truncated:
-                    return None
+            with reporting_exits(self.name, "step()"):
+                for actions in state["actions"][state["began"][index] :]:
+                    try:
+                        observation, _, terminated, truncated, info = env.step(actions.copy()[index])
+                    except Exception:  # it ignores its seed, so this is another episode, where the move may be illegal
+                        return None
+                    if terminated or truncated:
+                        return None
             observations.append(observation)
             infos.append(info)
         self._history, self._began = list(state["actions"]), list(state["began"])
         return self._first_step(observations, infos)
 
     def _first_step(self, observations: list[Any], infos: list[dict[str, Any]]) -> Step:
-        self._masked = any("action_mask" in info for info in infos)
+        self._masked = any(KEY in info for info in infos)
         masks = [self._mask(info) for info in infos] if self._masked else None
         return Step(observations, [0.0] * self.num_envs, masks, [])
 
     def _next_episode(self, index: int) -> tuple[Any, dict[str, Any]]:
-        self._episodes[index] += 1
+        env = self.envs[index]
+        self._episodes[index] = episode = self._episodes[index] + 1
         self._began[index] = len(self._history)
+        seeded = self._seeding == "episode" or (self._seeding == "once" and episode == 0)
         try:
-            result = self.envs[index].reset(seed=derive_seed(self._seed, index, self._episodes[index]))
-        except (TypeError, ValueError) as error:
-            self._explain(error, "reset", "(observation, info)")
+            result = env.reset(seed=derive_seed(self._seed, index, episode)) if seeded else env.reset()
+        except (Exception, SystemExit) as error:
+            if episode == 0:  # some simulators connect only here
+                error.add_note(ONE_COPY)
+            self._explain(error, env, "reset")
             raise
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise EnvError(
-                f"{self.name}: reset() must return (observation, info), but returned {result!r:.80}. "
+                f"{self.name}: reset() must return {_RESULTS['reset']}, but returned {result!r:.80}. "
                 "Update it to Gymnasium's interface."
             )
         return result
 
+    def _close(self, env: gym.Env[Any, Any]) -> None:
+        with reporting_exits(self.name, "close()"):
+            env.close()
+
     def _mask(self, info: Any) -> Any:
         if not isinstance(info, dict):
             raise EnvError(f"{self.name}: step() must return a dict as its info, but returned {info!r:.80}.")
-        return info.get("action_mask")
+        return info.get(KEY)
 
     def _forget_old_actions(self) -> None:
         drop = max(min(self._began), len(self._history) - LONGEST_REBUILT_EPISODE, 0)
         del self._history[:drop]
         self._began = [began - drop for began in self._began]
 
-    def _explain(self, error: Exception, method: str, expected: str) -> None:
-        """Raises a clearer error if `error` comes from unpacking a result or from passing a seed."""
-        origin = list(traceback.walk_tb(error.__traceback__))[-1][0].f_globals.get("__name__", "")
-        if origin != __name__ and not origin.startswith(("gymnasium.wrappers", "gymnasium.core")):
+    def _explain(self, error: BaseException, env: gym.Env[Any, Any], method: str) -> None:
+        """Raises a clearer error for an exit, or for a fault that arose in calling `method` or unpacking its result."""
+        if isinstance(error, SILENT_ENDINGS):
+            report_exit(error, self.name, f"{method}()")
+        module, function = raised_in(error)
+        by_caller = module.startswith(_CALLERS) and function in (method, "_next_episode")
+        if not by_caller or not isinstance(error, TypeError | ValueError):
             return
-        if "unpack" in str(error):
-            raise EnvError(
-                f"{self.name}: {method}() must return {expected}, but its result gave: {error}. "
-                "Update it to Gymnasium's interface."
-            ) from None
-        if "keyword argument" in str(error):
+        arguments = {"seed": 0, "options": None}
+        is_call = method == "reset" and isinstance(error, TypeError)
+        if is_call and any(refused_arguments(layer.reset, arguments) for layer in layers(env)):
             raise EnvError(f"{self.name}: {error}. Declare it as reset(self, *, seed=None, options=None).") from None
+        raise EnvError(
+            f"{self.name}: {method}() must return {_RESULTS[method]}, but its result gave: {error}. "
+            "Update it to Gymnasium's interface."
+        ) from error

@@ -14,7 +14,7 @@ from rlkit.errors import EnvError
 
 
 def stack_frames(env: gym.Env[Any, Any], count: int) -> gym.Env[Any, Any]:
-    """Gymnasium's stack keeps the very objects that it is given and does not cast them, so it gets copies."""
+    """Frame stacking. Gymnasium's wrapper neither copies nor casts what it is given, so it gets checked copies."""
     receive = functools.partial(_receive, type(env.unwrapped).__name__, env.observation_space)
     return gym.wrappers.FrameStackObservation(gym.wrappers.TransformObservation(env, receive, None), count)
 
@@ -32,4 +32,4 @@ def _receive(name: str, space: spaces.Space[Any], value: Any) -> Any:
         received = f"shape {array.shape}"
     except (LookupError, TypeError, ValueError, OverflowError):
         received = f"{value!r:.80}"
-    raise EnvError(f"{name}: reset() and step() must give observations in {space}, but one gave {received}. Mend it.")
+    raise EnvError(f"{name}: reset() and step() must give observations in {space}, but one gave {received}. Fix it.")

@@ -6,16 +6,25 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rlkit.config.fields import setting
-from rlkit.envs.source import Wrapping
+from rlkit.envs.atari import Start
+from rlkit.envs.batch import Seeding
+from rlkit.envs.wrapping import MOST_FRAMES, MOST_WRAPPERS, Wrapping
 from rlkit.errors import SettingError
 
 SummaryKind = Literal["none", "all", "scalars", "weights", "gradients", "losses", "activations", "images", "embeddings"]
 
+MOST_STEPS = 2**63 - 1  # TOML's largest integer, for counts whose size costs nothing: a huge one means never
+MOST_EPISODES = 10**6
+
 
 @dataclass(frozen=True)
 class RunSettings:
-    steps: int = setting(100_000, "Environment steps to train for, summed over all environments.", low=1)
-    seed: int = setting(0, "The seed of everything random.", low=0)
+    """The budget, the workers, the environment, evaluation, logging and checkpoints."""
+
+    steps: int = setting(
+        100_000, "Environment steps to train for, summed over all environments.", low=1, high=MOST_STEPS
+    )
+    seed: int = setting(0, "The random seed of networks, exploration and environments.", low=0)
     recipe: str = setting("auto", "Tuned settings: a recipe's name, none, or auto to go by the environment id.")
     stop_at: float | None = setting(None, "Stop once an evaluation's mean return reaches this.")
 
@@ -24,55 +33,91 @@ class RunSettings:
         None, "Run the workers on Ray: local, auto, or a cluster's HOST:PORT."
     )
     num_envs: int = setting(1, "Environments in each worker.", low=1, high=65536)
-    overlap: bool = setting(True, "Act while learning, with weights that lag by one call of the learner.")
+    overlap: bool = setting(True, "Collect rollouts during updates, with weights that lag by one call of the learner.")
     threads: int | None = setting(
-        None, "TensorFlow's threads. By default they suit the network and the workers.", low=1
+        None, "TensorFlow's threads. By default they suit the network and the workers.", low=1, high=1024
     )
     worker_timeout: float = setting(300, "Seconds that a worker may take over one rollout.", above=0)
-    max_restarts: int = setting(5, "How often in a row a failing worker is replaced.", low=0)
+    max_restarts: int = setting(5, "How many times in a row a failing worker is restarted.", low=0, high=MOST_STEPS)
     max_staleness: int | None = setting(
-        None, "Drop a worker's gradients that are more updates old than this. By default, 4 for each worker.", low=0
+        None,
+        "Drop stale gradients: those that are more updates old than this. By default, 4 for each worker.",
+        low=0,
+        high=MOST_STEPS,
     )
 
     env_kwargs: dict[str, Any] = setting({}, "KEY=VALUE: arguments for making the environment.")
     wrappers: tuple[str, ...] = setting((), "Wrappers, innermost first: Name(key=value) or module:Name.")
-    frame_stack: int | None = setting(None, "Observations to stack. By default 4 for Atari, else none.", low=1)
-    max_episode_steps: int | None = setting(None, "Truncate episodes here, not at the id's own limit.", low=1)
+    train_wrappers: tuple[str, ...] = setting(
+        (), "Wrappers for training only, such as reward shaping. Evaluations and reported returns leave them out."
+    )
+    frame_stack: int | None = setting(
+        None, "Frame stacking: observations in a stack. By default 4 for Atari, else none.", low=1, high=MOST_FRAMES
+    )
+    max_episode_steps: int | None = setting(
+        None, "Truncate episodes here, not at the id's own limit.", low=1, high=MOST_STEPS
+    )
+    find_masks: bool = setting(
+        True, "Also take action masks from action_masks() and from a Dict observation's action_mask.", earlier=False
+    )
+    env_seeding: Seeding = setting(
+        "auto",
+        "Seed each environment at every episode, once or never. auto is episode, but once for Atari.",
+        earlier="episode",
+    )
     atari_preset: Literal["fast", "literature"] = setting(
         "fast", "fast is 42x42 with a small network; literature is 84x84x4 with the Nature CNN."
     )
     atari_size: int = setting(42, "The side of Atari frames, in pixels.", low=1, high=160)
-    life_loss: bool = setting(False, "In Atari, learn as if a lost life ended the episode.")
+    atari_start: Start = setting(
+        "noops_first",
+        "A game starts with no-ops and then FIRE, as published, or in ALE's own order.",
+        earlier="fire_first",
+    )
+    life_loss: bool = setting(
+        False, "Episodic life in Atari: learn as if a lost life ended the episode, and FIRE after it."
+    )
     info_keys: tuple[str, ...] = setting((), "Numbers to log from the info of each episode's last step.")
 
-    eval_every: int | None = setting(None, "Steps between evaluations; 0 for none. By default steps/20.", low=0)
-    eval_episodes: int = setting(10, "Episodes in each evaluation.", low=1)
+    eval_every: int | None = setting(
+        None, "Steps between evaluations; 0 for none. By default steps/20.", low=0, high=MOST_STEPS
+    )
+    eval_env: str | None = setting(None, "The id or module:factory to evaluate on. By default, the one trained on.")
+    eval_episodes: int = setting(10, "Episodes in each evaluation.", low=1, high=MOST_EPISODES)
     eval_stochastic: bool = setting(False, "Sample actions in evaluations, as `rlkit eval --stochastic` does.")
     eval_max_steps: int | None = setting(
-        None, "Cut evaluation episodes here. By default 10,000 where there is no time limit.", low=1
+        None,
+        "Truncate evaluation episodes here. By default 10,000 where there is no time limit.",
+        low=1,
+        high=MOST_STEPS,
     )
 
     summaries: tuple[SummaryKind, ...] = setting(
         ("scalars", "weights", "gradients"), "What goes to TensorBoard. Every kind brings the scalars."
     )
-    summary_scopes: tuple[str, ...] = setting((), "The scopes to show. By default, all but the targets.")
+    summary_scopes: tuple[str, ...] = setting((), "The scopes to show. By default, all but the target networks.")
     histogram_every: int | None = setting(
-        None, "Steps between histograms and images. By default they take 1% of the time at most.", low=1
+        None,
+        "Steps between histograms and images. By default they take 1% of the time at most.",
+        low=1,
+        high=MOST_STEPS,
     )
     progress: bool = setting(True, "Show notices and progress on standard error.")
 
     checkpoint_seconds: float = setting(60, "Seconds between checkpoints.", above=0)
-    checkpoint_every: int | None = setting(None, "Instead, steps between checkpoints.", low=1)
-    keep_checkpoints: int = setting(3, "How many checkpoints to keep.", low=1)
-    save_replay: bool = setting(True, "Keep the replay in checkpoints, which an exact resume needs.")
+    checkpoint_every: int | None = setting(None, "Instead, steps between checkpoints.", low=1, high=MOST_STEPS)
+    keep_checkpoints: int = setting(3, "How many checkpoints to keep.", low=1, high=MOST_STEPS)
+    save_replay: bool = setting(True, "Keep the replay buffer in checkpoints, which an exact resume needs.")
     rebuild_episodes: bool = setting(
         True, "On resume, repeat the actions of unfinished episodes. Turn this off for a real device."
     )
-    snapshot_every: int | None = setting(None, "Steps between policies kept in snapshots/.", low=1)
+    snapshot_every: int | None = setting(None, "Steps between policies kept in snapshots/.", low=1, high=MOST_STEPS)
 
     def __post_init__(self) -> None:
         if self.stop_at is not None and self.eval_every == 0:
             raise SettingError("stop_at goes by evaluations, and there are none. Set eval_every above 0.")
+        if len(self.wrappers) + len(self.train_wrappers) > MOST_WRAPPERS:
+            raise SettingError(f"wrappers and train_wrappers may name at most {MOST_WRAPPERS} together. Give fewer.")
         if "none" in self.summaries and len(self.summaries) > 1:
             raise SettingError("summaries has none beside other kinds. Give none alone, or leave it out.")
 
@@ -82,5 +127,14 @@ class RunSettings:
         return self.workers > 1 or self.ray is not None
 
     def wrapping(self) -> Wrapping:
-        limits = (self.frame_stack, self.max_episode_steps)
-        return Wrapping(self.env_kwargs, self.wrappers, *limits, self.atari_size, self.life_loss)
+        return Wrapping(
+            kwargs=self.env_kwargs,
+            wrappers=self.wrappers,
+            frame_stack=self.frame_stack,
+            max_episode_steps=self.max_episode_steps,
+            atari_size=self.atari_size,
+            life_loss=self.life_loss,
+            atari_start=self.atari_start,
+            find_masks=self.find_masks,
+            seeding=self.env_seeding,
+        )

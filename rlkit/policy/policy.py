@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from rlkit.config.fields import check_whole
+from rlkit.envs.masks import find_entry
 from rlkit.errors import EnvError, FileError, SettingError, SpaceError
 from rlkit.networks.numpy_backend import KerasBinder, Model
 from rlkit.policy.file import Saved, write_policy
@@ -40,6 +41,17 @@ class Policy:
         self._state = self._model.initial_state(1)
 
     @property
+    def _spec(self) -> PolicySpec:
+        return self._described
+
+    @_spec.setter
+    def _spec(self, spec: PolicySpec) -> None:
+        """A run adds the record of its environment, which says whether an observation's entry is a mask."""
+        self._described, self._mask_entry = spec, None
+        if spec.env.get("wrapping", {}).get("find_masks"):
+            self._mask_entry = find_entry(spec.observation_space, spec.action_space, bool(spec.env.get("stacked")))
+
+    @property
     def weights(self) -> Mapping[str, np.ndarray]:
         """Every weight, by path. Writing into an array, as in `weights[path][...] = 0`, changes the policy."""
         return MappingProxyType(self._model.weights)
@@ -52,7 +64,10 @@ class Policy:
         self._state = self._model.initial_state(1)
 
     def act(self, obs: Any, mask: Any = None, deterministic: bool = True) -> Any:
-        """A member of the action space, for one observation. Advances the recurrent state."""
+        """The action for one observation, a member of the action space. Advances the recurrent state.
+
+        `mask` flags the legal actions. By default it is a Dict observation's `action_mask` entry, if there is one.
+        """
         inputs, masks = self._encode([obs], None if mask is None else [mask])
         outputs, self._state = self._run(inputs, self._state)
         return self._choose(outputs, masks, deterministic)[0]
@@ -102,14 +117,13 @@ class Policy:
         if not isinstance(self._codec, Choices) or self._codec.shape:
             raise SpaceError("top_k needs a Discrete action space. Use outputs() for others.")
         check_whole("k", k, 1)
-        outputs, legal = self.outputs(obs, mask), self._codec.masks([mask])
-        assert legal is not None
+        outputs, (_, legal) = self.outputs(obs, mask), self._encode([obs], None if mask is None else [mask])
         scores = outputs["q"] if "q" in outputs else outputs["probs"]
-        order = [code for code in np.argsort(-scores, kind="stable") if legal[0, code]]
+        order = [code for code in np.argsort(-scores, kind="stable") if legal is None or legal[0, code]]
         return [(int(code + self._codec.starts[0]), float(scores[code])) for code in order[:k]]
 
     def make_env(self, env: Any = None, render_mode: str | None = None) -> Any:
-        """One environment, wrapped as in training: the one trained on, or the id or callable `env`."""
+        """A new environment, wrapped as in evaluations: the one trained on, or the id or callable `env`."""
         if importlib.util.find_spec("gymnasium") is None:
             raise EnvError("Making an environment needs Gymnasium. Install it with `pip install gymnasium`.")
         from rlkit.envs.source import EnvSource
@@ -147,7 +161,10 @@ class Policy:
 
     def _encode(self, observations: Any, masks: Any) -> tuple[Arrays, np.ndarray | None]:
         try:
-            return self._encoder(observations), self._codec.masks(masks)
+            inputs = self._encoder(observations)
+            if masks is None and self._mask_entry:
+                masks = self._mask_entry.read_batch(observations)
+            return inputs, self._codec.masks(masks)
         except SpaceError as error:
             raise SpaceError(f"The {error}. Pass it as make_env() gives it, and a batch to act_batch.") from None
 

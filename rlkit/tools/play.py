@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import itertools
 import os
 import sys
@@ -12,13 +13,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
 from rlkit.config.fields import setting
+from rlkit.config.run_settings import MOST_EPISODES, MOST_STEPS
+from rlkit.envs.masks import KEY
+from rlkit.envs.process import reporting_exits
 from rlkit.errors import EnvError, SettingError, install_hint
 from rlkit.policy.policy import Policy
 from rlkit.tools.video import check_video, write_video
-from rlkit.training.evaluation import CAP, check_spaces
+from rlkit.training.evaluation import CAP, check_spaces, source_for
 
 _HEADLESS = {"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
 _GIF_CAP = 1000  # a GIF's frames are all held in memory
@@ -26,9 +31,11 @@ _GIF_CAP = 1000  # a GIF's frames are all held in memory
 
 @dataclass(frozen=True)
 class Showing:
-    episodes: int = setting(1, "", low=1)
+    """The options of `rlkit play`."""
+
+    episodes: int = setting(1, "", low=1, high=MOST_EPISODES)
     seed: int = setting(0, "", low=0)
-    max_steps: int | None = setting(None, "", low=1)
+    max_steps: int | None = setting(None, "", low=1, high=MOST_STEPS)
     fps: float | None = setting(None, "", low=0.1, high=1000)
     stochastic: bool = False
 
@@ -40,9 +47,10 @@ class Played(NamedTuple):
 
 
 def play(policy: Policy, env_id: str | None, video: Path | None, showing: Showing) -> list[Played]:
-    """Without `video` it opens a window."""
+    """Plays episodes and renders them to the file `video`, or without one in a window."""
     if video is not None:
         check_video(video)
+        video = video.absolute()  # the environment may change the working directory
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         if video is None:
             raise SettingError("There is no display for a window. Write a file with --video FILE.mp4 or FILE.gif.")
@@ -50,10 +58,13 @@ def play(policy: Policy, env_id: str | None, video: Path | None, showing: Showin
     played: list[Played] = []
     cap = showing.max_steps or (_GIF_CAP if video and video.suffix.lower() == ".gif" else CAP)
     mode = "rgb_array" if video else "human"
-    with warnings.catch_warnings():  # the error below says this better
-        warnings.filterwarnings("ignore", ".*render_mode")
-        env = policy.make_env(env_id, mode)
-    with contextlib.closing(env):
+    source = source_for(policy, env_id)
+    with contextlib.ExitStack() as stack:
+        stack.callback(source.restore_process)
+        stack.enter_context(reporting_exits(source.name, "playing it"))
+        with warnings.catch_warnings():  # the error below says this better
+            warnings.filterwarnings("ignore", ".*render_mode")
+            env = stack.enter_context(contextlib.closing(source.make_env(mode)))
         check_spaces(policy, env, env_id or "its environment")
         if mode not in env.metadata.get("render_modes", ()):
             raise EnvError(f"{type(env.unwrapped).__name__} cannot be shown. Give it the render mode {mode}.")
@@ -69,14 +80,14 @@ def play(policy: Policy, env_id: str | None, video: Path | None, showing: Showin
 
 
 def _episodes(policy: Policy, env: Any, showing: Showing, cap: int, played: list[Played]) -> Iterator[None]:
-    """Pauses wherever there is something new to see, and adds each episode to `played`."""
+    """Steps the environment and yields at each new frame. Each episode is added to `played`."""
     for seed in range(showing.seed, showing.seed + showing.episodes):
         obs, info = env.reset(seed=seed)
         policy.reset(seed)
         score = 0.0
         yield
         for length in itertools.count(1):
-            action = policy.act(obs, info.get("action_mask"), deterministic=not showing.stochastic)
+            action = policy.act(obs, info.get(KEY), deterministic=not showing.stochastic)
             obs, reward, terminated, truncated, info = env.step(action)
             score += float(np.asarray(reward).item())
             yield
@@ -91,7 +102,7 @@ def _frame(env: Any) -> np.ndarray:
     if frame.ndim != 3 or frame.shape[2] != 3 or frame.dtype != np.uint8:
         raise EnvError(
             f"{type(env.unwrapped).__name__}: render() must give uint8 [height, width, 3], but gave "
-            f"{frame.dtype} {list(frame.shape)}. Mend the environment."
+            f"{frame.dtype} {list(frame.shape)}. Fix the environment."
         )
     return frame
 
@@ -101,8 +112,9 @@ def _drawing() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # each graphics library has errors of its own
-        remedy = "Mend the environment's render()."
-        if "pygame" in str(error):
+        remedy = "Fix the environment's render()."
+        is_missing = isinstance(error, ImportError | gym.error.DependencyNotInstalled)
+        if is_missing and importlib.util.find_spec("pygame") is None:
             remedy = install_hint("pygame-ce", "video")
         elif "mujoco" in sys.modules:
             remedy = "MuJoCo needs OpenGL: on Debian, install libegl1, libgl1 and libgl1-mesa-dri."

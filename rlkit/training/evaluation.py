@@ -12,9 +12,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from rlkit.config.fields import build, setting
+from rlkit.config.run_settings import MOST_EPISODES, MOST_STEPS
 from rlkit.envs import spaces
 from rlkit.envs.batch import derive_seed
+from rlkit.envs.process import reporting_exits
 from rlkit.envs.source import EnvSource
+from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import SettingError, SpaceError
 from rlkit.policy.exploration import Exploration, Greedy
 from rlkit.policy.policy import Policy
@@ -22,12 +25,12 @@ from rlkit.spaces.observations import Encoder
 from rlkit.workers.worker import Episode, Worker
 
 CAP = 10_000  # steps of an episode, where the environment is not known to have a time limit
-_MOST_ENVS = 10
+NUM_ENVS = 10  # that play side by side, by default
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The raw return and the length of each episode. `capped` counts those that the cap ended."""
+    """An evaluation's result: each episode's undiscounted return and length, and how many the step cap ended."""
 
     returns: list[float]
     lengths: list[int]
@@ -44,9 +47,10 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class _Protocol:
-    episodes: int = setting(10, "", low=1)
+    episodes: int = setting(10, "", low=1, high=MOST_EPISODES)
     seed: int = setting(0, "", low=0)
-    max_steps: int | None = setting(None, "", low=1)
+    max_steps: int | None = setting(None, "", low=1, high=MOST_STEPS)
+    num_envs: int = setting(NUM_ENVS, "", low=1, high=1024)
 
 
 def evaluate(
@@ -57,18 +61,25 @@ def evaluate(
     seed: int = 0,
     deterministic: bool = True,
     max_steps: int | None = None,
+    num_envs: int = NUM_ENVS,
 ) -> Evaluation:
-    """Plays whole episodes. An id, by default the one trained on, is wrapped as in training; a callable is not.
+    """Evaluates a policy on whole episodes, in up to `num_envs` copies of an environment.
 
-    Episodes are cut at `max_steps`, by default 10,000 where the environment is not known to have a time limit.
+    An id or `module:factory`, by default the one trained on, is wrapped as in training; a callable is not.
+    Episodes are truncated at `max_steps`, by default 10,000 where the environment is not known to have a time limit.
     """
     if not isinstance(policy, Policy):
         raise SettingError(f"Expected a policy, but received {policy!r:.80}. Load one with rlkit.load_policy.")
-    protocol = build(_Protocol, {"episodes": episodes, "seed": seed, "max_steps": max_steps}, "evaluate")
+    given = {"episodes": episodes, "seed": seed, "max_steps": max_steps, "num_envs": num_envs}
+    protocol = build(_Protocol, given, "evaluate")
     by_id = env is None or isinstance(env, str)
-    source = EnvSource.from_description(policy._spec.env, env) if by_id else EnvSource(env)
+    if by_id:
+        source = source_for(policy, env)
+    else:
+        trained = Wrapping.from_description(policy._spec.env)
+        source = EnvSource(env, Wrapping(find_masks=trained.find_masks, seeding=trained.seeding))
     try:
-        evaluator = Evaluator(policy, source, protocol.episodes, protocol.seed, protocol.max_steps)
+        evaluator = Evaluator(policy, source, protocol.episodes, protocol.seed, protocol.max_steps, protocol.num_envs)
     except SpaceError as error:
         wrap = "" if by_id else " To wrap a callable as in training, pass `lambda: policy.make_env(make)`."
         raise SpaceError(f"{error}{wrap}") from None
@@ -79,19 +90,27 @@ def evaluate(
     return result
 
 
+def source_for(policy: Policy, env: str | None) -> EnvSource:
+    """The environment that a policy was trained on, or the one that `env` names, wrapped in the same way."""
+    with reporting_exits(env or str(policy._spec.env.get("id")), "importing it"):
+        return EnvSource.from_description(policy._spec.env, env)
+
+
 class Interrupted(Exception):
     """An evaluation was asked to stop."""
 
 
 class Evaluator:
-    """Each environment plays a number of episodes fixed beforehand, so short ones are not over-counted."""
+    """Evaluation environments. Each plays a number of episodes fixed beforehand, so short ones are not over-counted."""
 
-    def __init__(self, policy: Policy, source: EnvSource, episodes: int, seed: int, cap: int | None) -> None:
+    def __init__(
+        self, policy: Policy, source: EnvSource, episodes: int, seed: int, cap: int | None, num_envs: int = NUM_ENVS
+    ) -> None:
         if source.vector is not None:
             raise SettingError("Evaluation makes its own environments. Pass an id or a callable.")
         self._policy, self._seed = policy, seed
         self._cap = cap or (None if source.time_limited else CAP)
-        count = min(episodes, _MOST_ENVS)
+        count = min(episodes, num_envs)
         self._quotas = [len(range(index, episodes, count)) for index in range(count)]
         source = source.capped(self._cap) if self._cap else source
         self._envs = source.make_batch(count, derive_seed(seed, 0, 0, 0))  # apart from any seed of training
@@ -121,11 +140,11 @@ class Evaluator:
         return Evaluation([episode.score for episode in counted], lengths, lengths.count(self._cap or 0)), counted
 
     def get_state(self) -> dict[str, Any]:
-        """Its environments as the last evaluation left them."""
+        """The state of its environments as the last evaluation left them."""
         return {"envs": self._envs.get_state(), "episodes": sum(self._quotas)}
 
     def set_state(self, state: dict[str, Any]) -> bool:
-        """Takes the state of one with the same seed and episodes. If that fails, this one is spoilt: make another."""
+        """Takes the state of one with the same seed and episodes. If that fails, this one is unusable."""
         return self._envs.rebuild(state["envs"]) is not None
 
     def cap_notice(self, result: Evaluation) -> str:

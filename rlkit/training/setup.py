@@ -17,7 +17,10 @@ from rlkit.config.run_settings import RunSettings
 from rlkit.config.schedules import fix_schedules
 from rlkit.config.synonyms import check_known
 from rlkit.envs.atari import is_atari
+from rlkit.envs.process import reporting_exits
+from rlkit.envs.registry import registered_spec
 from rlkit.envs.source import EnvLike, EnvSource
+from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import SettingError
 from rlkit.networks.description import read_layer
 from rlkit.networks.torsos import USER_KINDS
@@ -38,6 +41,8 @@ _LITERATURE = {"atari_size": 84, "frame_stack": 4, "cnn": "nature"}
 
 @dataclass(frozen=True)
 class Setup:
+    """A run's resolved settings, its environments and their spaces."""
+
     agent_name: str
     agent_class: type[Agent]
     agent: Any  # its settings
@@ -64,11 +69,14 @@ def resolve(
     objects: dict[str, Any],
     apply_recipe: bool = True,
 ) -> Setup:
-    """`values` wins over the recipe, and that over the agent's defaults."""
+    """The setup of a run. `values` wins over the recipe, and that over the agent's defaults."""
     cls = registry.find(agent) if isinstance(agent, str) else agent
     if not (isinstance(cls, type) and issubclass(cls, Agent)):
         raise SettingError(f"Expected an agent's name or class, but received {agent!r:.80}.")
     name = fields.canonical(agent if isinstance(agent, str) else cls.__name__)
+    if isinstance(objects.get("eval_env"), str):  # a name is a setting, which the run records
+        objects = dict(objects)
+        values = {**values, "eval_env": objects.pop("eval_env")}
     run_keys = fields.hints(RunSettings)
     check_known(values, run_keys | fields.hints(cls.Settings), name)
     if apply_recipe:
@@ -79,15 +87,16 @@ def resolve(
     of_agent = {key: value for key, value in values.items() if key not in run_keys}
     for table in fields.build(cls.Settings, of_agent, name).layers:
         read_layer(table, USER_KINDS)
-    wrapping = fields.build(RunSettings, of_run, name).wrapping()
-    source = EnvSource(env, wrapping)
+    given = fields.build(RunSettings, of_run, name)
+    wrapping, eval_env = given.wrapping(), objects.get("eval_env", given.eval_env)
+    source = _source(env, wrapping, given.train_wrappers)
     with contextlib.closing(source.make_batch(1, 0)) as sample:
         spaces = (sample.observation_space, sample.action_space)
     agent_settings, encoder = fit_settings(cls, *spaces, of_agent)
     images = encoder.image_side > 0
     suited = cls.defaults(images, type(spaces[1]).__name__ == "Box")
     run = fields.build(RunSettings, {k: v for k, v in suited.items() if k in run_keys} | of_run, name)
-    eval_source = EnvSource(objects["eval_env"], wrapping) if "eval_env" in objects else source
+    eval_source = source.for_evaluation() if eval_env is None else _source(eval_env, wrapping)
     run = _fit_to_vector(run, source, eval_source)
     if run.eval_every is None:
         run = dataclasses.replace(run, eval_every=max(run.steps // 20, 1000))
@@ -100,23 +109,30 @@ def resolve(
 
 
 def idle_settings(setup: Setup, given: Collection[str]) -> list[str]:
-    """A warning for each setting that the user gave, at another value than its default, and that cannot apply."""
+    """A new run's warnings: about each given setting that cannot apply, and about wrappers that would mislead."""
     reasons = {}
     if not any(source and source.atari for source in (setup.source, setup.eval_source)):
-        for key in ("life_loss", "atari_size", "atari_preset"):
+        for key in ("life_loss", "atari_size", "atari_preset", "atari_start"):
             if key in given and getattr(setup.run, key) != getattr(RunSettings, key):
                 reasons[key] = "it is for Atari games that are named by their id"
     elif setup.run.atari_preset == "literature" and setup.run.atari_size != _LITERATURE["atari_size"]:
         reasons["atari_preset"] = "atari_size is given too"
     if "cnn" in given and setup.agent.cnn and not setup.images:
         reasons["cnn"] = "no observation is read as an image (see image_layout)"
-    if "eval_env" in setup.objects and not setup.run.eval_every:
+    if (setup.run.eval_env or "eval_env" in setup.objects) and not setup.run.eval_every:
         reasons["eval_env"] = "eval_every is 0"
-    return [f"{key} has no effect, since {reason}." for key, reason in reasons.items()]
+    return [f"{key} has no effect, since {reason}." for key, reason in reasons.items()] + setup.source.warnings
+
+
+def _source(env: EnvLike, wrapping: Wrapping, train_wrappers: tuple[str, ...] | None = None) -> EnvSource:
+    with reporting_exits(env if isinstance(env, str) else "A wrapper", "importing it"):
+        return EnvSource(env, wrapping, train_wrappers)
 
 
 def _with_recipe(cls: type[Agent], env: EnvLike, values: dict[str, Any], objects: dict[str, Any]) -> dict[str, Any]:
     wanted = str(values.get("recipe", "auto"))
+    if isinstance(env, str) and not is_atari(env) and (spec := registered_spec(env)):
+        env = spec.id  # with its version, as recipes list it
     chosen, recipe = find_recipe(cls, wanted, env if isinstance(env, str) else None)
     for key, rivals in _OUTDATED_BY.items():
         if any(rival in objects or values.get(rival) for rival in rivals):
@@ -127,7 +143,7 @@ def _with_recipe(cls: type[Agent], env: EnvLike, values: dict[str, Any], objects
 
 
 def _fit_to_vector(run: RunSettings, source: EnvSource, eval_source: EnvSource) -> RunSettings:
-    """A vector environment that the user made sets the number of environments, and cannot be copied."""
+    """The settings for a vector environment that the user made, which sets `num_envs` and cannot be copied."""
     if source.vector is not None:
         if run.remote:
             raise SettingError(
@@ -136,6 +152,6 @@ def _fit_to_vector(run: RunSettings, source: EnvSource, eval_source: EnvSource) 
         run = dataclasses.replace(run, num_envs=source.vector.num_envs)
     if eval_source.vector is None:
         return run
-    if run.eval_every or run.stop_at is not None or eval_source is not source:
+    if run.eval_every or run.stop_at is not None or eval_source.vector is not source.vector:
         raise SettingError("Evaluation needs environments of its own. Pass an id or a callable as eval_env.")
     return dataclasses.replace(run, eval_every=0)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlkit.envs.batch import End, EnvBatch, Step
+from rlkit.envs.rewards import TASK_RETURN
 from rlkit.errors import EnvError, SpaceError
 from rlkit.experience.rollout import Recorder, Rollout
 from rlkit.policy.exploration import Actor, Exploration
@@ -19,13 +20,13 @@ from rlkit.spaces.observations import Arrays
 class Episode(NamedTuple):
     env: int
     offset: int  # how many steps of its rollout had been taken when it ended
-    score: float  # the raw return
+    score: float  # the task's own undiscounted return
     length: int
     info: dict[str, float]
 
 
 class Worker:
-    """`info_keys` names the numbers to keep from the info of each episode's last step."""
+    """A rollout collector. `info_keys` names the numbers to keep from the info of each episode's last step."""
 
     def __init__(
         self,
@@ -47,7 +48,7 @@ class Worker:
         self._ticks = 0
 
     def collect(self, length: int, step: int) -> tuple[Rollout, list[Episode]]:
-        """`length` steps of each environment and the episodes that they ended. `step` is the run's so far."""
+        """A rollout of `length` steps of each environment, and the episodes that ended. `step` is the run's count."""
         if not self._inputs:
             self._receive(self.envs.reset(), "reset", step)
         actor, recorder, count = self._actor, self._recorder, self.envs.num_envs
@@ -79,7 +80,7 @@ class Worker:
         }
 
     def set_state(self, state: dict[str, Any]) -> bool:
-        """Rebuilds the episodes that were under way. If that fails, this worker is spoilt: make another."""
+        """Rebuilds the episodes that were under way. If that fails, this worker is unusable: make another."""
         result = self.envs.rebuild(state["envs"])
         if result is None:
             return False
@@ -98,8 +99,9 @@ class Worker:
             inputs, mask = self._encode([end.observation], masks, "step", step + taken)
             self._recorder.end(end.env, end.kind, inputs, mask, self._actor.state)
             length = self._ticks - self._began[end.env]
-            score, info = float(self._scores[end.env]), self._numbers(end.info or {})
-            episodes.append(Episode(end.env, taken, score, length, info))
+            info = end.info or {}
+            score = float(info.get(TASK_RETURN, self._scores[end.env]))
+            episodes.append(Episode(end.env, taken, score, length, self._numbers(info)))
         if end.kind != "life":
             self._actor.reset(end.env)
             self._scores[end.env], self._began[end.env] = 0, self._ticks
@@ -128,7 +130,7 @@ class Worker:
             raise self._broken("step", step, str(error)) from None
 
     def _broken(self, method: str, step: int, cause: str) -> EnvError:
-        return EnvError(f"{self.envs.name}: in {method}() at step {step}, the {cause}. Mend the environment.")
+        return EnvError(f"{self.envs.name}: in {method}() at step {step}, the {cause}. Fix the environment.")
 
 
 def to_rewards(rewards: Any) -> np.ndarray:

@@ -13,7 +13,9 @@ from gymnasium.utils.env_checker import check_env
 
 from rlkit.envs.atari import Atari, is_atari
 from rlkit.envs.batch import derive_seed
+from rlkit.envs.source import EnvSource
 from rlkit.errors import EnvError, SettingError, SpaceError
+from rlkit.training.setup import resolve
 
 pytest.importorskip("ale_py")
 
@@ -107,6 +109,9 @@ def test_protocol_is_plain_data_and_follows_the_arguments():
         "frame_skip": 4,
         "noop_max": 5,
         "fire_on_reset": False,
+        "start": "fire_first",
+        "fire_steps": 0,
+        "fire_on_life_loss": False,
         "max_episode_frames": 108_000,
         "full_action_space": False,
         "size": 84,
@@ -196,8 +201,9 @@ def test_a_game_of_three_lives_is_one_episode_with_its_raw_score(life_loss):
     assert [(t, end.kind) for t, step in enumerate(steps) for end in step.ends] == expected
 
 
-def test_observations_move_on_by_one_frame_throughout_a_game():
-    game = Atari("ALE/Breakout-v5", life_loss=True, kwargs={"max_num_frames_per_episode": 700})
+@pytest.mark.parametrize(("start", "frames"), [("fire_first", 700), ("noops_first", 560)])
+def test_observations_move_on_by_one_frame_throughout_a_game(start, frames):
+    game = Atari("ALE/Breakout-v5", life_loss=True, kwargs={"max_num_frames_per_episode": frames}, start=start)
     kinds = set()
     with closing(game.make_batch(2, seed=0, threads=2)) as batch:
         assert batch.observation_space == gym.spaces.Box(0, 255, (4, 42, 42), np.uint8)
@@ -243,8 +249,9 @@ def test_threads_sleep_when_idle_and_end_on_close():
         ("BreakoutNoFrameskip-v4", 84, 4, {}),
     ],
 )
-def test_twin_plays_as_the_batch_does(env_id, size, frames, kwargs):
-    game = Atari(env_id, size, frames, kwargs={"noop_max": 0, **kwargs})
+@pytest.mark.parametrize("start", ["fire_first", "noops_first"])
+def test_twin_plays_as_the_batch_does(env_id, size, frames, kwargs, start):
+    game = Atari(env_id, size, frames, life_loss=True, kwargs={"noop_max": 0, **kwargs}, start=start)
     twin = game.make_env()
     games = 0
     with closing(game.make_batch(1, seed=3)) as batch:
@@ -254,8 +261,9 @@ def test_twin_plays_as_the_batch_does(env_id, size, frames, kwargs):
             step = batch.step([action])
             observation, reward, terminated, truncated, _ = twin.step(action)
             assert reward == step.rewards[0]
-            assert [end.kind for end in step.ends] == ["terminated"] * terminated + ["truncated"] * truncated
-            if step.ends:
+            kinds = [end.kind for end in step.ends if end.kind != "life"]
+            assert kinds == ["terminated"] * terminated + ["truncated"] * truncated
+            if kinds:
                 games += 1
                 assert_same_to_rounding(observation, step.ends[0].observation)
                 observation, _ = twin.reset()
@@ -284,3 +292,59 @@ def test_twin_keeps_the_contract_and_renders_in_colour():
     screen = twin.render()
     assert (screen.shape, screen.dtype) == ((210, 160, 3), np.uint8)
     assert (screen[..., 0] != screen[..., 2]).any()
+
+
+def new_source(env, **settings):
+    return resolve("dqn", env, {"recipe": "none"} | settings, {}).source
+
+
+def test_every_life_is_served_whatever_sticks():
+    source = new_source("ALE/Breakout-v5", life_loss=True, env_kwargs={"repeat_action_probability": 0.6})
+    protocol = source.describe()["atari"]
+    assert (protocol["start"], protocol["fire_on_life_loss"]) == ("noops_first", True)
+    # A player who never moves or fires loses each ball that is served, and waits for ever for one that is not.
+    ends = [[], [], [], []]
+    with closing(source.make_batch(4, seed=0)) as batch:
+        batch.reset()
+        for _ in range(300):
+            for end in batch.step([0] * 4).ends:
+                ends[end.env].append(end.kind)
+    assert [kinds[:10] for kinds in ends] == [(["life"] * 4 + ["terminated"]) * 2] * 4
+    twin = source.make_env()
+    twin.reset(seed=0)
+    assert any(twin.step(0)[2] for _ in range(250))
+
+
+def test_the_noops_come_before_the_serve_and_only_life_loss_serves_again():
+    source = new_source("BreakoutNoFrameskip-v4")
+    twin, lives = source.make_env(), []
+    for episode in range(4):  # the ball is lost a fixed time after the serve, so the wait must not count
+        twin.reset(seed=None if episode else 0)
+        lives.append([twin.step(0)[4]["lives"] for _ in range(60)])
+    assert {(life.index(4), life[-1]) for life in lives} == {(24, 4)}
+    with closing(source.make_batch(8, seed=0)) as batch:
+        batch.reset()
+        openings = [batch.step([0] * 8).observations.copy() for _ in range(11)][-1]
+    assert len({opening.tobytes() for opening in openings}) > 1
+
+
+def test_old_runs_and_policies_keep_their_start():
+    resumed = resolve("dqn", "ALE/Breakout-v5", {"life_loss": True}, {}, apply_recipe=False).source
+    loaded = EnvSource.from_description({"id": "ALE/Breakout-v5", "wrapping": {"life_loss": True}})
+    for source in (resumed, loaded):
+        assert source.describe()["atari"]["start"] == "fire_first"
+        twin = source.make_env()
+        twin.reset(seed=0)
+        assert [twin.step(0)[4]["lives"] for _ in range(150)][-1] >= 4
+
+
+def test_a_callables_rom_is_loaded_for_its_first_episode_only(monkeypatch):
+    from ale_py import AtariEnv
+
+    source = new_source(lambda: gym.make(PONG, obs_type="ram"), max_episode_steps=2)
+    loads, load = [], AtariEnv.load_game
+    with closing(source.make_batch(1, seed=0)) as batch:
+        monkeypatch.setattr(AtariEnv, "load_game", lambda env: loads.append(load(env)))
+        batch.reset()
+        assert sum(len(batch.step([0]).ends) for _ in range(8)) == 4
+    assert len(loads) == 1

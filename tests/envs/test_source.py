@@ -1,11 +1,12 @@
 import sys
+import threading
 
 import gymnasium as gym
 import pytest
 
 from rlkit.envs.probes import Constant, Counting
 from rlkit.envs.source import EnvSource, Wrapping
-from rlkit.errors import EnvError
+from rlkit.errors import EnvError, FileError
 
 SHARED = Counting()
 
@@ -29,7 +30,7 @@ def length(env):
     return next(step for step in range(1, 1000) if any(env.step(0)[2:4]))
 
 
-@pytest.mark.parametrize("env", ["rlkit.envs.probes:Probe/Constant-v0", Constant])
+@pytest.mark.parametrize("env", ["rlkit.envs.probes:Probe/Constant-v0", "rlkit.envs.probes:Constant", Constant])
 def test_wrapping_applies_to_ids_and_callables(env):
     wrapping = Wrapping({"length": 50}, ("ClipReward(max_reward=0.25)", "TimeAwareObservation"), 3, 20)
     made = EnvSource(env, wrapping).make_env()
@@ -48,6 +49,13 @@ def test_a_cap_counts_the_agents_steps_and_never_lengthens_an_episode():
     [
         ("cartpole-v1", {}, "Did you mean CartPole-v1"),
         ("Taxi-v3", {}, "Did you mean Taxi-v4"),
+        ("FetchReach-v4", {}, r"'FetchReach-v4'\. If a package .* write module:Id"),
+        ("rlkit.envs.probes:Countign", {}, "Did you mean Counting.* nor has a class or function"),
+        ("rlkit.envs.probes:time", {}, "makes no environment"),
+        ("os:getcwd", {}, "makes no environment"),
+        ("rlkit.envs.probes:Counting", {"kwargs": {"size": 3}}, "Cannot make rlkit.envs.probes:Counting: .*'size'"),
+        (Counting, {"kwargs": {"longest": threading.Lock()}}, "env_kwargs cannot be copied"),
+        (lambda: gym.wrappers.TimeLimit(OldReset(), 5), {}, r"Declare it as reset\(self, \*, seed"),
         ("no_such_module:Grid-v0", {}, "Cannot import 'no_such_module'"),
         ("CartPole-v1", {"kwargs": {"size": 3}}, "'size'. Check env_kwargs"),
         ("FrozenLake-v1", {"kwargs": {"map_name": "9x9"}}, "'9x9'. Check env_kwargs"),
@@ -85,6 +93,39 @@ def test_a_missing_extra_is_named(env, module, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(EnvError, match=rf"pip install 'gymnasium\[{extra}\]'"):
         EnvSource(env).make_env()
+
+
+def test_a_four_value_step_is_named_beneath_a_time_limit():
+    class OldStep(Counting):
+        def step(self, action):
+            return super().step(action)[:4]
+
+    batch = EnvSource(OldStep, Wrapping(max_episode_steps=5)).make_batch(1, 0)
+    batch.reset()
+    with pytest.raises(EnvError, match=r"OldStep: step\(\) must return \(observation, reward, terminated"):
+        batch.step([0])
+
+
+@pytest.mark.parametrize("words", ["a bad argument", "no gymnasium.Env", "render_mode", "cannot unpack"])
+def test_an_environments_own_error_is_passed_on_whatever_its_words(words, monkeypatch):
+    def fail():
+        raise ValueError(words)
+
+    monkeypatch.setitem(gym.registry, "Mine-v0", gym.envs.registration.EnvSpec("Mine-v0", fail))
+    with pytest.raises(ValueError, match=words):
+        EnvSource("Mine-v0").make_env()
+
+
+def test_a_registered_factory_that_makes_no_environment_is_named(monkeypatch):
+    monkeypatch.setitem(gym.registry, "Mine-v0", gym.envs.registration.EnvSpec("Mine-v0", lambda: 3))
+    with pytest.raises(EnvError, match=r"Cannot make Mine-v0: .*gymnasium\.Env"):
+        EnvSource("Mine-v0").make_env()
+
+
+@pytest.mark.parametrize("change", [{"frame_stack": 10**9}, {"wrappers": ["Autoreset"] * 10**4}, {"novelty": 1}])
+def test_a_policys_record_has_limits(change):
+    with pytest.raises(FileError, match="record of its environment"):
+        EnvSource.from_description({"id": "CartPole-v1", "wrapping": change})
 
 
 def test_mujoco_makes_no_noise_and_no_log_file(capfd, recwarn, tmp_path):

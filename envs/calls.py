@@ -1,0 +1,25 @@
+"""Tells a call that was refused from a fault in the code that was called."""
+
+from __future__ import annotations
+
+import inspect
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any
+
+
+def refused_arguments(function: Callable[..., Any], keywords: Mapping[str, Any]) -> str | None:
+    """Why `function` cannot be called with these keywords, if its signature shows that."""
+    try:
+        inspect.signature(function).bind(**keywords)
+    except ValueError:  # it has no signature to go by
+        pass
+    except TypeError as error:
+        return str(error)
+    return None
+
+
+def raised_in(error: BaseException) -> tuple[str, str]:
+    """The names of the module and the function in which an error arose."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_globals.get("__name__", ""), frame.f_code.co_name

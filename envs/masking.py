@@ -1,0 +1,92 @@
+"""Finds an environment's action masks where they are not in `info`, and puts them there."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rlkit.envs.inspection import has_attribute, is_stacked
+from rlkit.envs.masks import KEY, METHOD, as_mask, find_entry, mask_width
+from rlkit.envs.spaces import describe
+
+
+class MaskFinder:
+    """The masks of a single or a vector environment, given the spaces of one copy. False if there are none."""
+
+    def __init__(self, env: Any, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
+        observed, acted = describe(observation_space), describe(action_space)
+        self._name, self._width = type(env.unwrapped).__name__, mask_width(acted)
+        has_entry = bool(self._width) and KEY in observed.get("keys", ())
+        self.entry = find_entry(observed, acted, is_stacked(env)) if has_entry else None
+        self.has_method = bool(self._width) and has_attribute(env, METHOD)
+        self._warned = False
+        if has_entry and not self:
+            self._warn(f"the observation's {KEY} entry has another size")
+
+    def __bool__(self) -> bool:
+        return self.entry is not None or self.has_method
+
+    def find(self, observations: list[Any], call: Callable[[], Any], ended: bool) -> list[np.ndarray | None]:
+        """A mask or None for each observation. `call` gives the method's result for each.
+
+        The entry comes first, since it is what a saved policy sees. Where an episode has `ended`, the method may fail.
+        """
+        masks: list[Any] = self.entry.read_batch(observations) if self.entry else [None] * len(observations)
+        if not self.has_method or all(mask is not None for mask in masks):
+            return masks
+        try:
+            results = list(call())
+            found = [as_mask(result, self._width) for result in results]
+            masks = [own if own is not None else other for own, other in zip(masks, found, strict=True)]
+        except Exception as error:  # the method may be there for another purpose, and take other arguments
+            if not ended:
+                self._warn(f"{METHOD}() raised {error!r:.120}")
+            return masks
+        if not ended and (wrong := [given for given, mask in zip(results, masks) if mask is None]):
+            self._warn(f"{METHOD}() gave {wrong[0]!r:.80}")
+        return masks
+
+    def _warn(self, cause: str) -> None:
+        if not self._warned:
+            self._warned = True
+            warnings.warn(
+                f"{self._name}: an action mask needs {self._width} flags, but {cause}, so it is not used as one. "
+                f"Fix it, give the mask in info['{KEY}'], or set find_masks=false.",
+                stacklevel=1,
+            )
+
+
+def with_masks_in_info(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
+    """The environment itself if it has no such masks. A mask that is already in `info` is kept."""
+    finder = MaskFinder(env, env.observation_space, env.action_space)
+    return MasksInInfo(env, finder) if finder else env
+
+
+class MasksInInfo(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: gym.Env[Any, Any], finder: MaskFinder) -> None:
+        super().__init__(env)
+        self._finder = finder
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**kwargs)
+        return observation, self._with_mask(observation, info, ended=False)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, reward, terminated, truncated, self._with_mask(observation, info, terminated or truncated)
+
+    def __getattr__(self, name: str) -> Any:
+        """Keeps `env.action_masks()` within reach, which a wrapper would hide."""
+        if name == METHOD:
+            return self.env.get_wrapper_attr(METHOD)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def _with_mask(self, observation: Any, info: Any, ended: bool) -> Any:
+        if not isinstance(info, dict) or KEY in info:
+            return info
+        (mask,) = self._finder.find([observation], lambda: [self.env.get_wrapper_attr(METHOD)()], ended)
+        return info if mask is None else info | {KEY: mask}

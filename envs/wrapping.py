@@ -1,0 +1,55 @@
+"""What is done to an environment before an agent sees it."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+from rlkit.envs.atari import Start
+from rlkit.envs.batch import Seeding
+from rlkit.errors import EnvError, FileError, SettingError
+
+MOST_FRAMES = 1024
+MOST_WRAPPERS = 100
+
+
+@dataclass(frozen=True)
+class Wrapping:
+    """The run's settings of the same names, which policies store. A default is what a file without the field means."""
+
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    wrappers: tuple[str, ...] = ()
+    frame_stack: int | None = None
+    max_episode_steps: int | None = None
+    atari_size: int = 42
+    life_loss: bool = False
+    atari_start: Start = "fire_first"
+    find_masks: bool = False
+    seeding: Seeding = "episode"
+
+    def __post_init__(self) -> None:
+        if len(self.wrappers) > MOST_WRAPPERS:
+            raise SettingError(f"There are {len(self.wrappers):,} wrappers, and at most {MOST_WRAPPERS} are allowed.")
+        if self.frame_stack is not None and not 1 <= self.frame_stack <= MOST_FRAMES:
+            raise SettingError(f"frame_stack is {self.frame_stack}, but must be from 1 to {MOST_FRAMES}.")
+        if self.atari_start not in get_args(Start) or self.seeding not in get_args(Seeding):
+            raise SettingError(f"Unknown atari_start or env_seeding: {self.atari_start!r:.80}, {self.seeding!r:.80}.")
+        try:
+            object.__setattr__(self, "kwargs", copy.deepcopy(self.kwargs))
+        except TypeError as error:
+            raise EnvError(
+                f"env_kwargs cannot be copied for each environment ({error}). Use numbers, text, lists and tables, "
+                "or pass a callable that makes the environment with those arguments."
+            ) from None
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any]) -> Wrapping:
+        """From a policy's record, as `EnvSource.describe` gave it."""
+        try:
+            return cls(**description.get("wrapping", {}))
+        except (TypeError, SettingError) as error:
+            raise FileError(
+                f"This policy's record of its environment cannot be used ({error}). "
+                "Copy the file again, or update rlkit if a newer one wrote it."
+            ) from None
