@@ -10,6 +10,7 @@ Only constructing a `RunningMean` imports TensorFlow.
 """
 
 from rlkit.summary.averages import MovingAverage, RunningMean
+from rlkit.summary.tags import flatten_tags
 from rlkit.summary.writer import Writer
 
-__all__ = ["MovingAverage", "RunningMean", "Writer"]
+__all__ = ["MovingAverage", "RunningMean", "Writer", "flatten_tags"]

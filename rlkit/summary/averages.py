@@ -1,4 +1,4 @@
-"""Averages over time that a stray NaN or infinity does not spoil."""
+"""Averages over time that skip NaNs and infinities."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from rlkit.summary.inputs import as_number
 
 
 class MovingAverage:
-    """An exponential moving average without start-up bias: after one value, it is that value."""
+    """An exponential moving average with bias correction: after one value, it is that value."""
 
     def __init__(self, decay: float = 0.9) -> None:
         if not 0 <= decay < 1:
@@ -28,7 +28,7 @@ class MovingAverage:
         return self._total / self._weight if self._weight else math.nan
 
     def update(self, value: Any) -> float:
-        """Takes in one number, unless it is non-finite, and returns the average."""
+        """Adds one number, unless it is non-finite, and returns the average."""
         number = as_number(value, "value")
         if math.isfinite(number):
             self._total = self.decay * self._total + (1 - self.decay) * number
@@ -36,11 +36,11 @@ class MovingAverage:
         return self.value
 
     def get_state(self) -> dict[str, float]:
-        """What has been taken in so far, as plain JSON data."""
+        """The state, as plain JSON data."""
         return {"total": self._total, "weight": self._weight}
 
     def set_state(self, state: Mapping[str, float]) -> None:
-        """Carries on from what `get_state` returned."""
+        """Restores what `get_state` returned."""
         self._total, self._weight = float(state["total"]), float(state["weight"])
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -57,6 +57,11 @@ class LogFiles:
             if values:
                 self._write(Event(wall_time=time.time(), step=step, summary=Summary(value=values)))
 
+    def session_start(self, step: int) -> None:
+        """Appends the event on which TensorBoard discards what it has read from `step` on."""
+        with self.writing():
+            self._write(Event(wall_time=time.time(), step=step, session_log=SessionLog(status=SessionLog.START)))
+
     def line(self, numbers: Mapping[str, float]) -> None:
         """Appends one line of strict JSON, in which a non-finite number is null."""
         strict = {key: number if math.isfinite(number) else None for key, number in numbers.items()}
@@ -65,7 +70,7 @@ class LogFiles:
             self._metrics.flush()
 
     def flush(self) -> None:
-        """Puts both files on the disk. Closing has done so already."""
+        """Syncs both files to the disk. Closing has done so already."""
         if not self._closed:
             with self.writing():
                 for file in filter(None, (self._events, self._metrics)):
@@ -91,7 +96,7 @@ class LogFiles:
             self._events.flush()
 
     def _end_torn_line(self) -> None:
-        """Keeps half a line, left by a process that was killed, from spoiling the next one too."""
+        """Keeps half a line, left by a process that was killed, from corrupting the next one too."""
         if self._metrics.seek(0, os.SEEK_END):
             self._metrics.seek(-1, os.SEEK_END)
             if self._metrics.read(1) != b"\n":

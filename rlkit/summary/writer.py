@@ -30,14 +30,20 @@ class Writer:
     """Writes summaries to a new TensorBoard event file in `folder`, and scalars to `metrics.jsonl` too.
 
     Values may be numbers, arrays, eager tensors or variables. Each is written at the attribute `step`,
-    unless the call gives a step of its own. With `tensorboard=False` there is no event file.
+    unless the call gives a step of its own. With `tensorboard=False` there is no event file. A running
+    TensorBoard discards what it has read from `purge_step` on, which is for a run that resumes from a checkpoint.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], *, step: int = 0, tensorboard: bool = True) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str], *, step: int = 0, tensorboard: bool = True, purge_step: int | None = None
+    ) -> None:
         self.folder = Path(folder)
+        self._absolute = self.folder.absolute()  # the working directory may change
         self.step = as_step(step)
         self._averages: defaultdict[str, MovingAverage] = defaultdict(MovingAverage)
-        self._files = LogFiles(self.folder, tensorboard)
+        self._files = LogFiles(self._absolute, tensorboard)
+        if purge_step is not None:
+            self._files.session_start(as_step(purge_step))
 
     def scalar(self, tag: str, value: Any, step: int | None = None) -> None:
         """Writes one number."""
@@ -95,7 +101,7 @@ class Writer:
         """Summarises each layer's outputs, given as `(before, after)` its activation function.
 
         Writes the histograms `activations/NAME/before` and `activations/NAME/after`. Writes and returns
-        `sparsity/NAME`, the share of zeros after; with `write=False` it is only returned.
+        `sparsity/NAME`, the fraction of zeros after; with `write=False` it is only returned.
         """
         arrays, sparsity = {}, {}
         for name, pair in layers.items():
@@ -124,7 +130,7 @@ class Writer:
         The projector has no steps, so `step` has no effect and writing a name again replaces it.
         """
         with self._files.writing():
-            write_embedding(self.folder, as_tag(name), as_array(matrix, name), labels)
+            write_embedding(self._absolute, as_tag(name), as_array(matrix, name), labels)
 
     def text(self, tag: str, text: str, step: int | None = None) -> None:
         """Writes text that TensorBoard shows as it is, interpreting neither Markdown nor HTML."""
@@ -148,7 +154,7 @@ class Writer:
         return {"averages": {name: average.get_state() for name, average in self._averages.items()}}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        """Carries the moving averages on from what `get_state` returned."""
+        """Restores the moving averages from what `get_state` returned."""
         averages: defaultdict[str, MovingAverage] = defaultdict(MovingAverage)
         try:
             for name, saved in state["averages"].items():
@@ -162,7 +168,7 @@ class Writer:
         return self._files.sizes()
 
     def flush(self) -> None:
-        """Puts events and metrics on the disk. Readers see each summary as soon as it is written anyway."""
+        """Syncs events and metrics to the disk. Readers see each summary as soon as it is written anyway."""
         self._files.flush()
 
     def close(self) -> None:

@@ -23,6 +23,10 @@ def test_counts_are_exact(size, dtype):
     assert (len(expected), expected.sum()) == (30, size)
 
 
+def test_a_scalar_has_one_bucket():
+    assert list(histogram_proto(np.array(3)).bucket) == [1]
+
+
 def test_constant_input_has_one_bucket():
     histogram = histogram_proto(np.full((2, 3), -2.5))
     assert (histogram.min, list(histogram.bucket_limit), list(histogram.bucket)) == (-2.5, [-2.5], [6])
