@@ -7,8 +7,9 @@ import sys
 from collections.abc import Sequence
 
 from rlkit import __version__
-from rlkit.errors import Error, SettingError, TrainingError, printable, suggest
-from rlkit.system import backend
+from rlkit.errors import Error, SettingError, TrainingError, suggest
+from rlkit.system import process
+from rlkit.system.terminal import say
 
 VERBS = {
     "train": "Train an agent on an environment",
@@ -22,19 +23,22 @@ VERBS = {
     "list": "Show the agents, recipes and environments",
 }
 
+# The result of these is a folder, which stands whether or not its path can be printed.
+_TRAINING_VERBS = ("train", "resume", "bench")
+
 # What the light install, which only runs policies, leaves out.
 _FULL_INSTALL = (
-    "cloudpickle", "filelock", "gymnasium", "keras", "psutil", "rich", "tensorboard", "tensorflow",
+    "cloudpickle", "filelock", "gymnasium", "keras", "loky", "psutil", "rich", "tensorboard", "tensorflow",
     "threadpoolctl", "tomli_w",
 )  # fmt: skip
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    """Exits with 2 on a user's mistake, 1 if training failed, and 130 on Ctrl-C."""
+    """Runs a command, and gives its exit code: 2 for a user's mistake, 1 if training failed, 130 for Ctrl-C."""
     # In this module, `list` is the verb's submodule once that is imported.
     verb, *rest = (sys.argv[1:] if words is None else words) or ["--help"]
     if words is None:
-        backend.own_process()
+        process.own_process()
     try:
         if verb in ("-h", "--help"):
             lines = "\n".join(f"  {name:<10}{purpose}" for name, purpose in VERBS.items())
@@ -46,16 +50,19 @@ def main(words: Sequence[str] | None = None) -> int:
         else:
             raise SettingError(f"There is no command {verb!r}. {suggest(verb, VERBS)}")
     except Error as error:
-        print(f"rlkit: {printable(str(error))}", file=sys.stderr)
+        say(f"rlkit: {error}")
         return 1 if isinstance(error, TrainingError) else 2
     except ModuleNotFoundError as error:
         if error.name not in _FULL_INSTALL:
             raise
-        print(f"rlkit: `rlkit {verb}` needs {error.name}. Run `pip install .` in rlkit's folder.", file=sys.stderr)
+        say(f"rlkit: `rlkit {verb}` needs {error.name}. Run `pip install .` in rlkit's folder.")
         return 2
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # as with `rlkit list envs | head`
-        sys.stdout = None
+    lost = process.stdout_error()
+    if lost is None or verb in _TRAINING_VERBS:
+        return 0
+    if isinstance(lost, BrokenPipeError):  # as with `rlkit list envs | head`
         return 141
-    return 0
+    say(f"rlkit: Cannot write to standard output: {lost.strerror}. Redirect it elsewhere.")
+    return 2

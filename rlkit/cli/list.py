@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import sys
 from collections.abc import Sequence
 
 import gymnasium as gym
@@ -12,7 +11,7 @@ import gymnasium as gym
 from rlkit.cli.parsing import Parser
 from rlkit.config import registry
 from rlkit.config.recipes import recipes
-from rlkit.errors import printable
+from rlkit.system.terminal import say
 
 
 def main(words: Sequence[str]) -> None:
@@ -25,7 +24,7 @@ def main(words: Sequence[str]) -> None:
         return
     agents, faults = registry.loadable()
     for fault in faults:
-        print(printable(fault), file=sys.stderr)
+        say(fault)
     for name, agent in agents.items():
         print(f"{name}: {(agent.__doc__ or '').strip().partition(chr(10))[0]}")
         print(f"  actions: {', '.join(agent.actions)}")

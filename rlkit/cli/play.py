@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import rlkit
 from rlkit.cli.parsing import Parser
 from rlkit.config import fields
 from rlkit.errors import printable
+from rlkit.system.files import user_path
 from rlkit.tools.play import Showing, play
 
 
@@ -17,11 +17,12 @@ def main(words: Sequence[str]) -> None:
     parser.add_policy_arguments(episodes=1)
     parser.add_argument("--max-steps", metavar="N", help="cut episodes here [10,000; for a GIF, 1,000]")
     parser.add_argument("--video", metavar="FILE", help="an .mp4 or .gif file, in place of a window")
-    parser.add_argument("--fps", metavar="X", help="the video's steps a second [the environment's]")
+    parser.add_argument("--fps", metavar="X", help="the video's frames per second [the environment's]")
     given = parser.parse(words)
     showing = fields.build(Showing, {name: getattr(given, name) for name in fields.hints(Showing)}, "play")
-    video = None if given.video is None else Path(given.video).expanduser()
-    for score, length, cut in play(rlkit.load_policy(given.run, last=given.last), given.env, video, showing):
+    video = None if given.video is None else user_path(given.video)
+    policy = rlkit.load_policy(given.run, last=given.last)
+    for score, length, cut in play(policy, given.env, video and video.absolute(), showing):
         print(f"Return {score:.2f} in {length:,} steps" + (", where --max-steps cut it" if cut else ""))
     if video:
         print(printable(str(video)))

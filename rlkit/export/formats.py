@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
-import io
-import logging
 import os
 import re
 import tempfile
-import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +14,11 @@ from rlkit.errors import Error, FileError, SettingError, install_hint, suggest
 from rlkit.export.graph import Graph, check_policy
 from rlkit.policy.policy import Policy
 from rlkit.spaces.actions import Choices
-from rlkit.system import backend
+from rlkit.system import backend, process
 from rlkit.system.backend import tf
-from rlkit.system.environ import without_stderr
-from rlkit.system.files import cannot_write, write_flushed
+from rlkit.system.files import cannot_write, user_path, write_flushed
 
 ONNX_OPSET = 17
-_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 _BY_SUFFIX = {".onnx": "onnx", ".tflite": "litert", ".litert": "litert"}
 
 
@@ -36,7 +29,7 @@ def export_policy(policy: Policy, file: str | os.PathLike[str], format: str | No
     `.tflite`. With `mask`, the model takes an action mask too.
     """
     check_policy(policy)
-    path = Path(file).expanduser()
+    path = user_path(file)
     format = _format(path, format)
     if mask and not isinstance(policy._codec, Choices):
         raise SettingError("This policy has continuous actions, which take no mask. Leave mask out.")
@@ -78,7 +71,7 @@ def _check_new(path: Path) -> None:
 
 def _convert(policy: Policy, mask: bool, format: str, path: Path) -> None:
     backend.load()
-    with _silence(), backend.kept_random_state(), tf.device("CPU"):
+    with process.converting(), process.kept_random_state(), tf.device("CPU"):
         graph = Graph(policy)
         names = [name for name in graph.inputs if mask or name != "mask"]
         specs = [tf.TensorSpec((None, *graph.inputs[name][0]), graph.inputs[name][1], name) for name in names]
@@ -116,12 +109,8 @@ def _write_litert(module: Any, path: Path) -> None:
 
 
 def _write_onnx(module: Any, path: Path) -> None:
-    before = os.environ.get(_LOG_LEVEL)
     import onnx
     import tf2onnx
-
-    if before is None:  # tf2onnx sets it, which child processes would take for the user's wish
-        os.environ.pop(_LOG_LEVEL, None)
 
     model, _ = tf2onnx.convert.from_function(module.serve, module.serve.input_signature, opset=ONNX_OPSET)
     for value in (*model.graph.input, *model.graph.output):
@@ -131,15 +120,3 @@ def _write_onnx(module: Any, path: Path) -> None:
 
 
 WRITERS = {"onnx": _write_onnx, "litert": _write_litert, "saved-model": _write_saved_model}
-
-
-@contextlib.contextmanager
-def _silence() -> Iterator[None]:
-    """The converters chatter through logging, warnings and C++'s standard error."""
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with without_stderr(), warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-            yield
-    finally:
-        logging.disable(level)

@@ -1,1 +1,1 @@
-"""Every process-wide side effect, atomic files, and the machine."""
+"""The operating system: process-wide side effects, the terminal, files and their limits, and the CPUs."""

@@ -1,4 +1,4 @@
-"""The processor that this process runs on."""
+"""The CPUs that this process may use."""
 
 from __future__ import annotations
 
@@ -8,13 +8,22 @@ from pathlib import Path
 import psutil
 
 
-def usable_cores() -> list[int]:
+def cores() -> int:
+    """How many cores the process can keep busy, given its affinity and its container's CPU quota."""
+    import loky  # type: ignore[import-untyped]
+
+    return int(loky.cpu_count())
+
+
+def affinity() -> list[int]:
+    """The cores that the process may run on."""
     process = psutil.Process()
     return list(process.cpu_affinity() if hasattr(process, "cpu_affinity") else range(psutil.cpu_count() or 1))
 
 
-def cores() -> int:
-    return len(usable_cores())
+def has_cpu_quota() -> bool:
+    """Whether it sees more cores than it can keep busy. Those are shared with others, so pinning would do harm."""
+    return cores() < len(affinity())
 
 
 def cpu_name() -> str:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import datetime
 import os
-import sys
 import time
 from typing import Any
 
 from rlkit.errors import printable
+from rlkit.system.process import process_is_ours
+from rlkit.system.terminal import SafeStderr, say
 
 _SECONDS_BETWEEN_LINES = 10
 _LEAST_BAR = 10  # columns
@@ -16,6 +17,8 @@ _MOST_SECONDS_LEFT = 9999 * 86400
 
 
 class Progress:
+    """A run's progress line and notices. What cannot be written is dropped."""
+
     def __init__(self, total: int, shown: bool) -> None:
         self._total, self._shown = total, shown
         self._bar: Any = None
@@ -30,7 +33,7 @@ class Progress:
         if self._bar:
             self._bar.console.out(printable(text), highlight=False)
         else:
-            print(printable(text), file=sys.stderr, flush=True)
+            say(text)
 
     def update(self, step: int, speed: float, recent: float | None, best: float | None, final: bool) -> None:
         seconds = 0 if final else max(self._total - step, 0) / max(speed, 1e-3)
@@ -38,9 +41,9 @@ class Progress:
         scores = [f"{name} {x:.5g}" for name, x in (("return", recent), ("best eval", best)) if x is not None]
         pace = [f"{speed:,.0f} steps/s", f"{left} left"]
         line = "  ".join([f"step {step:,}/{self._total:,}", *scores, *pace])
-        if self._bar or (self._shown and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"):
-            share = f"{min(step / self._total, 1):.0%}"
-            self._draw(step, [line, *("  ".join([share, *scores[:kept], *pace]) for kept in (2, 1))])
+        if self._bar or (self._shown and SafeStderr().isatty() and os.environ.get("TERM") != "dumb"):
+            percent = f"{min(step / self._total, 1):.0%}"
+            self._draw(step, [line, *("  ".join([percent, *scores[:kept], *pace]) for kept in (2, 1))])
         elif final or time.monotonic() >= self._line_due:
             self._line_due = time.monotonic() + _SECONDS_BETWEEN_LINES
             self.notice(line)
@@ -60,12 +63,14 @@ class Progress:
     def _make_bar(self) -> Any:
         from rich import console, progress
 
+        stderr: Any = SafeStderr()
         columns = (progress.BarColumn(None), progress.TextColumn("{task.description}", markup=False))
         bar = progress.Progress(
             *columns,
-            console=console.Console(stderr=True),
+            console=console.Console(file=stderr),
             auto_refresh=False,
             redirect_stdout=False,
+            redirect_stderr=process_is_ours(),
             expand=True,
         )
         bar.add_task("", total=self._total)

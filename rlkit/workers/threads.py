@@ -1,12 +1,12 @@
-"""How the cores are shared among the learner and the workers."""
+"""How the cores are divided among the learner and the workers."""
 
 from __future__ import annotations
 
-from rlkit.system import backend
-from rlkit.system.machine import cores
+from rlkit.system import process
+from rlkit.system.machine import cores, has_cpu_quota
 from rlkit.training.setup import Setup
 
-# Up to these, a matrix product is over before a second thread has woken.
+# Up to these, a matmul is over before a second thread has woken.
 _SMALL_WIDTH, _SMALL_BATCH = 128, 256
 
 
@@ -15,13 +15,15 @@ def worker_threads(setup: Setup) -> int:
 
 
 def learner_threads(setup: Setup) -> int | None:
-    """None leaves it to TensorFlow, whose one pool lasts as long as the process and may serve others too."""
+    """The size of TensorFlow's thread pool. None keeps its default, since the pool may serve a host program too."""
     run = setup.run
     if run.threads:
         return run.threads
-    if backend.process_is_ours() and _is_small(setup):
+    if process.process_is_ours() and _is_small(setup):
         return 1
-    return max(cores() - run.workers, 1) if run.remote and run.ray in (None, "local") else None
+    if run.remote and run.ray in (None, "local"):
+        return max(cores() - run.workers, 1)
+    return cores() if has_cpu_quota() else None  # TensorFlow knows only the affinity
 
 
 def _is_small(setup: Setup) -> bool:

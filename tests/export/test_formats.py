@@ -1,4 +1,6 @@
 import copy
+import logging
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +12,7 @@ from gymnasium import spaces
 
 import rlkit
 from rlkit.agents import DQN
+from rlkit.export.formats import WRITERS
 from rlkit.system.backend import keras, tf
 
 pytestmark = pytest.mark.filterwarnings("ignore:(?s).*tf.lite.Interpreter is deprecated")
@@ -48,7 +51,7 @@ def test_the_command_goes_by_the_suffix_and_takes_the_best_or_the_last(case, cli
     Path("run").mkdir()
     best.save("run/best.safetensors")
     last.save("run/last.safetensors")
-    assert cli("export", "run", "last.ONNX", "--last") == (0, "last.ONNX\n", "")
+    assert cli("export", "run", "last.ONNX", "--last")[:2] == (0, "last.ONNX\n")
     done = subprocess.run([sys.executable, "-m", "rlkit", "export", "run", "best.tflite"], capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"best.tflite\n", b"")
     obs = np.float32([1001, 999, 1002])
@@ -94,3 +97,16 @@ def test_an_operation_that_the_format_lacks_is_named(file):
     with pytest.raises(rlkit.Error, match="lacks the operation Digamma"):
         rlkit.export_policy(policy, file)
     assert list(Path().iterdir()) == []
+
+
+def test_a_host_program_keeps_its_streams_and_its_logging_during_an_export(case, monkeypatch, capfd, caplog):
+    def write(module, path):
+        os.write(2, b"to stderr")
+        print("to stdout")
+        logging.getLogger("host").warning("to the log")
+        path.write_bytes(b"")
+
+    monkeypatch.setitem(WRITERS, "litert", write)
+    rlkit.export_policy(case("mlp").policy, "model.tflite")
+    out, err = capfd.readouterr()
+    assert "to stdout" in out and "to stderr" in err and "to the log" in caplog.text

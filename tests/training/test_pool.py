@@ -3,7 +3,7 @@
 import pytest
 
 import rlkit
-from rlkit.system import backend
+from rlkit.system import process
 from rlkit.training import api
 from rlkit.training.setup import resolve
 from rlkit.workers import threads
@@ -38,6 +38,7 @@ def test_ppos_workers_wait_for_the_weights_learnt_from_their_rollouts(monkeypatc
      (False, {"workers": 3}, 5), (False, {"workers": 3, "ray": "127.0.0.1:1"}, None)],
 )  # fmt: skip
 def test_the_learners_threads(ours, settings, expected, monkeypatch):
-    monkeypatch.setattr(backend, "process_is_ours", lambda: ours)
+    monkeypatch.setattr(process, "process_is_ours", lambda: ours)
     monkeypatch.setattr(threads, "cores", lambda: 8)
+    monkeypatch.setattr(threads, "has_cpu_quota", lambda: False)
     assert threads.learner_threads(resolve("a3c", "CartPole-v1", settings, {})) == expected

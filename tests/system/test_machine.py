@@ -1,0 +1,48 @@
+"""A container's CPU quota, which loky reads from the cgroup files."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import loky.backend.context
+import pytest
+
+from rlkit.system import machine
+from rlkit.tools.bench import runner
+from rlkit.training.setup import resolve
+from rlkit.workers import threads
+
+
+@pytest.fixture(autouse=True)
+def _two_of_many_cores(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(64)), raising=False)
+    monkeypatch.setattr(machine, "affinity", lambda: list(range(64)))
+    monkeypatch.setattr(loky.backend.context, "_cpu_count_cgroup", lambda count: 2)
+
+
+def test_threads_keep_to_the_quota():
+    setup = resolve("dqn", "CartPole-v1", {"hidden": [512]}, {})
+    assert (machine.cores(), threads.learner_threads(setup), threads.worker_threads(setup)) == (2, 2, 2)
+
+
+def test_a_suite_runs_as_many_trials_as_the_quota_allows_and_pins_none(cli, monkeypatch):
+    running, seen = set(), []
+
+    class Trial:
+        returncode = -9
+
+        def __init__(self, words, env, **options):
+            running.add(self)
+            seen.append((len(running), env["LOKY_MAX_CPU_COUNT"]))
+
+        def poll(self):
+            running.remove(self)
+            return self.returncode
+
+    Path("s.toml").write_text('seeds = [1, 2, 3]\n[rows.a]\nagent = "dqn"\nenv = "CartPole-v1"')
+    monkeypatch.setattr(runner.plot, "can_plot", lambda: False)
+    monkeypatch.setattr(subprocess, "Popen", Trial)
+    monkeypatch.setattr(os, "sched_setaffinity", lambda *_: pytest.fail("pinned"), raising=False)
+    assert "3 runs to do on 2 cores" in cli("bench", "s.toml").err
+    assert seen == [(1, "1"), (2, "1"), (1, "1")]
