@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import rlkit
-from rlkit.workers.runtimes import shipping
 from rlkit.workers.runtimes.ray_actors import RayActors
 
 pytestmark = pytest.mark.ray
@@ -103,10 +102,17 @@ def test_local_starts_a_ray_of_its_own_whose_workers_keep_their_home(cluster, mo
     assert not (home / "ray_bootstrap_config.yaml").exists() and not (home / ".ray").exists()
 
 
-def test_a_package_that_the_node_has_is_not_shadowed(monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    shipping.install({"wave.py": b"", "mine/__init__.py": b"", "mine/part.py": b"x = 1"}, Path.cwd())
-    assert sorted(path.name for path in Path().rglob("*.py")) == ["__init__.py", "part.py"]
+def test_local_workers_find_what_pip_installed_for_the_user(cluster, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("RAY_") and name != "RAY_TMPDIR"]:
+        monkeypatch.delenv(name)
+    monkeypatch.delenv("PYTHONUSERBASE", raising=False)
+    script = """
+import site
+from rlkit.workers.runtimes.ray_connection import connected
+with connected("local", 1) as ray:
+    assert ray.get(ray.remote(lambda: __import__("site").getusersitepackages()).remote()) == site.getusersitepackages()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_mistakes_are_refused_before_the_run_begins(cluster, cli, monkeypatch):

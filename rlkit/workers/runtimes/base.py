@@ -1,4 +1,4 @@
-"""What every runtime offers."""
+"""The interface of a runtime."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from rlkit.errors import Error
 
 
 class Job(Protocol):
-    """Answers each request with one reply."""
+    """What a worker runs: a callable that answers each request with one reply."""
 
     def __call__(self, request: Any) -> Any: ...
 
@@ -20,7 +20,7 @@ class Job(Protocol):
 
 
 class Lost(NamedTuple):
-    """Takes the place of the reply of a worker that is gone."""
+    """A worker's failure, which is received in place of its reply."""
 
     cause: str  # a phrase, such as "was killed by SIGKILL"
     traceback: str = ""
@@ -29,28 +29,28 @@ class Lost(NamedTuple):
 
     @classmethod
     def by(cls, error: BaseException) -> Lost:
-        """For the exception that is being handled."""
+        """The failure for the exception that is being handled."""
         own = error if isinstance(error, Error) else None
         return cls(f"raised {type(error).__name__}: {error}", traceback.format_exc(), error=own)
 
 
 class Runtime(ABC):
-    """Workers have numbers. Each gets one request at a time."""
+    """A set of numbered workers, each of which gets one request at a time."""
 
     def connect(self) -> None:  # noqa: B027
-        """Comes before any `start`, and refuses if the workers cannot be placed."""
+        """Connects before any `start`, and refuses if the workers cannot be placed."""
 
     @abstractmethod
     def start(self, index: int, make_job: Callable[[], Job]) -> None:
         """Gives a job to worker `index`, in place of any that it had."""
 
     def publish(self, value: Any) -> Callable[[], Any]:
-        """Something to put in any number of requests. Called in a worker, it gives `value`."""
+        """A handle to put in any number of requests. Called in a worker, it gives `value`."""
         return functools.partial(_itself, value)
 
     @abstractmethod
     def send(self, index: int, request: Any) -> None:
-        """Never waits for the worker."""
+        """Sends a request without blocking."""
 
     @abstractmethod
     def receive(self, timeout: float) -> tuple[int, Any] | None:

@@ -17,7 +17,7 @@ _ALIGNMENT = 64
 
 
 class Channel:
-    """A message lies in shared memory, arrays unpickled, and the socket carries only the news of it.
+    """A two-way channel. A message goes in shared memory, arrays out of band, and a socket carries only its length.
 
     So sending never waits for a reader. The memory has no name, and goes with the last process that holds it.
     """
@@ -52,10 +52,10 @@ class Channel:
 
     def receive(self) -> Any:
         """Raises EOFError or ConnectionError if the other end is gone."""
-        news = self._socket.recv(_LENGTH.size, socket.MSG_WAITALL)
-        if len(news) < _LENGTH.size:
+        length = self._socket.recv(_LENGTH.size, socket.MSG_WAITALL)
+        if len(length) < _LENGTH.size:
             raise EOFError
-        header = self._read(_LENGTH.unpack(news)[0], 0)
+        header = self._read(_LENGTH.unpack(length)[0], 0)
         body, sizes = pickle.loads(header)
         offsets = _offsets([len(header), *sizes])[1:]
         return pickle.loads(body, buffers=[self._read(size, offset) for size, offset in zip(sizes, offsets)])

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlkit.errors import SettingError
+from rlkit.system.machine import has_cpu_quota
 from rlkit.workers.runtimes.base import Job, Lost, Runtime
 from rlkit.workers.runtimes.channel import Channel
 from rlkit.workers.runtimes.launching import SECONDS_TO_CLOSE, pack, worker_environment
@@ -28,7 +29,9 @@ class _Process:
 
 
 class Processes(Runtime):
-    """A worker is a new interpreter. Nothing is forked and the user's script is not run again, so this is
+    """The local multi-process runtime.
+
+    A worker is a new interpreter. Nothing is forked and the user's script is not run again, so this is
     safe after TensorFlow has started, in a script without a main guard, and in a notebook.
 
     With `pinned`, each worker keeps to `threads` cores of its own. Its threads take turns, and the scheduler would
@@ -42,7 +45,7 @@ class Processes(Runtime):
         self._workers: dict[int, _Process] = {}
         self._waiting: list[int] = []  # those with a request, the earliest first
         self._spares: dict[int, _Process] = {}
-        self._threads, self._pinned = threads, pinned and hasattr(os, "sched_setaffinity")
+        self._threads, self._pinned = threads, pinned and hasattr(os, "sched_setaffinity") and not has_cpu_quota()
 
     def prepare(self, count: int, preload: Sequence[str]) -> None:
         """Starts processes ahead of their jobs. Each imports every `module`, and calls every `module:function`."""
@@ -71,7 +74,7 @@ class Processes(Runtime):
         try:
             return index, self._workers[index].channel.receive()
         except (EOFError, ConnectionError):
-            return index, self._obituary(index)
+            return index, self._loss(index)
 
     def answered(self, index: int) -> bool:
         return bool(self._ready([index], 0))
@@ -127,7 +130,7 @@ class Processes(Runtime):
         worker.channel.close()
         return code
 
-    def _obituary(self, index: int) -> Lost:
+    def _loss(self, index: int) -> Lost:
         code = self._kill(index, SECONDS_TO_CLOSE)
         if code >= 0:
             return Lost(f"exited with code {code}")

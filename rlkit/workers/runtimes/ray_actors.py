@@ -7,6 +7,7 @@ import copy
 import functools
 import os
 import pickle
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -21,7 +22,7 @@ from rlkit.workers.runtimes.ray_connection import connected
 
 
 class RayActors(Runtime):
-    """Each worker reserves a CPU. A replacement reserves none, so that it starts even if its node is gone."""
+    """The Ray runtime. Each worker reserves a CPU; a replacement reserves none, so it starts even on a full cluster."""
 
     def __init__(self, address: str, workers: int) -> None:
         self._connection = contextlib.ExitStack()
@@ -80,13 +81,14 @@ class RayActors(Runtime):
 class Host:
     """The actor. It makes its job at the first request, so that a fault there is reported as any other."""
 
-    def __init__(self, sources: dict[str, bytes], factory: bytes) -> None:
+    def __init__(self, sources: bytes, factory: bytes) -> None:
         os.environ.update(worker_environment(1))
         if home := os.environ.get("RLKIT_HOME"):  # a local Ray was started with another
             os.environ["HOME"] = home
         threadpool_limits(1)  # NumPy is already loaded
         self._folder = tempfile.TemporaryDirectory(prefix="rlkit-")
-        shipping.install(sources, Path(self._folder.name))
+        (archive := Path(self._folder.name, "sources.zip")).write_bytes(sources)
+        sys.path.append(str(archive))  # last, so that a package that this node has comes first
         self._factory = factory
         self._job: Job | None = None
 

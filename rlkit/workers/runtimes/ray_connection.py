@@ -6,6 +6,7 @@ import contextlib
 import functools
 import importlib
 import shutil
+import site
 import socket
 import tempfile
 import threading
@@ -15,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from rlkit.errors import SettingError, install_hint
-from rlkit.system.environ import environment
+from rlkit.system.process import environment
 
 _SECONDS_TO_ANSWER, _SECONDS_TO_JOIN = 3, 20
 _HTTP2_OPENING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
@@ -33,7 +34,7 @@ _LOCAL_ONLY = {
 def connected(address: str, workers: int) -> Iterator[Any]:
     """Gives the module `ray`. A connection that the caller has made is used, and left open."""
     local = address == "local"
-    with environment(**_LOCAL_ONLY if local else {}):
+    with environment(_LOCAL_ONLY if local else {}):
         try:
             ray = importlib.import_module("ray")
         except ImportError:
@@ -58,7 +59,7 @@ def connected(address: str, workers: int) -> Iterator[Any]:
 
 @functools.cache
 def _stand_in_home() -> tempfile.TemporaryDirectory[str]:
-    """Ray asks cloud providers' metadata services where it is, unless the home folder has this file.
+    """A home folder with the file that stops Ray from querying cloud providers' metadata services.
 
     Ray keeps its token there too, and a process reads that only once. So there is one such folder for each process.
     """
@@ -71,7 +72,9 @@ def _stand_in_home() -> tempfile.TemporaryDirectory[str]:
 
 
 def _start(ray: Any, workers: int) -> None:
-    with environment(**_LOCAL_ONLY, RLKIT_HOME=str(Path.home()), HOME=_stand_in_home().name):
+    # Python looks for what `pip install --user` installed under HOME, unless PYTHONUSERBASE says where.
+    homes = {"HOME": _stand_in_home().name, "RLKIT_HOME": str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
+    with environment(_LOCAL_ONLY | homes):
         ray.init("local", num_cpus=workers, include_dashboard=False, **_QUIET)
 
 
