@@ -5,7 +5,7 @@ OFFLINE := unshare -rn sh -c 'ip link set lo up && exec "$$@"' --
 # The tests' install compiles no bytecode, since they import few of its modules. Python must then keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-ray lint bench-scores bench-speed bench-ray
+.PHONY: demo test test-ray test-lowest lint bench-scores bench-speed bench-ray
 
 demo: .venv/.installed
 	run=$$($(BIN)/rlkit train dqn CartPole-v1) && $(BIN)/rlkit eval "$$run" --episodes 100
@@ -15,6 +15,10 @@ test: lint
 
 test-ray: .venv/.installed-for-tests
 	$(OFFLINE) $(BIN)/pytest -q -m ray
+
+# The tests, with each required package at the lowest version that setup.cfg allows. TESTS=... chooses some.
+test-lowest: .venv-lowest/.installed
+	.venv-lowest/bin/pytest -q $(or $(TESTS),-n 2 --dist worksteal)
 
 lint: .venv/.installed-for-tests
 	$(BIN)/ruff check
@@ -37,6 +41,12 @@ bench-speed: .venv/.installed-for-tests .venv-peers/.installed
 .venv-peers/.installed: benchmarks/speed/peers.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install -q -r $<
+	touch $@
+
+.venv-lowest/.installed: setup.cfg
+	$(PYTHON) -m venv .venv-lowest
+	sed -n '/^install_requires/,/^$$/s/>=/==/p' setup.cfg > .venv-lowest/lowest.txt
+	.venv-lowest/bin/pip install -q --no-compile -c .venv-lowest/lowest.txt -e '.[test]'
 	touch $@
 
 $(BIN)/python:
