@@ -10,6 +10,7 @@ import math
 import numbers
 import os
 import re
+import reprlib
 import tomllib
 import types
 import typing
@@ -21,12 +22,21 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from rlkit.errors import SettingError, suggest
+from rlkit.system import limits
 
 T = TypeVar("T")
 
 _SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
 _BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
+# A string in TOML or Python. Its end is optional, so that a search takes linear time.
+_QUOTED = "|".join(
+    rf"{quote}(?:(?!{quote}){body})*+(?:{quote})?"
+    for quote, body in (('"""', r"\\?[\s\S]"), ("'''", r"[\s\S]"), ('"', r"\\?."), ("'", "."))
+)
+_DEEP_KEY = re.compile(rf"(?:\.[ \t]*+[\w-]++[ \t]*+){{{limits.MOST_SETTING_DEPTH + 1}}}")
+# What Python spells and TOML does not. Python also takes `00`, `(1)` and `- 1` for numbers, and those stay text.
+_PYTHON_ONLY = re.compile(r"True|False|None|[+-]?(0|[1-9]\d*)?\.\d*([eE][+-]?\d+)?|['\"].*", re.DOTALL)
 
 
 def setting(
@@ -40,8 +50,9 @@ def setting(
 ) -> Any:
     """A setting: a dataclass field that is also a flag, a keyword and a TOML key.
 
-    `low` and `high` are the inclusive ends of its range, and `above` an exclusive lower end. `earlier` is its value
-    in runs that were saved before it existed, if the default would change how those resume.
+    `low` and `high` are the inclusive ends of its range, and `above` an exclusive lower end. A count without `high`
+    must fit in 64 bits. `earlier` is its value in runs that were saved before it existed, if the default would
+    change how those resume.
     """
     metadata = {"help": help, "low": low, "high": high, "above": above, "earlier": earlier}
     if isinstance(default, dict):
@@ -135,18 +146,41 @@ def to_float(value: Any) -> float:
     raise ValueError("a finite number, such as 0.99 or 3e-4")
 
 
+def parse_toml(text: str) -> dict[str, Any]:
+    """As `tomllib.loads`, but too deep a nesting is a ValueError."""
+    # tomllib needs quadratic time and memory for a key of many dotted parts.
+    if not _DEEP_KEY.search(re.sub(f"#.*|{_QUOTED}", "s", text)):
+        with contextlib.suppress(RecursionError):
+            if not limits.is_deeper(content := tomllib.loads(text), limits.MOST_SETTING_DEPTH + 1):
+                return content
+    raise ValueError(f"it is nested more than {limits.MOST_SETTING_DEPTH} deep")
+
+
 def check_whole(name: str, value: Any, least: int) -> None:
     if not isinstance(value, int | np.integer) or value < least:
         raise SettingError(f"{name} is {value!r}, but must be a whole number, at least {least}.")
 
 
 def _convert_field(field: dataclasses.Field[Any], hint: Any, value: Any) -> Any:
+    if limits.is_deeper(value, limits.MOST_SETTING_DEPTH):
+        raise SettingError(f"{field.name} has lists or tables nested more than {limits.MOST_SETTING_DEPTH} deep.")
     try:
         converted = _convert(hint, value)
-        _check_range(converted, field.metadata)
+        _check_range(converted, field.metadata, _takes_anything(hint))
     except ValueError as expected:
-        raise SettingError(f"{field.name} is {value!r}, but must be {expected}.") from None
+        raise SettingError(f"{field.name} is {_shown(value)}, but must be {expected}.") from None
     return converted
+
+
+def _shown(value: Any) -> str:
+    try:
+        return text if len(text := repr(value)) <= 200 else reprlib.repr(value)
+    except ValueError:  # Python refuses to spell out an integer of thousands of digits
+        return "enormous"
+
+
+def _takes_anything(hint: Any) -> bool:
+    return hint is Any or any(map(_takes_anything, typing.get_args(hint)))
 
 
 def _convert(hint: Any, value: Any) -> Any:
@@ -162,7 +196,9 @@ def _convert(hint: Any, value: Any) -> Any:
     if origin is tuple:
         if isinstance(value, Mapping) and arguments[0] is int:
             raise ValueError("one list of whole numbers")
-        return tuple(_convert(arguments[0], item) for item in _items(value, arguments[0]))
+        if len(items := _items(value, arguments[0])) > limits.MOST_ITEMS:
+            raise ValueError(f"a list of at most {limits.MOST_ITEMS:,} items")
+        return tuple(_convert(arguments[0], item) for item in items)
     if origin is dict:
         return {_convert(str, key): _convert(arguments[1], item) for key, item in _pairs(value, arguments[1])}
     if hint is bool:
@@ -200,7 +236,7 @@ def _to_text(value: Any) -> str:
 
 
 def _items(value: Any, hint: Any) -> list[Any]:
-    """The items of a list, where a lone item is a list of one and commas part numbers or choices."""
+    """The items of a list, where a lone item is a list of one and commas separate numbers or choices."""
     items = list(value) if isinstance(value, list | tuple | np.ndarray) else [] if value is None else [value]
     if hint is int or typing.get_origin(hint) is Literal:
         return [part for item in items for part in str(item).strip("[]()").split(",") if part.strip()]
@@ -225,26 +261,49 @@ def _pairs(value: Any, hint: Any) -> list[tuple[Any, Any]]:
 
 
 def _literal(text: str) -> Any:
-    """The number, flag, list or table that the text spells in TOML or in Python; otherwise the text itself."""
-    for read in (lambda: tomllib.loads(f"value = {text}")["value"], lambda: ast.literal_eval(text.strip())):
-        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError), warnings.catch_warnings():
-            warnings.simplefilter("ignore", SyntaxWarning)
-            if isinstance(value := read(), int | float | str | list | tuple | dict | None):
+    """The number, flag, list or table that the whole text spells in TOML or in Python; otherwise the text itself."""
+    bare = re.sub(_QUOTED, "", text.strip())
+    # Both parsers would drop a comment. Only a list or a table may go on over several lines.
+    if "#" in bare or (re.search(r"[\r\n]", bare) and not bare.startswith(("[", "(", "{"))):
+        return text
+    for read in (_toml_value, _python_value):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            if _is_plain(value := read(text.strip())):
                 return value
     return text
 
 
-def _check_range(value: Any, limits: Mapping[str, Any]) -> None:
-    low, high, above = limits.get("low"), limits.get("high"), limits.get("above")
+def _toml_value(text: str) -> Any:
+    (value,) = parse_toml(f"value = {text}").values()
+    return value
+
+
+def _python_value(text: str) -> Any:
+    with warnings.catch_warnings(action="ignore"):
+        value = ast.literal_eval(text)
+    return value if isinstance(value, list | tuple | dict) or _PYTHON_ONLY.fullmatch(text) else text
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether it holds nothing else that TOML or Python can spell, such as a date, a set or a complex number."""
+    if isinstance(value, list | tuple | dict):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int | float | str | None)
+
+
+def _check_range(value: Any, bounds: Mapping[str, Any], untyped: bool) -> None:
+    low, high, above = bounds.get("low"), bounds.get("high"), bounds.get("above")
     if isinstance(value, tuple | dict) or hasattr(value, "extremes"):
         parts = value.values() if isinstance(value, dict) else getattr(value, "extremes", value)
         for part in parts:
-            _check_range(part, limits)
+            _check_range(part, bounds, untyped)
     elif isinstance(value, numbers.Real):
-        number = float(value)
+        number: Any = value
+        if high is None and isinstance(value, int) and not untyped:
+            high = limits.MOST_COUNT
         if low is not None and number < low:
             raise ValueError(f"at least {low:g}")
         if high is not None and number > high:
-            raise ValueError(f"at most {high:g}")
+            raise ValueError(f"at most {int(high):,}" if high == int(high) else f"at most {high:g}")
         if above is not None and number <= above:
             raise ValueError(f"above {above:g}")

@@ -8,23 +8,23 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from rlkit.config.fields import canonical_keys
+from rlkit.config.fields import canonical_keys, parse_toml
 from rlkit.errors import FileError
+from rlkit.system import limits
 
-MOST_BYTES = 2**20
 _FIRST_TABLE = re.compile(r"^[ \t]*\[|\Z", re.MULTILINE)
 _BARE_COUNT = re.compile(r"^([ \t]*[\w-]+[ \t]*=[ \t]*)(\d[\d_.]*[kmb])(?=[ \t]*(#|$))", re.MULTILINE | re.IGNORECASE)
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """The settings in a TOML file, whichever editor saved it."""
+def read_config(path: Path, most: int = limits.MOST_CONFIG_BYTES) -> dict[str, Any]:
+    """The settings in a TOML file of at most `most` bytes, whichever editor saved it."""
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
+            data = file.read(most + 1)
     except OSError as error:
         raise FileError(f"Cannot read the config {path}: {error.strerror}. Check the path.") from None
-    if len(data) > MOST_BYTES:
-        raise FileError(f"{path} is larger than the {MOST_BYTES >> 20} MiB that a config may have. Check the path.")
+    if len(data) > most:
+        raise FileError(f"{path} is larger than the {limits.in_units(most)} that a config may have. Check the path.")
     try:
         text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
     except UnicodeDecodeError as error:
@@ -32,7 +32,7 @@ def read_config(path: Path) -> dict[str, Any]:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     try:
         values = _parse(text)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         # In ASCII, so that a no-break space or a curly quote shows.
         place = re.search(r"at line (\d+)", str(error))
         line = " in " + ascii(text.split("\n")[int(place[1]) - 1][:80]) if place else ""
@@ -45,7 +45,7 @@ def read_config(path: Path) -> dict[str, Any]:
 def _parse(text: str) -> dict[str, Any]:
     """TOML, except that a setting's count may go without quotes, as in `steps = 1M`."""
     try:
-        return tomllib.loads(text)
+        return parse_toml(text)
     except tomllib.TOMLDecodeError:
         top = _FIRST_TABLE.split(text, maxsplit=1)[0]
-        return tomllib.loads(_BARE_COUNT.sub(r'\1"\2"', top) + text[len(top) :])
+        return parse_toml(_BARE_COUNT.sub(r'\1"\2"', top) + text[len(top) :])

@@ -1,4 +1,4 @@
-"""Values that change with the environment step, such as the learning rate."""
+"""Schedules: values that change with the environment step, such as the learning rate."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ class Schedule:
 
     `linear` goes from one value to another and stays. `exponential` multiplies by a factor every so many
     steps, smoothly; `staircase` does so in jumps. `piecewise` holds each value from its step on. The length
-    of the first three may be a share of the run, such as `20%`, until `within` fixes it.
+    of the first three may be a fraction of the run, such as `20%`, until `within` fixes it.
     """
 
     kind: str
     values: tuple[float, ...]
     steps: tuple[int, ...] = ()
-    share: float | None = None
+    fraction: float | None = None
 
     @classmethod
     def parse(cls, value: Any) -> Schedule:
@@ -53,17 +53,17 @@ class Schedule:
         values = (to_float(first), to_float(second))
         if kind != "linear" and not (kind in ("exponential", "staircase") and 0 < values[1] <= 1):
             raise ValueError
-        if length.endswith("%") and (share := to_float(length[:-1]) / 100) > 0:
-            return cls(kind, values, share=share)
+        if length.endswith("%") and (fraction := to_float(length[:-1]) / 100) > 0:
+            return cls(kind, values, fraction=fraction)
         if to_count(length) < 1:
             raise ValueError
         return cls(kind, values, (to_count(length),))
 
     def within(self, budget: int) -> Schedule:
         """The same schedule in absolute steps, for a run of `budget` steps."""
-        if self.share is None:
+        if self.fraction is None:
             return self
-        return dataclasses.replace(self, steps=(max(1, round(self.share * budget)),), share=None)
+        return dataclasses.replace(self, steps=(max(1, round(self.fraction * budget)),), fraction=None)
 
     @property
     def extremes(self) -> tuple[float, ...]:
@@ -86,7 +86,7 @@ class Schedule:
             return self.values[0]
         if self.kind == "piecewise":
             return "piecewise:" + ",".join(f"{s}={v!r}" for s, v in zip(self.steps, self.values))
-        length = self.steps[0] if self.share is None else f"{100 * self.share:g}%"
+        length = self.steps[0] if self.fraction is None else f"{100 * self.fraction:g}%"
         return f"{self.kind}:{self.values[0]!r},{self.values[1]!r},{length}"
 
 

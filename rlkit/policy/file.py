@@ -1,4 +1,4 @@
-"""A whole policy in one safetensors file: weights by path, statistics, and a JSON description."""
+"""The policy file, in the safetensors format: weights by path, statistics, and a JSON description."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import dataclasses
 import json
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,20 +15,19 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rlkit.errors import Error, FileError
+from rlkit.errors import Error, FileError, SpaceError
 from rlkit.networks.description import Network
 from rlkit.policy.heads import HEADS
 from rlkit.policy.spec import PolicySpec
 from rlkit.spaces.actions import codec_for
 from rlkit.spaces.observations import Arrays, Encoder, Space
-from rlkit.system.files import check_format, write_atomically
+from rlkit.system import limits
+from rlkit.system.files import check_format, parse_json, write_atomically
 
-FORMAT = 1
+FORMAT = 2
 STATISTICS = "normalization/"
-MOST_BYTES = 4 * 2**30
-MOST_HEADER_BYTES = 16 * 2**20
-MOST_LAYERS = 1000
-MOST_VALUES = 10**8  # in one space, or in one layer's output
+MOST_BYTES = limits.MOST_POLICY_BYTES
+_ROOM_TO_GROW = 2**16  # bytes of the header, for the `info` and the statistics that training adds
 
 
 class Saved(NamedTuple):
@@ -41,6 +40,33 @@ class Saved(NamedTuple):
 
 
 def write_policy(path: Path, saved: Saved) -> None:
+    """Writes the file atomically, unless it would be too large to load."""
+    description, arrays = _contents(saved)
+    data = safetensors.numpy.save(arrays, {"rlkit": json.dumps(description)})
+    _check_size(path, len(data), int.from_bytes(data[:8], "little"))
+    write_atomically(path, data)
+
+
+def check_storable(saved: Saved) -> None:
+    """Refuses a policy that would not come back from its file as it is. Training asks before its first step."""
+    name = Path("Its file")
+    try:
+        description, arrays = _contents(saved)
+        header = len(json.dumps(json.dumps(description))) + sum(len(key) + 128 for key in arrays) + _ROOM_TO_GROW
+        _check_size(name, header + sum(array.nbytes for array in arrays.values()), header)
+        loaded = _saved(description, arrays, name).spec
+        if (loaded.observation_space, loaded.action_space) != (saved.spec.observation_space, saved.spec.action_space):
+            raise TypeError("a key of its spaces would change")
+    except (FileError, TypeError, ValueError) as error:
+        raise SpaceError(
+            f"This agent's policy could not be saved and loaded again. {str(error).partition('. ')[0].rstrip('.')}. "
+            "Give Dict spaces text for keys, give a large Box one low and one high for all its values, "
+            "or make the network smaller."
+        ) from None
+
+
+def _contents(saved: Saved) -> tuple[dict[str, Any], Arrays]:
+    """The description, as JSON gives it back, and the arrays."""
     spec = saved.spec
     arrays = saved.weights | {STATISTICS + name: array for name, array in saved.statistics.items()}
     description = vars(spec) | {
@@ -50,8 +76,8 @@ def write_policy(path: Path, saved: Saved) -> None:
         "statistics": sorted(saved.statistics),
         "info": saved.info,
     }
-    description["checksum"] = _checksum(json.loads(json.dumps(description)), arrays)
-    write_atomically(path, safetensors.numpy.save(arrays, {"rlkit": json.dumps(description)}))
+    description = parse_json(json.dumps(description))
+    return description | {"checksum": _checksum(description, arrays)}, arrays
 
 
 def find_policy(path: Path, last: bool) -> Path:
@@ -78,8 +104,11 @@ def _find(path: Path, last: bool) -> Path:
 
 
 def read_policy(path: Path) -> Saved:
-    """Checks that the parts fit together. Even with a Keras torso, this needs no Keras."""
-    description, arrays = _open(path)
+    """The file's contents, checked against each other. Even with a Keras torso, this needs no Keras."""
+    return _saved(*_open(path), path)
+
+
+def _saved(description: dict[str, Any], arrays: Arrays, path: Path) -> Saved:
     with described_by(path):
         spec = _spec(description, arrays, path)
         statistics = {name: arrays[STATISTICS + name] for name in description["statistics"]}
@@ -103,12 +132,12 @@ def read_policy_info(path: Path) -> dict[str, Any]:
         _verify(description, arrays, path)
     except FileError:
         return {}
-    return dict(description["info"])
+    return info if isinstance(info := description.get("info"), dict) else {}
 
 
 @contextlib.contextmanager
 def described_by(path: Path) -> Iterator[None]:
-    """Blames the file for what goes wrong in building from its description."""
+    """Reports any error in building from the file's description as damage to the file."""
     try:
         yield
     except FileError:
@@ -120,38 +149,41 @@ def described_by(path: Path) -> Iterator[None]:
 def _open(path: Path) -> tuple[dict[str, Any], Arrays]:
     """The description and the arrays of a policy file of a known format."""
     try:
-        _check_size(path)
+        if path.exists() and not path.is_file():
+            raise _damaged(path, "it is not a regular file")
+        with path.open("rb") as raw:
+            _check_size(path, path.stat().st_size, int.from_bytes(raw.read(8), "little"))
         with safetensors.safe_open(path, "numpy") as file:
             text = (file.metadata() or {}).get("rlkit")
             if text is None:
                 raise FileError(f"{path} is a safetensors file, but not a policy. Give a file that rlkit wrote.")
-            description = json.loads(text)
+            description = parse_json(text)
             check_format(path, "policy", description["format"], FORMAT)
             return description, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error}.") from None
-    except (safetensors.SafetensorError, LookupError, TypeError, ValueError, RecursionError) as error:
+    except (safetensors.SafetensorError, LookupError, TypeError, ValueError) as error:
         raise _damaged(path, f"it is cut short or is no policy file ({error})") from None
 
 
-def _check_size(path: Path) -> None:
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        header = int.from_bytes(file.read(8), "little")
-    if size > MOST_BYTES or MOST_HEADER_BYTES < header < size:
+def _check_size(path: Path, size: int, header: int) -> None:
+    if size > MOST_BYTES or limits.MOST_HEADER_BYTES < header < size:
         raise FileError(
-            f"{path} is too large: a policy may have {MOST_BYTES >> 30} GiB, "
-            f"of which its description may take {MOST_HEADER_BYTES >> 20} MiB. Check that it is a policy."
+            f"{path} is too large: a policy may have {limits.in_units(MOST_BYTES)}, of which its description may "
+            f"take {limits.in_units(limits.MOST_HEADER_BYTES)}. Check that it is a policy."
         )
 
 
 def _spec(description: dict[str, Any], arrays: Arrays, path: Path) -> PolicySpec:
-    if len(description["network"]["layers"]) > MOST_LAYERS:
-        raise FileError(f"{path} describes more than the {MOST_LAYERS} layers that a policy may have.")
-    network = Network.from_description(description["network"])
+    if len(description["network"]["layers"]) > limits.MOST_LAYERS:
+        raise FileError(f"{path} describes more than the {limits.MOST_LAYERS} layers that a policy may have.")
     spaces = (description["observation_space"], description["action_space"])
-    if max(*map(math.prod, network.shapes.values()), *map(_values, spaces)) > MOST_VALUES:
-        raise FileError(f"{path} describes an array of more than the {MOST_VALUES:,} values allowed.")
+    _check_values([*map(_values, spaces), *map(_size, description["network"]["inputs"].values())], path)
+    network = Network.from_description(description["network"])
+    _check_values(map(_size, network.shapes.values()), path)
+    # Each frame of a stack is part of the observation.
+    if (description["env"].get("wrapping", {}).get("frame_stack") or 0) > max(_values(spaces[0]), 1):
+        raise _damaged(path, "its frame_stack does not fit its spaces")
     for name in [*network.paths, *(STATISTICS + name for name in description["statistics"])]:
         if name not in arrays:
             raise _damaged(path, f"the weight {name} is missing")
@@ -164,8 +196,21 @@ def _spec(description: dict[str, Any], arrays: Arrays, path: Path) -> PolicySpec
     return PolicySpec(**fields)
 
 
+def _check_values(sizes: Iterable[int], path: Path) -> None:
+    if max(sizes) > limits.MOST_VALUES:
+        raise FileError(f"{path} describes an array of more than the {limits.MOST_VALUES:,} values allowed.")
+
+
 def _values(space: Space) -> int:
-    return sum(map(_values, space["spaces"])) if "spaces" in space else math.prod(map(int, space.get("shape", ())))
+    if any(abs(number) > limits.MOST_COUNT for key in ("starts", "sizes") for number in space.get(key, ())):
+        raise ValueError("a discrete space must fit in 64 bits")
+    return sum(map(_values, space["spaces"])) if "spaces" in space else _size(space.get("shape", ()))
+
+
+def _size(shape: Sequence[int]) -> int:
+    if len(shape) > limits.MOST_AXES or not all(isinstance(length, int) and length >= 0 for length in shape):
+        raise ValueError(f"a shape must have at most {limits.MOST_AXES} axes, each of a whole length")
+    return math.prod(shape)
 
 
 def _check_fit(spec: PolicySpec, statistics: Arrays, path: Path) -> None:
@@ -186,7 +231,7 @@ def _verify(description: dict[str, Any], arrays: Arrays, path: Path) -> None:
 
 
 def _checksum(description: dict[str, Any], arrays: Arrays) -> int:
-    """It covers the description too, where one wrong digit can move an action's bound."""
+    """The CRC-32 of the arrays and of the description, where one wrong digit can move an action's bound."""
     checksum = zlib.crc32(json.dumps(description | {"checksum": 0}, sort_keys=True).encode())
     for name in sorted(arrays):
         checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)

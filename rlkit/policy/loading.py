@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import importlib.util
 import os
-from pathlib import Path
 from typing import Any
 
 from rlkit.errors import FileError, SettingError
 from rlkit.policy.file import described_by, find_policy, read_policy
 from rlkit.policy.policy import Policy
+from rlkit.system.files import user_path
 
 
 def load_policy(path: str | os.PathLike[str], last: bool = False) -> Policy:
     """The policy in a file, or a run's best evaluated one; with `last`, its final one."""
     if not isinstance(path, str | os.PathLike):
         raise SettingError(f"Expected the path of a run or of a policy file, but received {path!r:.80}.")
-    file = find_policy(Path(path).expanduser(), last)
+    file = find_policy(user_path(path), last)
     saved = read_policy(file)
     with described_by(file):
         policy = Policy(saved.spec, _bind_keras)

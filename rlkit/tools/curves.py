@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlkit.errors import FileError, SettingError, suggest
+from rlkit.system import limits
 
 RETURN = "train/return"
 
@@ -27,33 +29,38 @@ class Band(NamedTuple):
     high: np.ndarray
 
 
-def read_lines(file: Path) -> list[dict[str, Any]]:
-    """The whole lines of a log, which a run may still be writing."""
+def read_lines(file: Path) -> Iterator[dict[str, Any]]:
+    """The complete lines of a log, one at a time. A run may still be writing it."""
+    if not file.is_file():
+        return
     try:
-        return [json.loads(line) for line in file.read_bytes().split(b"\n")[:-1]]
-    except FileNotFoundError:
-        return []
-    except (OSError, ValueError) as error:
-        raise FileError(f"Cannot read {file} ({error}). Restore it from a copy.") from None
+        with file.open("rb") as lines:
+            while (line := lines.readline(limits.MOST_LINE_BYTES)).endswith(b"\n"):
+                yield json.loads(line)
+        if len(line) == limits.MOST_LINE_BYTES:
+            raise ValueError(f"a line is longer than {limits.in_units(limits.MOST_LINE_BYTES)}")
+    except (OSError, ValueError, RecursionError) as error:
+        raise _unreadable(file, error) from None
 
 
 def read_curve(run: Path, tag: str = RETURN, points: int = 100) -> Curve:
-    """The means of a tag within so many equal stretches of steps. Returns are read episode by episode."""
-    lines = read_lines(run / "metrics.jsonl")
-    if not lines:
+    """The means of a tag within `points` equal bins of steps. Returns are read episode by episode."""
+    metrics = run / "metrics.jsonl"
+    clock, pairs = _columns(metrics, "seconds", tag)
+    if not len(clock):
         raise FileError(f"{run} has logged nothing yet. Let it train for a moment.")
-    source, key = (read_lines(run / "episodes.jsonl"), "return") if tag == RETURN else (lines, tag)
-    pairs = [(line["step"], line[key]) for line in source if line.get(key) is not None]
-    if not pairs:
+    if tag == RETURN:
+        (pairs,) = _columns(run / "episodes.jsonl", "return")
+    if not len(pairs):
         if tag == RETURN:
             return Curve([], [], [])
-        tags = sorted({name for line in lines for name in line if "/" in name})
+        tags = sorted({name for line in read_lines(metrics) for name in line if "/" in name})
         raise SettingError(f"{run} has not logged {tag!r}. {suggest(tag, tags)}")
-    steps, values = np.array(pairs, float).T
-    _, stretch, counts = np.unique(np.ceil(steps * points / steps.max()), return_inverse=True, return_counts=True)
-    steps, values = (np.bincount(stretch, column) / counts for column in (steps, values))
-    clock = np.array([(0, 0), *((line["step"], line["seconds"]) for line in lines)])
-    seconds = np.interp(steps, clock[:, 0], clock[:, 1])
+    steps, values = pairs.T
+    bins = np.ceil(steps * points / max(steps.max(), 1)).clip(0).astype(int)
+    counts = np.bincount(bins)
+    steps, values = (np.bincount(bins, column)[counts > 0] / counts[counts > 0] for column in (steps, values))
+    seconds = np.interp(steps, *np.vstack([(0, 0), clock]).T)
     return Curve(steps.round().tolist(), seconds.round(2).tolist(), [float(f"{value:.5g}") for value in values])
 
 
@@ -66,3 +73,20 @@ def band(curves: Sequence[Curve], axis: str) -> Band:
     x = np.unique(np.concatenate(xs))
     values = np.array([np.interp(x, own, curve.values) for own, curve in zip(xs, curves)])
     return Band(x, values.min(0), values.mean(0), values.max(0))
+
+
+def _columns(file: Path, *keys: str) -> list[np.ndarray]:
+    """For each key, the `[lines, 2]` steps and values of the lines that have it. Nothing else is kept."""
+    columns = [array("d") for _ in keys]
+    try:
+        for line in read_lines(file):
+            for key, column in zip(keys, columns):
+                if line.get(key) is not None:
+                    column.extend((int(line["step"]), line[key]))
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
+        raise _unreadable(file, error) from None
+    return [np.asarray(column).reshape(-1, 2) for column in columns]
+
+
+def _unreadable(file: Path, error: Exception) -> FileError:
+    return FileError(f"Cannot read {file} ({error}). Restore it from a copy.")

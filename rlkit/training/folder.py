@@ -1,4 +1,4 @@
-"""The run folder: making it, opening it, and keeping other processes out of it."""
+"""The run folder: making it, opening it, and locking it against other processes."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import os
 import platform
 import re
 import shutil
+import stat
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -21,58 +22,94 @@ import tomli_w
 
 from rlkit import __version__
 from rlkit.config import registry
+from rlkit.config.fields import parse_toml
 from rlkit.config.files import read_config
 from rlkit.errors import FileError, SettingError
-from rlkit.system.files import cannot_write, check_format, write_atomically
+from rlkit.system import limits
+from rlkit.system.files import cannot_write, check_format, check_size, read_json, user_path, write_atomically
 from rlkit.training.setup import Setup
 
-FORMAT = 1
+FORMAT = 2
 _LOCK = ".lock"
+_LOGS = ("metrics.jsonl", "episodes.jsonl", "events.out.*")
+_FOLDERS = ("checkpoints", "snapshots", "embeddings")
 _LIBRARIES = ("tensorflow", "keras", "gymnasium", "numpy", "ale-py", "mujoco")
 
 
 class RunFolder:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+    """A run's folder. `path` is absolute, since an environment may change the working directory.
+
+    A relative path is taken from `base`, by default the working directory.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], base: Path | None = None) -> None:
+        self._given = user_path(path)
+        self.path = (base / self._given if base else self._given).absolute()
         self._checkpoint_noted = False
 
     @classmethod
-    def default(cls, setup: Setup) -> RunFolder:
+    def default(cls, setup: Setup, base: Path | None = None) -> RunFolder:
         """A new name under `runs/`."""
         env = re.sub(r"[^\w.-]+", "-", setup.source.name.rpartition(":")[2])
         stem = f"{setup.agent_name}-{env}-{time.strftime('%Y%m%d-%H%M%S')}"
-        return cls(Path("runs", f"{stem}-{os.urandom(2).hex()}"))
+        return cls(Path("runs", f"{stem}-{os.urandom(2).hex()}"), base)
+
+    @property
+    def shown(self) -> Path:
+        """The path for the user: as it was given, as long as that still leads here."""
+        with contextlib.suppress(OSError):  # the working directory is gone
+            if self._given.absolute() == self.path:
+                return self._given
+        return self.path
 
     def check_new(self) -> None:
         try:
             taken = self.path.exists() and (not self.path.is_dir() or any(self._contents()))
         except OSError as error:
-            raise cannot_write(self.path, error) from None
+            raise cannot_write(self.shown, error) from None
         if taken:
             remedy = ", or continue it with `rlkit resume`" if (self.path / "run.json").exists() else ""
-            raise FileError(f"{self.path} already exists, and is never overwritten. Choose another folder{remedy}.")
-        home = next(folder for folder in (self.path.absolute(), *self.path.absolute().parents) if folder.exists())
+            raise FileError(f"{self.shown} already exists, and is never overwritten. Choose another folder{remedy}.")
+        home = next(folder for folder in (self.path, *self.path.parents) if folder.exists())
         if not home.is_dir() or not os.access(home, os.W_OK):
-            raise FileError(f"Cannot make {self.path}: {home} is no folder that you may write to. Choose another.")
+            raise FileError(f"Cannot make {self.shown}: {home} is no folder that you may write to. Choose another.")
+
+    def _check_links(self) -> None:
+        """Refuses what would lead a write out of the folder. Other files are replaced, and never written through."""
+        entries = [entry for name in (_LOCK, *_LOGS, *_FOLDERS) for entry in self._named(name)]
+        while entries:
+            status = (entry := entries.pop()).lstat()
+            if stat.S_ISDIR(status.st_mode) and entry.relative_to(self.path).parts[0] in _FOLDERS:
+                entries += entry.iterdir()
+            elif not stat.S_ISREG(status.st_mode) or (entry.name == _LOCK and status.st_nlink > 1 and status.st_size):
+                raise FileError(
+                    f"{self.shown / entry.relative_to(self.path)} is a link or a special file, and rlkit writes only "
+                    "inside a run's folder. Put a plain copy in its place, or copy the run with `cp -rL`."
+                )
+
+    def _named(self, pattern: str) -> list[Path]:
+        """As `glob`, but with dangling links."""
+        return [entry for entry in self.path.iterdir() if entry.match(pattern)]
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The operating system holds the lock, so it ends with the process."""
+        """Locks the folder for writing. The operating system holds the lock, so it ends with the process."""
         lock = filelock.FileLock(self.path / _LOCK, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
+            self._check_links()
             lock.acquire()
         except filelock.Timeout:
-            raise FileError(f"Another process is training in {self.path}. Wait for it, or stop it.") from None
+            raise FileError(f"Another process is training in {self.shown}. Wait for it, or stop it.") from None
         except OSError as error:
-            raise cannot_write(self.path, error) from None
+            raise cannot_write(self.shown, error) from None
         try:
             yield
         finally:
             lock.release()
 
     def create(self, setup: Setup) -> None:
-        """`run.json` alone is enough to resume from, so there is no moment at which a kill spoils the folder."""
+        """Writes `run.json`, which is enough to resume from, so a kill at no moment leaves the folder unusable."""
         self.check_new()
         description = {
             "format": FORMAT,
@@ -94,48 +131,54 @@ class RunFolder:
         self._checkpoint_noted = True
 
     def check_can_start_over(self) -> None:
-        """For a run without a checkpoint. If it once had one, starting over would wipe what it has learnt."""
+        """Refuses to restart a run whose checkpoints are gone, which would wipe what it has learnt."""
         if self.description().get("checkpointed", (self.path / "last.safetensors").exists()):
             raise FileError(
-                f"The checkpoints of {self.path} are gone, and starting over would wipe its logs and its policy. "
-                f"Put checkpoints/ back, or start a new run from its policy with init_from={str(self.path)!r}."
+                f"The checkpoints of {self.shown} are gone, and starting over would wipe its logs and its policy. "
+                f"Put checkpoints/ back, or start a new run from its policy with init_from={str(self.shown)!r}."
             )
 
     def discard(self) -> None:
-        """Takes back `create`, for a run that failed before its first step."""
+        """Undoes `create`, for a run that failed before its first step."""
         shutil.rmtree(self.path, ignore_errors=True)
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         write_atomically(self.path / "config.toml", to_toml(config).encode())
 
     def description(self) -> dict[str, Any]:
-        file = self.path / "run.json"
+        """The content of `run.json`."""
         try:
-            description = json.loads(file.read_bytes())
-            check_format(self.path, "run", description["format"], FORMAT)
-            _ = description["agent"], description["env"]["id"], description["objects"], description["first_config"]
+            description = read_json(self.path / "run.json")
+            check_format(self.shown, "run", description["format"], FORMAT)
+            _check_types(description)
         except (FileNotFoundError, NotADirectoryError):
             state = "holds no run" if self.path.exists() else "does not exist"
-            raise FileError(f"{self.path} {state}. Give the folder that training wrote.") from None
+            raise FileError(f"{self.shown} {state}. Give the folder that training wrote.") from None
         except (OSError, ValueError, LookupError, TypeError) as error:
-            raise FileError(f"{file} is damaged ({error!r}). Restore it from a copy.") from None
+            raise FileError(f"{self.shown / 'run.json'} is damaged ({error!r}). Restore it from a copy.") from None
         return dict(description)
 
     def config(self) -> dict[str, Any]:
-        file = self.path / "config.toml"
-        return read_config(file) if file.exists() else dict(self.description()["first_config"])
+        """The run's settings."""
+        if not (file := self.path / "config.toml").exists():
+            return dict(self.description()["first_config"])
+        check_size(file, limits.MOST_RUN_CONFIG_BYTES)
+        return read_config(file, limits.MOST_RUN_CONFIG_BYTES)
 
     def cut_logs(self, sizes: Mapping[str, int]) -> None:
-        """Takes the logs back to a checkpoint's sizes, so that no step is logged twice."""
-        for file in [
-            *self.path.glob("events.out.*"),
-            self.path / "metrics.jsonl",
-            self.path / "episodes.jsonl",
-        ]:
-            if file.name not in sizes:
-                file.unlink(missing_ok=True)
-            elif file.exists() and file.stat().st_size > sizes[file.name]:
-                os.truncate(file, sizes[file.name])
+        """Truncates the logs to a checkpoint's sizes, so that no step is logged twice."""
+        try:
+            for file in [file for name in _LOGS for file in self._named(name)]:
+                if file.name not in sizes:
+                    file.unlink()
+                    continue
+                if file.stat().st_nlink > 1:  # as after `cp -al`; the other name keeps its content
+                    (copy := self.path / ".log.partial").unlink(missing_ok=True)
+                    shutil.copyfile(file, copy).replace(file)
+                if file.stat().st_size > sizes[file.name]:
+                    os.truncate(file, sizes[file.name])
+        except OSError as error:
+            raise cannot_write(self.shown, error) from None
 
     def _write_description(self, description: Mapping[str, Any]) -> None:
         write_atomically(self.path / "run.json", json.dumps(description, indent=2).encode())
@@ -145,7 +188,7 @@ class RunFolder:
 
 
 def to_toml(config: Mapping[str, Any]) -> str:
-    """Refuses values that would not be the same when read back."""
+    """The text of a `config.toml`. Refuses values that would not be the same when read back."""
     for key, value in config.items():
         if not _reads_back(value, tuples=key == "layers"):  # a layer takes a tuple and a list alike
             raise SettingError(
@@ -153,7 +196,26 @@ def to_toml(config: Mapping[str, Any]) -> str:
                 "place of tuples, and tables with text for keys; for an environment that needs more, pass a "
                 "callable that makes it with those arguments."
             )
-    return tomli_w.dumps(dict(config))
+    text = tomli_w.dumps(dict(config))
+    try:
+        if len(text.encode()) > limits.MOST_RUN_CONFIG_BYTES:
+            raise ValueError(f"it is larger than {limits.in_units(limits.MOST_RUN_CONFIG_BYTES)}")
+        parse_toml(text)
+    except ValueError as error:
+        raise SettingError(
+            f"The run's config.toml could not be read back: {error}. Pass the environment its data through a "
+            "file's name, or in a callable that makes it."
+        ) from None
+    return text
+
+
+def _check_types(description: dict[str, Any]) -> None:
+    kinds = {"agent": str, "env": dict, "objects": list, "first_config": dict}
+    for key, kind in kinds.items():
+        if not isinstance(description[key], kind):
+            raise TypeError(f"{key} is no {kind.__name__}")
+    if not all(isinstance(name, str) for name in (description["env"]["id"] or "", *description["objects"])):
+        raise TypeError("the names of env and objects are not text")
 
 
 def _reads_back(value: Any, tuples: bool) -> bool:

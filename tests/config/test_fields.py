@@ -104,5 +104,22 @@ def test_any_value_is_taken_or_refused_by_name(key, value):
         assert str(error).startswith(key)
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["12#3", "7 #b", "true#2", "[1]#2", "'a'#b", "1\nb = 2", "[1]\nb = 2", "1\n#2", "00", "(1)", "- 1", "r'a'",
+     "12:30:00", "[2020-01-01]", "[1j]", "{1, 2}", "-" * 10**5 + "1", "[" * 10**5, "x." * 99],
+    ids=lambda text: text[:20],
+)  # fmt: skip
+def test_text_stays_text(text):
+    assert read(arguments=f"a={text}").arguments == {"a": text}
+
+
+def test_a_hash_or_a_line_break_may_stand_within_a_value():
+    typed = ["a='#1'", 'b=["S#",\n "#G"]', "c={d = '#'}", "e=None", "f=-1.", f"g={2**100}"]
+    assert read(arguments=typed).arguments == {
+        "a": "#1", "b": ["S#", "#G"], "c": {"d": "#"}, "e": None, "f": -1, "g": 2**100
+    }  # fmt: skip
+
+
 def test_control_characters_are_spelt_out():
     assert printable("é\x1b[2J\n") == "é\\x1b[2J\n"

@@ -75,18 +75,18 @@ def test_paths_without_a_policy_say_which_kind_they_are(run):
         rlkit.load_policy("other.safetensors")
 
 
-@given(share=st.floats(0, 0.9999))
-def test_a_cut_file_is_refused(run, share):
+@given(fraction=st.floats(0, 0.9999))
+def test_a_cut_file_is_refused(run, fraction):
     data = (run.path / "last.safetensors").read_bytes()
-    Path("cut").write_bytes(data[: int(share * len(data))])
+    Path("cut").write_bytes(data[: int(fraction * len(data))])
     with pytest.raises(FileError, match="cut short"):
         rlkit.load_policy("cut")
 
 
-@given(share=st.floats(0, 0.9999), bit=st.integers(0, 7))
-def test_a_flipped_bit_is_refused_or_changes_nothing(run, share, bit):
+@given(fraction=st.floats(0, 0.9999), bit=st.integers(0, 7))
+def test_a_flipped_bit_is_refused_or_changes_nothing(run, fraction, bit):
     data = bytearray((run.path / "last.safetensors").read_bytes())
-    data[int(share * len(data))] ^= 1 << bit
+    data[int(fraction * len(data))] ^= 1 << bit
     Path("flipped").write_bytes(data)
     try:
         policy = rlkit.load_policy("flipped")
@@ -111,6 +111,9 @@ def test_a_flipped_bit_is_refused_or_changes_nothing(run, share, bit):
         (lambda d, a: d["action_space"].update(shape=[10**6, 10**6]), "100,000,000 values"),
         (lambda d, a: d["observation_space"].update(shape=[10**6, 10**6]), "100,000,000 values"),
         (lambda d, a: d["observation_space"].update(shape=[4]), "does not fit its spaces"),
+        (lambda d, a: d["observation_space"].update(shape=[10**9] * 10**5), "32 axes"),
+        (lambda d, a: d["env"]["wrapping"].update(frame_stack=10**9), "frame_stack"),
+        (lambda d, a: d.update(info=json.loads("[" * 200 + "]" * 200)), "100 deep"),
         (lambda d, a: d.update(info="x" * 2**24), "16 MiB"),
     ],
 )

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -76,3 +77,24 @@ def test_mistakes(cli, words, message):
     write_run("run", [])
     outcome = cli("plot", *words)
     assert outcome.code == 2 and message in outcome.err and [path.name for path in Path().iterdir()] == ["run"]
+
+
+def test_a_long_log_takes_memory_only_for_what_is_plotted():
+    others = {f"loss/{number}": 0.5 for number in range(20)}
+    lines = (json.dumps({"step": step, "seconds": step, "eval/return": 1} | others) + "\n" for step in range(10_000))
+    (write_run("run", []) / "metrics.jsonl").write_text("".join(lines))
+    tracemalloc.start()
+    try:
+        assert set(read_curve(Path("run"), "eval/return").values) == {1}
+        assert tracemalloc.get_traced_memory()[1] < 100 * 10_000
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "line", ["[]", '{"seconds": 1}', '{"step": 1, "seconds": "a"}', "[" * 10**5, " " * 2**20], ids=len
+)
+def test_a_damaged_log_is_named(cli, line):
+    (write_run("run", [1]) / "metrics.jsonl").write_text(f"{line}\n")
+    outcome = cli("plot", "run", "--out", "a.png")
+    assert outcome.code == 2 and "metrics.jsonl" in outcome.err

@@ -253,8 +253,8 @@ def test_folders_that_cannot_be_resumed_say_why(cli):
     for text in ('{"format": 1, "ag', '{"format": 1}', "[]"):
         Path("run/run.json").write_text(text)
         assert "run.json is damaged" in refusal()
-    Path("run/run.json").write_text(json.dumps({"format": 2}))
-    assert "has run format 2" in refusal()
+    Path("run/run.json").write_text(json.dumps({"format": 99}))
+    assert "has run format 99" in refusal()
 
 
 def test_an_optimizer_object_gives_lr_over_the_recipe_and_is_passed_again(train):

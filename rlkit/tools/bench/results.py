@@ -11,7 +11,8 @@ from typing import Any
 import filelock
 
 from rlkit.errors import FileError
-from rlkit.system.files import cannot_write, check_format, write_atomically
+from rlkit.system import limits
+from rlkit.system.files import cannot_write, check_format, read_json, write_atomically
 from rlkit.tools.bench import report, statistics
 from rlkit.tools.bench.suite import Case, Suite
 
@@ -20,7 +21,7 @@ _NUMBERS = re.compile(r"\[\n[-+.,\de\s]+\]")
 
 
 class Results:
-    """Several commands may add to one folder at the same time."""
+    """The results of a suite. Several commands may add to one folder at the same time."""
 
     def __init__(self, folder: Path, suite: Suite) -> None:
         self._folder, self._suite, self._file = folder, suite, folder / "results.json"
@@ -55,7 +56,7 @@ class Results:
 
     def _read(self) -> dict[str, dict[str, Any]]:
         try:
-            contents = json.loads(self._file.read_bytes())
+            contents = read_json(self._file, limits.MOST_RESULTS_BYTES)
             check_format(self._file, "results", contents["format"], FORMAT)
             if contents["suite"] != self._suite.name:
                 raise FileError(f"{self._folder} holds the suite {contents['suite']}. Choose another with --out.")

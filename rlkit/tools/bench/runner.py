@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from rlkit.config.fields import setting
-from rlkit.errors import Error, SettingError, printable, suggest
-from rlkit.system.machine import usable_cores
-from rlkit.system.signals import StopSignals
+from rlkit.errors import Error, SettingError, suggest
+from rlkit.system import machine
+from rlkit.system.process import StopSignals
+from rlkit.system.terminal import say
 from rlkit.tools import plot
 from rlkit.tools.bench.report import summary_table
 from rlkit.tools.bench.results import Results
-from rlkit.tools.bench.suite import Case, Suite, with_seeds
+from rlkit.tools.bench.suite import Case, Suite, check_runs, with_seeds
 from rlkit.training.folder import to_toml
 from rlkit.training.setup import resolve
 
@@ -44,15 +45,17 @@ class _Trial:
     def log(self) -> Path:
         return self.path.with_suffix(".log")
 
-    def start(self) -> subprocess.Popen[bytes]:
+    def start(self, directory: Path) -> subprocess.Popen[bytes]:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         given = {key: getattr(self.case, key) for key in ("agent", "env", "settings", "episodes")}
         words = ["-P", "-m", "rlkit.tools.bench.trial", json.dumps(given), str(self.seed), str(self.path)]
+        environment = os.environ | {"LOKY_MAX_CPU_COUNT": str(len(self.cores))}  # its `cores()`, pinned or not
         with self.log.open("ab") as log:
             process = subprocess.Popen(
-                [sys.executable, *words], stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
-            )
-        if hasattr(os, "sched_setaffinity"):
+                [sys.executable, *words], stdin=subprocess.DEVNULL, stdout=log, stderr=log,
+                cwd=directory, env=environment, start_new_session=True,
+            )  # fmt: skip
+        if hasattr(os, "sched_setaffinity") and not machine.has_cpu_quota():
             with contextlib.suppress(OSError):
                 os.sched_setaffinity(process.pid, self.cores)
         return process
@@ -66,35 +69,38 @@ class _Trial:
 
 def run_suite(suite: Suite, out: Path, options: Options) -> tuple[str, int]:
     """Runs what `out` does not hold yet. Gives a table of the chosen cases, and the number of runs that failed."""
-    cases = [with_seeds(case, options.seeds) for case in _chosen(suite, options.only)]
-    available = usable_cores()
-    share = max(len(available) // (options.jobs or len(available)), 1)
-    wanted = {case.name: min(max(_check(case), share), len(available)) for case in cases}
-    results = Results(out, suite)
+    cases = _chosen(suite, options.only)
+    check_runs(len(cases) * len(options.seeds))
+    cases = [with_seeds(case, options.seeds) for case in cases]
+    directory, folder = Path.cwd(), out.absolute()  # `_check` makes environments, which may change directory
+    available = machine.affinity()[: machine.cores()]
+    each = max(len(available) // (options.jobs or len(available)), 1)
+    wanted = {case.name: min(max(_check(case), each), len(available)) for case in cases}
+    results = Results(folder, suite)
     waiting = [
-        _Trial(case, seed, out / "runs" / case.key / f"seed-{seed}", wanted[case.name])
+        _Trial(case, seed, folder / "runs" / case.key / f"seed-{seed}", wanted[case.name])
         for case in cases
         for seed in case.seeds
         if not results.has(case, seed)
     ]
-    _say(f"{len(waiting)} runs to do on {len(available)} cores, in {out}")
+    say(f"{len(waiting)} runs to do on {len(available)} cores, in {out}")
     if not plot.can_plot():
-        _say(f"The report will have no picture. {plot.MISSING}")
-    failed = _run_all(waiting, available, options.jobs or len(available), results)
+        say(f"The report will have no picture. {plot.MISSING}")
+    failed = _run_all(waiting, available, options.jobs or len(available), results, directory)
     return summary_table([entry for entry in results.record() if entry["name"] in wanted]), failed
 
 
-def _run_all(waiting: list[_Trial], free: list[int], jobs: int, results: Results) -> int:
+def _run_all(waiting: list[_Trial], free: list[int], jobs: int, results: Results, directory: Path) -> int:
     running: dict[subprocess.Popen[bytes], _Trial] = {}
     failed = 0
     with StopSignals() as signals:
         try:
             while (waiting or running) and signals.received is None:
-                for trial in list(waiting):
+                for trial in list(waiting) if free and len(running) < jobs else ():
                     if trial.wanted <= len(free) and len(running) < jobs:
                         waiting.remove(trial)
                         trial.cores, free = free[: trial.wanted], free[trial.wanted :]
-                        running[trial.start()] = trial
+                        running[trial.start(directory)] = trial
                 time.sleep(0.1)
                 for process in [process for process in running if process.poll() is not None]:
                     trial = running.pop(process)
@@ -102,14 +108,14 @@ def _run_all(waiting: list[_Trial], free: list[int], jobs: int, results: Results
                     run = trial.outcome(process.returncode)
                     results.record(trial.case, run)
                     failed += "error" in run
-                    _say(f"{trial.case.name}, seed {trial.seed}: {_in_words(run, trial.log)}")
+                    say(f"{trial.case.name}, seed {trial.seed}: {_in_words(run, trial.log)}")
         finally:
             for process in running:
                 process.terminate()  # each saves a checkpoint
             for process in running:
                 process.wait()
         if signals.received is not None:
-            _say("Stopped and saved. The same command continues.")
+            say("Stopped and saved. The same command continues.")
     return failed
 
 
@@ -138,7 +144,3 @@ def _in_words(run: dict[str, Any], log: Path) -> str:
     if "error" in run:
         return f"failed. {run['error']} See {log}"
     return f"best {run['best']:.5g}, last {run['last']:.5g}, {run['steps']:,} steps in {run['seconds']:.0f} s"
-
-
-def _say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)

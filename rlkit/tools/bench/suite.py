@@ -1,10 +1,13 @@
-"""Reads a suite, and spells out its rows as cases."""
+"""Reads a suite, and expands its rows into cases."""
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import itertools
 import json
+import math
+import os
 import re
 import zlib
 from dataclasses import dataclass
@@ -14,15 +17,18 @@ from typing import Any
 from rlkit.config.fields import build, canonical, canonical_keys, setting, to_float
 from rlkit.config.files import read_config
 from rlkit.errors import FileError, SettingError
+from rlkit.system import limits
+from rlkit.system.files import user_path
 
 _BUILT_IN = Path(__file__).parent / "suites"
+MOST_EPISODES = 1_000_000
 
 
 @dataclass(frozen=True)
 class _File:
     rows: dict[str, dict[str, Any]]
     seeds: tuple[int, ...] = setting((1, 2, 3), "", low=0)
-    episodes: int = setting(100, "", low=1)
+    episodes: int = setting(100, "", low=1, high=MOST_EPISODES)
     settings: dict[str, Any] = setting({}, "")
     scales: dict[str, Any] = setting({}, "")
 
@@ -32,7 +38,7 @@ class _Row:
     agent: tuple[str, ...]
     env: tuple[str, ...]
     seeds: tuple[int, ...] = setting((), "", low=0)
-    episodes: int | None = setting(None, "", low=1)
+    episodes: int | None = setting(None, "", low=1, high=MOST_EPISODES)
     settings: dict[str, Any] = setting({}, "")
     grid: dict[str, Any] = setting({}, "")
     target: float | None = None
@@ -73,29 +79,36 @@ def built_in() -> list[str]:
 
 
 def read_suite(name: str) -> Suite:
-    path = _BUILT_IN / f"{canonical(name)}.toml" if canonical(name) in built_in() else Path(name).expanduser()
-    if not path.is_file():
+    path = _BUILT_IN / f"{canonical(name)}.toml" if canonical(name) in built_in() else user_path(name)
+    if not os.path.isfile(path):
         raise FileError(f"There is no suite {name!r}. Give a TOML file, or one of {', '.join(built_in())}.")
     file = build(_File, read_config(path), f"The suite {path.name}")
-    cases = []
+    cases: list[Case] = []
     for row, table in file.rows.items():
         try:
-            cases += _cases(row, build(_Row, table, "A row"), file)
+            cases += _cases(row, build(_Row, table, "A row"), file, limits.MOST_CASES - len(cases))
         except SettingError as error:
             raise SettingError(f"In the row {row!r}: {error}") from None
-    names = [case.name for case in cases]
+    names = collections.Counter(case.name for case in cases)
     if not names:
         raise SettingError(f"{path} has nothing to run. Add a table [rows.NAME] with an agent and an env.")
-    if twice := [name for name in names if names.count(name) > 1]:
+    if twice := [name for name, count in names.items() if count > 1]:
         raise SettingError(f"{path} has {twice[0]!r} twice. List each agent, environment and value once.")
+    check_runs(sum(len(case.seeds) for case in cases))
     return Suite(path.stem, cases)
+
+
+def check_runs(count: int) -> None:
+    if count > limits.MOST_RUNS:
+        raise SettingError(f"The suite has {count:,} runs, and {limits.MOST_RUNS:,} are allowed. Use fewer seeds.")
 
 
 def with_seeds(case: Case, seeds: tuple[int, ...]) -> Case:
     return dataclasses.replace(case, seeds=tuple(dict.fromkeys(seeds or case.seeds)))
 
 
-def _cases(name: str, row: _Row, file: _File) -> list[Case]:
+def _cases(name: str, row: _Row, file: _File, room: int) -> list[Case]:
+    """The cases of one row, of which there may be `room`."""
     grid, common = canonical_keys(row.grid), canonical_keys(file.settings) | canonical_keys(row.settings)
     if "seed" in grid | common:
         raise SettingError("seed is not a setting here. List them under seeds.")
@@ -104,15 +117,18 @@ def _cases(name: str, row: _Row, file: _File) -> list[Case]:
             raise SettingError(f"{key} must list at least one value, but is {values!r}.")
     if not (row.seeds or file.seeds):
         raise SettingError("seeds is empty. List at least one.")
+    if len(row.agent) * len(row.env) * math.prod(map(len, grid.values())) > room:
+        raise SettingError(f"The suite has more than the {limits.MOST_CASES:,} cases allowed. Use a smaller grid.")
+    seeds = tuple(dict.fromkeys(row.seeds or file.seeds))
     cases = []
     for agent, env, values in itertools.product(row.agent, row.env, itertools.product(*grid.values())):
         variant = " ".join(f"{key}={value}" for key, value in zip(grid, values))
         words = [name, *[agent] * (len(row.agent) > 1), *[env] * (len(row.env) > 1), variant]
         case = Case(
             " ".join(words).strip(), name, canonical(agent), variant, env, common | dict(zip(grid, values)),
-            row.episodes or file.episodes, file.seeds, row.target, row.published, _scale(file.scales, env),
+            row.episodes or file.episodes, seeds, row.target, row.published, _scale(file.scales, env),
         )  # fmt: skip
-        cases.append(with_seeds(case, row.seeds))
+        cases.append(case)
     return cases
 
 

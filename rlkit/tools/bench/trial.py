@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import json
 import os
 import signal
@@ -11,7 +12,7 @@ from typing import Any
 
 from rlkit.errors import Error
 from rlkit.policy.loading import load_policy
-from rlkit.system import backend
+from rlkit.system import process
 from rlkit.system.files import write_atomically
 from rlkit.system.machine import cores, cpu_name
 from rlkit.tools.curves import read_curve, read_lines
@@ -35,7 +36,7 @@ def score(case: dict[str, Any], seed: int, path: Path) -> dict[str, Any]:
     protocol = {"episodes": case["episodes"], "deterministic": not config["eval_stochastic"], "max_steps": cap}
     by_step = {policy.info["step"]: policy for policy in policies.values()}  # the last may be the best
     means = {step: evaluate(p, seed=EVALUATION_SEED + seed, **protocol).mean for step, p in by_step.items()}
-    end = read_lines(path / "metrics.jsonl")[-1]
+    (end,) = collections.deque(read_lines(path / "metrics.jsonl"), maxlen=1)
     return {
         "seed": seed,
         **{name: round(means[policy.info["step"]], 4) for name, policy in policies.items()},
@@ -52,7 +53,7 @@ def score(case: dict[str, Any], seed: int, path: Path) -> dict[str, Any]:
 
 if __name__ == "__main__":
     when_orphaned(os.getppid(), lambda: os.kill(os.getpid(), signal.SIGTERM))  # which saves and stops
-    backend.own_process()
+    process.own_process()
     _case, _seed, _path = json.loads(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
     try:
         write_atomically(_path / "score.json", json.dumps(score(_case, _seed, _path)).encode())

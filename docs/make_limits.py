@@ -1,0 +1,81 @@
+"""Writes limits.md from the limits in the code and the settings' `high`."""
+
+import dataclasses
+import typing
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rlkit import agents
+from rlkit.config import fields
+from rlkit.config.run_settings import RunSettings
+from rlkit.networks.description import KINDS, MOST_PARAMETERS
+from rlkit.spaces.observations import MOST_EMBEDDED
+from rlkit.system import limits
+from rlkit.system.limits import in_units
+from rlkit.tools.bench.suite import MOST_EPISODES
+
+OPENING = """\
+# Limits
+
+Every count and every file has a limit, well above real use. What exceeds one is refused with an `rlkit.Error` that
+names it, or exit code 2, before it is built or read. Counts that are each within their limits can still need more
+memory together than a machine has. `python docs/make_limits.py` writes this page from the code.
+
+| Of | What | At most |
+|---|---|---|
+"""
+FIXED = [
+    ("Settings", "A count that has no row below, such as `steps` or `seed`", limits.MOST_COUNT),
+    ("Settings", "Items in a list", limits.MOST_ITEMS),
+    ("Settings", "Depth of lists and tables, in Python and in TOML", limits.MOST_SETTING_DEPTH),
+    ("Files", "A config, a recipe file or a suite", in_units(limits.MOST_CONFIG_BYTES)),
+    ("Files", "A run's `config.toml`", in_units(limits.MOST_RUN_CONFIG_BYTES)),
+    ("Files", "`run.json`, and a checkpoint's `manifest.json` and `state.json`", in_units(limits.MOST_JSON_BYTES)),
+    ("Files", "Any other file of a checkpoint", in_units(limits.MOST_CHECKPOINT_FILE_BYTES)),
+    ("Files", "A suite's `results.json`", in_units(limits.MOST_RESULTS_BYTES)),
+    ("Files", "Depth of those JSON files, and of a policy's description", limits.MOST_JSON_DEPTH),
+    ("Files", "A line of a log that is plotted. Lines are read one at a time", in_units(limits.MOST_LINE_BYTES)),
+    ("A policy", "Its file, or the unpacked arrays of an `.npz` for `init_from`", in_units(limits.MOST_POLICY_BYTES)),
+    ("A policy", "Its description, which holds the spaces and their bounds", in_units(limits.MOST_HEADER_BYTES)),
+    ("A policy", "Layers", limits.MOST_LAYERS),
+    ("A policy", "Parameters", MOST_PARAMETERS),
+    ("A policy", "Values in one space or in one layer's output", limits.MOST_VALUES),
+    ("A policy", "Axes of a space or of a layer's output", limits.MOST_AXES),
+    ("A policy", "Discrete observation values that are embedded", MOST_EMBEDDED),
+    ("A suite", "Cases: the combinations of agent, environment and grid, over all rows", limits.MOST_CASES),
+    ("A suite", "Runs: the seeds of all cases", limits.MOST_RUNS),
+    ("A suite", "`episodes`", MOST_EPISODES),
+]
+
+
+def counts(cls: Any) -> Iterator[tuple[str, int]]:
+    """The name and the limit of each count in a dataclass that has a limit of its own."""
+
+    def is_count(hint: Any) -> bool:
+        return hint is int or any(map(is_count, typing.get_args(hint)))
+
+    for field in dataclasses.fields(cls):
+        if field.metadata.get("high") is not None and is_count(fields.hints(cls)[field.name]):
+            yield field.name, int(field.metadata["high"])
+
+
+def grouped(classes: dict[str, Any]) -> Iterator[tuple[list[str], str, int]]:
+    """Each count once, with the names of the classes that have it."""
+    owners: dict[tuple[str, int], list[str]] = {}
+    for owner, cls in classes.items():
+        for count in counts(cls):
+            owners.setdefault(count, []).append(owner)
+    return ((names, f"`{name}`", high) for (name, high), names in owners.items())
+
+
+def page() -> str:
+    of_agents = {name: getattr(agents, name).Settings for name in agents.__all__}
+    rows = [*FIXED, *(("The run", f"`{name}`", high) for name, high in counts(RunSettings))]
+    rows += [("Every agent" if len(x) == len(of_agents) else ", ".join(x), *rest) for x, *rest in grouped(of_agents)]
+    rows += [(f"The layer {', '.join(x)}", *rest) for x, *rest in grouped(KINDS)]
+    return OPENING + "".join(f"| {of} | {what} | {x if isinstance(x, str) else f'{x:,}'} |\n" for of, what, x in rows)
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("limits.md").write_text(page(), "utf-8")
