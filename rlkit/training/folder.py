@@ -94,11 +94,11 @@ class RunFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Locks the folder for writing. The operating system holds the lock, so it ends with the process."""
-        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+        lock = filelock.FileLock(self.path / _LOCK)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._check_links()
-            lock.acquire()
+            lock.acquire(blocking=False)
         except filelock.Timeout:
             raise FileError(f"Another process is training in {self.shown}. Wait for it, or stop it.") from None
         except OSError as error:

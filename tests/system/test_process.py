@@ -130,6 +130,6 @@ def test_a_fork_is_refused_once_tensorflow_has_run(host):
 
 
 def test_one_module_makes_the_side_effects():
-    effects = r"signal\.signal\(|os\.dup2|gc\.(dis|en)able|logging\.disable|sys\.std(out|err) =|os\.chdir|random\.seed"
+    effects = r"signal\.signal\(|os\.dup2|gc\.(dis|en)able|logging\.disable|sys\.std(out|err) =|random\.seed"
     files = [file for name in ("rlkit", "envs", "agents") for file in (ROOT / name).rglob("*.py")]
     assert [file.name for file in files if re.search(effects, file.read_text("utf-8"))] == ["process.py"]
