@@ -1,7 +1,7 @@
-"""Checkpoints: folders of arrays and JSON, each whole or absent.
+"""Checkpoints: folders of arrays and JSON, each complete or absent.
 
 A checkpoint is written under another name, flushed and then renamed. Its manifest holds a checksum of every
-file. Full chunks of the replay never change, so checkpoints share them as hard links.
+file. Full chunks of the replay buffer never change, so checkpoints share them as hard links.
 """
 
 from __future__ import annotations
@@ -22,11 +22,13 @@ import safetensors.numpy
 from rlkit.errors import FileError
 from rlkit.experience.buffer import ReplayBuffer
 from rlkit.spaces.observations import Arrays
-from rlkit.system.files import cannot_write, check_format, flush_folder, write_flushed
+from rlkit.system import limits
+from rlkit.system.files import cannot_write, check_format, check_size, flush_folder, read_json, write_flushed
 
 FORMAT = 2
 CHUNK_BYTES = 16 * 2**20
 _ARRAY = "$array"
+_FILES = ("weights.safetensors", "state.json", "state.safetensors")
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Checkpoint:
 
     def state(self) -> dict[str, Any]:
         """What was saved, with the weights under `agent`."""
-        state = _join(json.loads((self.path / "state.json").read_bytes()), self._arrays("state.safetensors"))
+        state = _join(read_json(self.path / "state.json"), self._arrays("state.safetensors"))
         state["agent"]["weights"] = self._arrays("weights.safetensors")
         return dict(state)
 
@@ -94,7 +96,7 @@ class Checkpoints:
             raise cannot_write(final, error) from None
 
     def newest(self, warn: Callable[[str], None]) -> Checkpoint | None:
-        """The newest that is whole. Failing that, the newest of which only the replay is damaged."""
+        """The newest intact checkpoint. Failing that, the newest of which only the replay buffer is damaged."""
         paths, faults = self._all(), {}
         for with_replay in (True, False):
             for position, path in enumerate(paths):
@@ -107,7 +109,7 @@ class Checkpoints:
                     warn(f"The checkpoint {damaged} is damaged ({faults[damaged]}). Using {path.name} instead.")
                     damaged.rename(self._folder / f"damaged-{damaged.name}-{os.urandom(2).hex()}")
                 if not with_replay:
-                    warn(f"The replay in {path} is damaged ({faults[path]}). Going on without it.")
+                    warn(f"The replay buffer in {path} is damaged ({faults[path]}). Going on without it.")
                 return self._last
         if paths:
             raise FileError(
@@ -117,7 +119,7 @@ class Checkpoints:
         return None
 
     def _all(self) -> list[Path]:
-        """The newest first."""
+        """The checkpoints' folders, the newest first."""
         paths = [path for path in self._folder.glob("step-*") if re.fullmatch(r"step-\d+(\.old)?", path.name)]
         return sorted(paths, key=lambda path: (-int(path.stem[5:]), path.suffix))
 
@@ -146,19 +148,44 @@ class Checkpoints:
 def _open(path: Path, with_replay: bool) -> Checkpoint:
     name = "manifest.json"
     try:
-        manifest = json.loads((path / name).read_bytes())
+        _check_size(path / name)
+        manifest = read_json(path / name)
         check_format(path, "checkpoint", manifest["format"], FORMAT)
         body = {"checksums": manifest["checksums"], "chunks": manifest["chunks"]}
         if zlib.crc32(json.dumps(body).encode()) != manifest["checksum"]:
             raise ValueError
+        _check_names(body["checksums"], body["chunks"])
         for name, checksum in body["checksums"].items():
-            if (with_replay or not name.startswith("replay-")) and zlib.crc32((path / name).read_bytes()) != checksum:
+            if (with_replay or not name.startswith("replay-")) and _checksum(path / name) != checksum:
                 raise ValueError
     except FileNotFoundError:
         raise _Damaged(f"{name} is missing") from None
-    except (OSError, ValueError, LookupError, TypeError):
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
         raise _Damaged(f"{name} is cut short or altered") from None
     return Checkpoint(path, body["checksums"], body["chunks"] if with_replay else [], manifest["format"])
+
+
+def _check_names(checksums: dict[str, int], chunks: list[dict[str, Any]]) -> None:
+    """Refuses a manifest that names anything but a checkpoint's own files, since a save links to those names."""
+    replay = {f"replay-{chunk['start']:d}-{chunk['stop']:d}.safetensors": chunk["file"] for chunk in chunks}
+    if len(replay) < len(chunks) or set(checksums) != {*_FILES, *replay} or list(replay) != list(replay.values()):
+        raise ValueError
+
+
+def _check_size(file: Path) -> None:
+    try:
+        check_size(file, limits.MOST_JSON_BYTES if file.suffix == ".json" else limits.MOST_CHECKPOINT_FILE_BYTES)
+    except FileError as error:
+        raise _Damaged(str(error).replace(str(file), file.name).partition(". ")[0]) from None
+
+
+def _checksum(path: Path) -> int:
+    _check_size(path)
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(CHUNK_BYTES):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 def _serialise(arrays: Arrays) -> bytes:

@@ -53,7 +53,8 @@ class RunLogger:
         self._searched = 0  # how many episodes were searched for the others
         self._kinds = set(get_args(SummaryKind) if "all" in run.summaries else run.summaries) - {"none"}
         self._shown = shown_variables(agent, run)
-        self.writer = Writer(path, step=agent.steps, tensorboard=bool(self._kinds))
+        lost_from = agent.steps + 1 if state else 0  # what was logged at a checkpoint's own step stands
+        self.writer = Writer(path, step=agent.steps, tensorboard=bool(self._kinds), purge_step=lost_from)
         self._episodes_path = path / "episodes.jsonl"
         self._episodes_path.touch()
         self._ended: list[tuple[int, Episode]] = []  # since the last line of metrics
