@@ -14,8 +14,9 @@ for name in ("OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"):
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true")
 # Some tests import TensorFlow before rlkit can choose this, and must still round as their subprocesses do.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-# A shell script's background job ignores SIGINT, which rlkit would then leave ignored.
+# A shell script's background job ignores SIGINT, and nohup SIGHUP. rlkit would leave them ignored.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 settings.register_profile(
     "rlkit", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rlkit.agent.agent import Agent
 from rlkit.config.fields import canonical_keys
@@ -18,9 +18,11 @@ from rlkit.envs.source import EnvLike
 from rlkit.errors import FileError, SettingError
 from rlkit.learner.objective import UserTerm
 from rlkit.learner.optimizers import split_optimizer
+from rlkit.policy.file import Saved, check_storable
 from rlkit.policy.loading import load_policy
 from rlkit.policy.policy import Policy
-from rlkit.system import backend
+from rlkit.system import backend, process
+from rlkit.system.files import user_path
 from rlkit.training.checkpoints import Checkpoints
 from rlkit.training.folder import RunFolder, to_toml
 from rlkit.training.hooks import Every, check_hooks
@@ -39,15 +41,34 @@ _TRAIN_ON = 'To train on, set stop_at = "none" in its config.toml.'
 
 @dataclass(frozen=True)
 class Run:
-    """`agent` is the agent as training left it, and `path` the run's folder."""
+    """The result of training: the `agent` as training left it, and the `path` of the run's folder.
 
-    agent: Agent
+    It pickles as its path, so a copy from another process has `path` and `policy`, and no `agent`.
+    """
+
+    agent: Agent = dataclasses.field(repr=False)
     path: Path
+
+    def __post_init__(self) -> None:
+        vars(self)["_absolute"] = Path(self.path).absolute()  # the working directory may change
 
     @functools.cached_property
     def policy(self) -> Policy:
         """The best evaluated policy, as `load_policy` gives it."""
-        return load_policy(self.path)
+        return load_policy(vars(self)["_absolute"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: vars(self)[key] for key in ("path", "_absolute")}
+
+    def __copy__(self) -> Run:
+        vars(copy := object.__new__(Run)).update(vars(self))
+        return copy
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            hint = " An agent is not pickled: use `policy`, or `rlkit.resume(run.path).agent`." * (name == "agent")
+            raise AttributeError(f"This Run has no attribute {name!r}.{hint}")
 
 
 def train(
@@ -69,7 +90,8 @@ def train(
     `env` is an id, a callable that makes an environment, or a vector environment. `callback` gets each line
     of metrics, and stops the run by returning True. `hooks` are `Every`s. `Agent` explains the other objects.
     """
-    values = (read_config(Path(config).expanduser()) if config else {}) | canonical_keys(settings)
+    process.check_not_forked()
+    values = (read_config(user_path(config)) if config else {}) | canonical_keys(settings)
     out = out or values.get("out")
     values.pop("out", None)
     values, optimizer = split_optimizer(values)
@@ -82,9 +104,11 @@ def train(
         callback=callback,
         hooks=hooks or None,
     )
+    named = RunFolder(out) if out else None  # before any environment can change the working directory
+    base = Path() if named else Path.cwd()
     setup = resolve(agent, env, values, objects)
     to_toml(setup.config())
-    folder = RunFolder(out) if out else RunFolder.default(setup)
+    folder = named or RunFolder.default(setup, base)
     folder.check_new()
     with _opened(setup) as (runtime, progress):
         runtime.connect()
@@ -95,7 +119,7 @@ def train(
         with folder.locked():
             folder.create(setup)
             recipe = "no recipe" if setup.run.recipe == "none" else f"the recipe {setup.run.recipe}"
-            progress.notice(f"Training {setup.agent_name} on {setup.source.name} with {recipe}, in {folder.path}")
+            progress.notice(f"Training {setup.agent_name} on {setup.source.name} with {recipe}, in {folder.shown}")
             try:
                 loop.run(folder, Checkpoints(folder.path, setup.run.keep_checkpoints))
             except Exception:
@@ -106,7 +130,7 @@ def train(
             progress.notice(
                 "The run ended before its first update. Give it more steps, or a shorter warmup or rollout."
             )
-    return Run(made, folder.path)
+    return Run(made, folder.shown)
 
 
 def resume(
@@ -116,6 +140,7 @@ def resume(
     workers: int | None = None,
     ray: str | None = None,
     env: EnvLike | None = None,
+    new_env: bool | None = None,
     agent: type[Agent] | None = None,
     eval_env: EnvLike | None = None,
     torso: Any = None,
@@ -129,7 +154,10 @@ def resume(
 
     `workers` and `ray` move the run to another number of workers or another runtime; `ray="none"` leaves Ray.
     Objects are not saved, so pass again those that `train` got, and `env` if it was not an id.
+    Another `env` begins a stage of a curriculum, on which the best policy is chosen anew. `new_env` says whether
+    `env` is another, for callables that rlkit cannot tell apart.
     """
+    process.check_not_forked()
     folder = RunFolder(path)
     description = folder.description()
     objects = _given(
@@ -141,7 +169,7 @@ def resume(
         callback=callback,
         hooks=hooks,
     )
-    env = description["env"]["id"] if env is None else env
+    env, named = (description["env"]["id"], False) if env is None else (env, True)
     given = objects | {"env": env, "agent": agent}
     missing = [name for name in (*description["objects"], "env") if given.get(name) is None]
     if missing:
@@ -163,21 +191,31 @@ def resume(
                     loop.restore(checkpoint)
                 except SettingError:
                     raise
-                except (KeyError, ValueError) as error:
+                except (LookupError, ValueError, TypeError, OverflowError) as error:
                     raise FileError(
                         f"{checkpoint.path} does not fit this agent ({str(error)[:200]}). Resume with the "
                         "environment, the objects and the networks' settings that the run began with."
                     ) from None
             if steps is not None and setup.run.steps < min(made.steps, before["steps"]):
                 raise SettingError(f"steps is the new total, and the run is already at {made.steps:,}. Give more.")
+            if new_env is None:
+                new_env = folder.has_another_env(setup, named)
+            if new_env or folder.stage_began_since(made.steps):
+                loop.forget_env()
             if loop.finished:
                 remedy = f"It met stop_at. {_TRAIN_ON}" if loop.stopped_early else "More steps would extend it."
-                progress.notice(f"{folder.path} is finished at step {made.steps:,}. {remedy}")
-                return Run(made, folder.path)
+                progress.notice(f"{folder.shown} is finished at step {made.steps:,}. {remedy}")
+                return Run(made, folder.shown)
             runtime.connect()
+            if new_env:
+                kept = folder.begin_stage(setup, made.steps)
+                earlier = f" The best so far is kept as {kept}." if kept else ""
+                progress.notice(f"The environment has changed, so the best policy is chosen anew.{earlier}")
+            elif named:
+                folder.record_env(setup)
             folder.write_config(setup.config())
             progress.notice(
-                f"Resuming {folder.path} at step {made.steps:,}"
+                f"Resuming {folder.shown} at step {made.steps:,}"
                 + ("" if checkpoint else ", since it has no checkpoint")
             )
             if loop.stopped_early:
@@ -185,7 +223,7 @@ def resume(
             if checkpoint and made.steps and made.replay is not None and not checkpoint.chunks:
                 progress.warn("The checkpoint has no replay, so it refills for `warmup` steps before learning.")
             loop.run(folder, checkpoints)
-    return Run(made, folder.path)
+    return Run(made, folder.shown)
 
 
 def _given(**objects: Any) -> dict[str, Any]:
@@ -212,6 +250,7 @@ def _assemble(setup: Setup, runtime: Runtime, progress: Progress, fresh: bool) -
     agent = setup.agent_factory(**({} if fresh else NO_TRANSFER))()
     policy = agent._trainer.policy
     policy._spec = dataclasses.replace(policy._spec, agent=setup.agent_name, env=setup.source.describe())
+    check_storable(Saved(policy._spec, policy._model.weights, policy._model.statistics, {}))
     shown_variables(agent, run)
     loop = Loop(setup, agent, runtime, progress)
     loop.show_notices()

@@ -32,6 +32,8 @@ from rlkit.training.setup import Setup
 FORMAT = 2
 _LOCK = ".lock"
 _LOGS = ("metrics.jsonl", "episodes.jsonl", "events.out.*")
+_TASK = ("kwargs", "wrappers", "max_episode_steps")  # the parts of a wrapping that change what a return means
+_UNNAMED = "environment"  # the name of a source that is a lambda
 _FOLDERS = ("checkpoints", "snapshots", "embeddings")
 _LIBRARIES = ("tensorflow", "keras", "gymnasium", "numpy", "ale-py", "mujoco")
 
@@ -48,8 +50,8 @@ class RunFolder:
         self._checkpoint_noted = False
 
     @classmethod
-    def default(cls, setup: Setup, base: Path | None = None) -> RunFolder:
-        """A new name under `runs/`."""
+    def default(cls, setup: Setup, base: Path) -> RunFolder:
+        """A new name under `runs/` in `base`."""
         env = re.sub(r"[^\w.-]+", "-", setup.source.name.rpartition(":")[2])
         stem = f"{setup.agent_name}-{env}-{time.strftime('%Y%m%d-%H%M%S')}"
         return cls(Path("runs", f"{stem}-{os.urandom(2).hex()}"), base)
@@ -114,7 +116,7 @@ class RunFolder:
         description = {
             "format": FORMAT,
             "agent": setup.agent_name,
-            "env": setup.source.describe(),
+            **_environment(setup),
             "objects": sorted(setup.objects.keys() - {"callback"}) + ([] if _has_a_name(setup) else ["agent"]),
             "checkpointed": False,
             "command": sys.argv,
@@ -123,6 +125,38 @@ class RunFolder:
         }
         self._write_description(description)
         self.write_config(setup.config())
+
+    def has_another_env(self, setup: Setup, named: bool) -> bool:
+        """Whether `setup` has another task than the recorded one. `named` says that the user gave the environment."""
+        old, new = self.description(), json.loads(json.dumps(_environment(setup)))
+        if any(old["env"].get("wrapping", {}).get(key) != new["env"]["wrapping"][key] for key in _TASK):
+            return True
+        if old["env"]["id"] or new["env"]["id"]:
+            return named and old["env"]["id"] != new["env"]["id"]
+        names = {old.get("env_name", _UNNAMED), new["env_name"]}
+        return len(names) == 2 and _UNNAMED not in names
+
+    def record_env(self, setup: Setup) -> None:
+        """Makes the environment of `setup` the one that the next resume takes."""
+        self._write_description(self.description() | _environment(setup))
+
+    def begin_stage(self, setup: Setup, step: int) -> Path | None:
+        """Records a change of environment at `step`, and sets the best policy aside. Gives its new path, if any."""
+        description = self.description()
+        earlier = [*description.get("earlier_envs", ()), {"env": description["env"], "until_step": step}]
+        kept = f"best-stage-{len(earlier)}.safetensors"
+        try:
+            (self.path / "best.safetensors").replace(self.path / kept)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            raise cannot_write(self.shown / kept, error) from None
+        self._write_description(description | _environment(setup) | {"earlier_envs": earlier})
+        return self.shown / kept if (self.path / kept).exists() else None
+
+    def stage_began_since(self, step: int) -> bool:
+        """Whether a checkpoint of this step was saved on an earlier environment."""
+        return any(stage["until_step"] >= step for stage in self.description().get("earlier_envs", ()))
 
     def note_checkpoint(self) -> None:
         """Records that a checkpoint was completed, in the one file that no copy of a run can do without."""
@@ -209,6 +243,10 @@ def to_toml(config: Mapping[str, Any]) -> str:
     return text
 
 
+def _environment(setup: Setup) -> dict[str, Any]:
+    return {"env": setup.source.describe(), "env_name": setup.source.name}
+
+
 def _check_types(description: dict[str, Any]) -> None:
     kinds = {"agent": str, "env": dict, "objects": list, "first_config": dict}
     for key, kind in kinds.items():
@@ -216,6 +254,12 @@ def _check_types(description: dict[str, Any]) -> None:
             raise TypeError(f"{key} is no {kind.__name__}")
     if not all(isinstance(name, str) for name in (description["env"]["id"] or "", *description["objects"])):
         raise TypeError("the names of env and objects are not text")
+    if not all(isinstance(stage["until_step"], int) for stage in description.get("earlier_envs", ())):
+        raise TypeError("the steps of earlier_envs are not whole")
+    if not isinstance(description["env"].get("wrapping", {}), dict) or not isinstance(
+        description.get("env_name", ""), str
+    ):
+        raise TypeError("env is not as rlkit describes one")
 
 
 def _reads_back(value: Any, tuples: bool) -> bool:

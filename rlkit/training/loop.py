@@ -10,13 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from rlkit.agent.agent import Agent
 from rlkit.envs.batch import derive_seed
 from rlkit.policy.file import read_policy_info
 from rlkit.system import backend
-from rlkit.system.signals import StopSignals
+from rlkit.system.process import OneBlasThread, StopSignals
 from rlkit.training.checkpoints import Checkpoint, Checkpoints
 from rlkit.training.evaluation import Evaluator, Interrupted
 from rlkit.training.folder import RunFolder
@@ -43,7 +42,7 @@ class Loop:
         self._evaluator: Evaluator | None = None
         self._after_evaluation: dict[str, Any] | None = None  # its environments as the last whole one left them
         self._logger: RunLogger | None = None
-        self._signals = StopSignals()
+        self._signals, self._blas = StopSignals(), OneBlasThread()
         self._done = dict.fromkeys(("evaluated", "logged", "saved", "snapshot"), 0)  # the step of the last
         self._reached = False  # whether an evaluation has met stop_at
         self.stopped_early = False  # whether one had, at the checkpoint that this goes on from
@@ -67,6 +66,13 @@ class Loop:
         self._done, self.stopped_early = state["done"], state["reached"] and self._run.stop_at is not None
         self._reached = self.stopped_early and self._run.steps == state["budget"]
 
+    def forget_env(self) -> None:
+        """Drops what the checkpoint holds of an earlier environment: its episodes, and that `stop_at` was met."""
+        self._reached = self.stopped_early = False
+        if self._state:
+            self._state["evaluation"] = self._state["pool"]["worker"] = None
+            self._state["logger"]["recent"] = []
+
     def show_notices(self) -> None:
         """Shows what the agent has had to say since the last call."""
         for notice in self._agent.notices[self._noticed :]:
@@ -83,7 +89,7 @@ class Loop:
         overlap = run.overlap and not pool.learns and not self._agent.settings.eager
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._signals)
-            stack.enter_context(threadpool_limits(1, "blas"))  # its idle threads would spin on the learner's cores
+            stack.enter_context(self._blas)
             logger = self._open(stack)
             if overlap:
                 stack.enter_context(backend.asynchronous())
@@ -114,7 +120,8 @@ class Loop:
     def _open(self, stack: contextlib.ExitStack) -> RunLogger:
         setup, run, agent, path = self._setup, self._run, self._agent, self._folder.path
         self._open_evaluator(stack.enter_context(contextlib.ExitStack()))
-        self._best = read_policy_info(path / "best.safetensors").get("return")
+        best = read_policy_info(path / "best.safetensors").get("return")
+        self._best = best if isinstance(best, int | float) else None
         logs = self._state.get("logger")
         self._folder.cut_logs(logs["sizes"] if logs else {})
         self._logger = logger = RunLogger(path, run, agent, self._pool, logs, self._notify)
@@ -194,7 +201,7 @@ class Loop:
         if saves:
             self._save(logger)
         if signalled:
-            path = shlex.quote(str(self._folder.path))
+            path = shlex.quote(str(self._folder.shown))
             self._progress.warn(f"Stopped and saved at step {step:,}. Continue with `rlkit resume {path}`.")
         return ends
 
@@ -233,7 +240,8 @@ class Loop:
         self._done["logged"] = step
         line = logger.write(scores, final)
         self._progress.update(step, line["speed/steps_per_second"], logger.recent_return, self._best, final)
-        answer = self._setup.objects.get("callback", lambda line: False)(line)
+        with self._blas.lifted():
+            answer = self._setup.objects.get("callback", lambda line: False)(line)
         stop = answer is True or answer is np.True_  # not the count that a file's `write` returns
         if stop:
             self._progress.notice("The callback returned True, so the run stops.")

@@ -196,7 +196,10 @@ def test_only_true_from_the_callback_stops_a_run(train):
     assert rlkit.resume("run").agent.steps == 400
 
 
-@pytest.mark.parametrize(("number", "raised"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
+@pytest.mark.parametrize(
+    ("number", "raised"),
+    [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit), (signal.SIGHUP, SystemExit)],
+)
 def test_a_signal_saves_and_is_then_passed_on(number, raised, train, capsys):
     handler = signal.getsignal(number)
     with pytest.raises(raised):

@@ -1,3 +1,0 @@
-from rlkit.system.process import StopSignals
-
-__all__ = ["StopSignals"]
