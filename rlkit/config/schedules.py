@@ -27,7 +27,7 @@ class Schedule:
     kind: str
     values: tuple[float, ...]
     steps: tuple[int, ...] = ()
-    fraction: float | None = None
+    share: float | None = None  # the length as a fraction of the run
 
     @classmethod
     def parse(cls, value: Any) -> Schedule:
@@ -54,16 +54,16 @@ class Schedule:
         if kind != "linear" and not (kind in ("exponential", "staircase") and 0 < values[1] <= 1):
             raise ValueError
         if length.endswith("%") and (fraction := to_float(length[:-1]) / 100) > 0:
-            return cls(kind, values, fraction=fraction)
+            return cls(kind, values, share=fraction)
         if to_count(length) < 1:
             raise ValueError
         return cls(kind, values, (to_count(length),))
 
     def within(self, budget: int) -> Schedule:
         """The same schedule in absolute steps, for a run of `budget` steps."""
-        if self.fraction is None:
+        if self.share is None:
             return self
-        return dataclasses.replace(self, steps=(max(1, round(self.fraction * budget)),), fraction=None)
+        return dataclasses.replace(self, steps=(max(1, round(self.share * budget)),), share=None)
 
     @property
     def extremes(self) -> tuple[float, ...]:
@@ -86,7 +86,7 @@ class Schedule:
             return self.values[0]
         if self.kind == "piecewise":
             return "piecewise:" + ",".join(f"{s}={v!r}" for s, v in zip(self.steps, self.values))
-        length = self.steps[0] if self.fraction is None else f"{100 * self.fraction:g}%"
+        length = self.steps[0] if self.share is None else f"{100 * self.share:g}%"
         return f"{self.kind}:{self.values[0]!r},{self.values[1]!r},{length}"
 
 
