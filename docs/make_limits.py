@@ -8,12 +8,12 @@ from typing import Any
 
 from rlkit import agents
 from rlkit.config import fields
-from rlkit.config.run_settings import RunSettings
+from rlkit.config.run_settings import MOST_EPISODES, RunSettings
+from rlkit.envs.wrapping import MOST_WRAPPERS
 from rlkit.networks.description import KINDS, MOST_PARAMETERS
 from rlkit.spaces.observations import MOST_EMBEDDED
 from rlkit.system import limits
 from rlkit.system.limits import in_units
-from rlkit.tools.bench.suite import MOST_EPISODES
 
 OPENING = """\
 # Limits
@@ -45,7 +45,8 @@ FIXED = [
     ("A policy", "Discrete observation values that are embedded", MOST_EMBEDDED),
     ("A suite", "Cases: the combinations of agent, environment and grid, over all rows", limits.MOST_CASES),
     ("A suite", "Runs: the seeds of all cases", limits.MOST_RUNS),
-    ("A suite", "`episodes`", MOST_EPISODES),
+    ("A suite, `eval`", "`episodes`", MOST_EPISODES),
+    ("The run", "`wrappers`", MOST_WRAPPERS),
 ]
 
 
@@ -56,7 +57,7 @@ def counts(cls: Any) -> Iterator[tuple[str, int]]:
         return hint is int or any(map(is_count, typing.get_args(hint)))
 
     for field in dataclasses.fields(cls):
-        if field.metadata.get("high") is not None and is_count(fields.hints(cls)[field.name]):
+        if field.metadata.get("high") not in (None, limits.MOST_COUNT) and is_count(fields.hints(cls)[field.name]):
             yield field.name, int(field.metadata["high"])
 
 

@@ -181,9 +181,6 @@ def _spec(description: dict[str, Any], arrays: Arrays, path: Path) -> PolicySpec
     _check_values([*map(_values, spaces), *map(_size, description["network"]["inputs"].values())], path)
     network = Network.from_description(description["network"])
     _check_values(map(_size, network.shapes.values()), path)
-    # Each frame of a stack is part of the observation.
-    if (description["env"].get("wrapping", {}).get("frame_stack") or 0) > max(_values(spaces[0]), 1):
-        raise _damaged(path, "its frame_stack does not fit its spaces")
     for name in [*network.paths, *(STATISTICS + name for name in description["statistics"])]:
         if name not in arrays:
             raise _damaged(path, f"the weight {name} is missing")

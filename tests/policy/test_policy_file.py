@@ -112,7 +112,6 @@ def test_a_flipped_bit_is_refused_or_changes_nothing(run, fraction, bit):
         (lambda d, a: d["observation_space"].update(shape=[10**6, 10**6]), "100,000,000 values"),
         (lambda d, a: d["observation_space"].update(shape=[4]), "does not fit its spaces"),
         (lambda d, a: d["observation_space"].update(shape=[10**9] * 10**5), "32 axes"),
-        (lambda d, a: d["env"]["wrapping"].update(frame_stack=10**9), "frame_stack"),
         (lambda d, a: d.update(info=json.loads("[" * 200 + "]" * 200)), "100 deep"),
         (lambda d, a: d.update(info="x" * 2**24), "16 MiB"),
     ],

@@ -16,12 +16,12 @@ from typing import Any
 
 from rlkit.config.fields import build, canonical, canonical_keys, setting, to_float
 from rlkit.config.files import read_config
+from rlkit.config.run_settings import MOST_EPISODES
 from rlkit.errors import FileError, SettingError
 from rlkit.system import limits
 from rlkit.system.files import user_path
 
 _BUILT_IN = Path(__file__).parent / "suites"
-MOST_EPISODES = 1_000_000
 
 
 @dataclass(frozen=True)
