@@ -69,3 +69,17 @@ def test_the_new_agent_installs_and_works_in_every_command(cli, monkeypatch, req
     assert policy.info["step"] >= 1000
     # With two equal actions, q = 1 + γ (q + temperature · ln 2).
     assert policy.outputs([1])["q"] == pytest.approx([2 + np.log(2)] * 2, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("name", "least"), [("pqn.py", 150), ("rnd.py", -170), ("auxiliary_loss.py", 100), ("resets.py", 100)]
+)
+def test_a_new_idea_fits_in_a_short_file_and_learns(run_example, name, least):
+    """Random play scores about 22 on CartPole and -200 on MountainCar."""
+    assert len((EXAMPLES / name).read_text("utf-8").splitlines()) < 60
+    printed = run_example(name)
+    assert float(re.search(r"Mean return (\S+)", printed)[1]) > least
+    if name == "auxiliary_loss.py":
+        assert float(re.search(r"Prediction error ([\d.]+)", printed)[1]) < 0.5
+    if name == "resets.py":
+        assert printed.count("Reset at step") == 3

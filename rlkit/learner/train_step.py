@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,7 +16,7 @@ from rlkit.learner.optimizers import NamedOptimizer, follows_lr
 from rlkit.networks.keras_backend import BuiltNetwork, Tensors
 from rlkit.scopes import any_scope_vars, scope_vars
 from rlkit.summary import RunningMean
-from rlkit.system.backend import Tensor, tf
+from rlkit.system.backend import Tensor, keras, tf
 
 if TYPE_CHECKING:
     from rlkit.agent.settings import AgentSettings
@@ -88,7 +89,8 @@ class TrainStep:
             variable.assign(tf.where(tf.math.is_finite(variable.value), variable.value, before))
         strays = [v for v in tape.watched_variables() if id(v) not in self._known]
         found, of_strays = tape.gradient(scaled, (values, strays))
-        _refuse_untrained([variable for variable, gradient in zip(strays, of_strays) if gradient is not None])
+        _refuse_untrained({id(v): v for v, gradient in zip(strays, of_strays) if gradient is not None})
+        self._known |= set(map(id, strays))
         gradients = {path: tf.convert_to_tensor(g) / scale for path, g in found.items() if g is not None}
         if penalties:
             penalty = tf.add_n(list(penalties.values()))
@@ -224,8 +226,12 @@ def _terms_of(objective: Objective, among: Sequence[Objective], terms: Mapping[s
     return {name.removeprefix(f"{objective.name}/"): function for name, function in mine.items()}
 
 
-def _refuse_untrained(variables: Sequence[Any]) -> None:
-    if variables:
+def _refuse_untrained(by_id: Mapping[int, Any]) -> None:
+    """Keras freezes a variable without telling TensorFlow's own, and keeps no way back from that one."""
+    wrapper_class = keras.Variable
+    wrappers = (x for x in gc.get_objects() if issubclass(type(x), wrapper_class)) if by_id else ()
+    frozen = {id(wrapper.value) for wrapper in wrappers if not wrapper.trainable}
+    if variables := [variable for key, variable in by_id.items() if key not in frozen]:
         raise SettingError(
             f"A loss depends on the trainable variable {variables[0].name.removesuffix(':0')}, which no scope holds, "
             "so it would never be trained or saved. Add it in the agent's build(), with self.network(SCOPE, model) "

@@ -123,3 +123,12 @@ def test_gaussian():
     assert (by_mean[0], by_log_std[0]) == (approx([1, 0]), approx([3, -1]))
     (entropy,), _ = differentiate(lambda *x: distributions.gaussian(*x)[1], *arguments)
     assert entropy == approx(math.log(2) + 1 + math.log(2 * math.pi))
+
+
+def test_lambda_returns_mix_bootstraps_and_stop_at_an_episodes_end():
+    reward, next_value = tf.constant([[1.0], [2], [3], [4]]), tf.constant([[10.0], [20], [30], [40]])
+    discount, reset = tf.fill([4, 1], 0.5), tf.constant([[False], [True], [False], [False]])
+    found = losses.lambda_returns(reward, discount, next_value, reset, 0.25)
+    second, last = 2 + 0.5 * 20, 4 + 0.5 * 40
+    expected = [1 + 0.5 * (0.75 * 10 + 0.25 * second), second, 3 + 0.5 * (0.75 * 30 + 0.25 * last), last]
+    assert found.numpy().ravel().tolist() == expected
