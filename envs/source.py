@@ -107,6 +107,11 @@ class EnvSource:
         return description | ({"atari": self.atari.protocol()} if self.atari else {})
 
     @property
+    def is_callable(self) -> bool:
+        """Whether the user's own callable or `module:factory` makes the copies."""
+        return callable(self._env)
+
+    @property
     def frames(self) -> int:
         """How many frames each observation stacks, the newest last."""
         return self.atari.frames if self.atari else self.wrapping.frame_stack or 1

@@ -194,7 +194,7 @@ class WorkerPool:
             exploration=trainer.plan.exploration,
             make_agent=local_copy if self.learns else None,
             keras_objects=dict(keras.saving.get_custom_objects()) if self._torso else None,
-            env_specs=registered_specs() if self.remote and setup.source.id is None else None,
+            env_specs=registered_specs() if self.remote and setup.source.is_callable else None,
         )
         self._started += 1
         self._members[index] = _Member(self._members[index].failures)

@@ -12,6 +12,7 @@ import tomli_w
 from gymnasium import spaces
 
 import rlkit
+from rlkit.agents import DQN
 from rlkit.envs.masks import find_entry
 from rlkit.envs.spaces import describe
 from rlkit.tools.play import Showing, play
@@ -151,3 +152,19 @@ def test_a_run_from_before_the_setting_and_its_policy_go_on_without_masks(train)
     policy = rlkit.load_policy(rlkit.resume(file.parent, env=env, steps=80).path, last=True)
     assert len(policy.top_k({"seen": [0], "action_mask": [1, 0, 0, 0, 0]}, 5)) == 5
     assert "action_mask" not in policy.make_env(env).reset()[1]
+
+
+def test_the_own_loop_and_its_saved_policy_find_the_entry():
+    env = ByEntry()
+    settings = {"hidden": [4], "warmup": 8, "batch_size": 4, "update_every": 8, "replay_size": 50, "eager": True}
+    agent = DQN(env.observation_space, env.action_space, **settings)
+    obs, _ = env.reset()
+    for _ in range(24):
+        action = agent.act(obs)
+        next_obs, reward, terminated, truncated, _ = env.step(action)
+        agent.observe(obs, action, reward, next_obs, terminated, truncated)
+        agent.update()
+        obs = env.reset()[0] if truncated else next_obs
+    agent.policy.save("policy.safetensors")
+    policy = rlkit.load_policy("policy.safetensors")
+    assert [policy.act({"seen": [0], "action_mask": mask}) for mask in np.eye(5)] == [0, 1, 2, 3, 4]
