@@ -78,7 +78,9 @@ class Agent:
         self.codec: Any = codec_for(self._spaces[1])
         self.num_actions: int = self.codec.width  # discrete actions, summed over the choices, or continuous dimensions
         self.notices = list(self.encoder.notices)
-        self.normalizer = Normalizer(self.encoder, s.normalize_obs, s.normalize_reward, s.clip_reward, s.gamma)
+        self.normalizer = Normalizer(
+            self.encoder, s.normalize_obs, s.normalize_reward, s.clip_reward, s.gamma, s.revision
+        )
         self._scoped = scoped = Scoped(self.seed)
         self.networks, self.targets, self.variables = scoped.networks, scoped.targets, scoped.variables
         self._own_torso: KerasModel | None = torso

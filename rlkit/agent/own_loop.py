@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlkit.errors import SpaceError
-from rlkit.experience.rollout import Recorder, Rollout
+from rlkit.experience.rollout import Recorder, Rollout, to_rewards
 from rlkit.policy.exploration import Actor, Exploration, Greedy
 from rlkit.policy.policy import Policy
 from rlkit.spaces.observations import Arrays
-from rlkit.workers.worker import to_rewards
 
 
 class _Acted(NamedTuple):

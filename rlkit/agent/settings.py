@@ -28,10 +28,10 @@ class AgentSettings:
     embedding_size: int = setting(64, "The width of the embedding of a large discrete observation.", low=1)
 
     obs_keys: tuple[str, ...] = setting((), "The entries of a Dict observation to use. By default, all.")
-    image_layout: Literal["auto", "hwc", "chw", "flat"] = setting(
-        "auto", "Where an image's channels are; flat reads it as a vector."
+    image_layout: Literal["auto", "hwc", "chw", "stacked", "flat"] = setting(
+        "auto", "Where an image's channels are; stacked has frames first; flat reads it as a vector."
     )
-    normalize_obs: bool = setting(False, "Standardise vectors and centre pixels by running statistics.")
+    normalize_obs: bool = setting(False, "Standardise observations by their running mean and standard deviation.")
     normalize_reward: bool = setting(False, "Divide rewards by the running standard deviation of the return.")
     clip_reward: bool = setting(False, "Reward clipping: learn from the sign of each reward.")
 
@@ -54,6 +54,9 @@ class AgentSettings:
     init_include: tuple[str, ...] = setting((), "The scopes of that file to load. By default, all.")
     init_exclude: tuple[str, ...] = setting((), "Scopes of that file to leave.")
     init_rename: dict[str, str] = setting({}, "THEIRS=OURS: where scopes of that file go.")
+    fine_tune: bool = setting(
+        False, "Load every network of the run init_from, critics too, and start without random play."
+    )
 
     precision: Literal["float32", "bfloat16", "float16"] = setting(
         "float32", "Mixed precision: the dtype of hidden layers while learning. Weights stay in float32."
@@ -62,6 +65,13 @@ class AgentSettings:
     devices: tuple[str, ...] = setting((), "Instead, several devices that split each batch, such as gpu:0 gpu:1.")
     xla: bool | None = setting(None, "Compile whole updates with XLA. By default, where that is faster.")
     eager: bool = setting(False, "Compile nothing, so that a debugger can step through a loss.")
+    revision: int = setting(
+        2,
+        "The behaviour that a run began under. 1 has a fixed scale for pixels; see the upgrade notes.",
+        low=1,
+        high=2,
+        earlier=1,
+    )
 
     def __post_init__(self) -> None:
         if (self.switch_at is None) != (self.switch_optimizer is None):

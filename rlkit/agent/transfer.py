@@ -18,6 +18,8 @@ from rlkit.scopes import any_scope_vars, rest_of_path, scope_vars
 from rlkit.spaces.normalizer import Normalizer
 from rlkit.spaces.observations import Arrays
 
+# For an agent whose weights come from elsewhere, and that must not need the file it first started from.
+NO_TRANSFER: dict[str, Any] = {"init_from": None, "init_include": (), "init_exclude": (), "init_rename": {}}
 _SAMPLES = 10_000  # how much a loaded policy's normalisation counts for
 
 
@@ -25,12 +27,16 @@ def start_from_file(variables: Mapping[str, Any], normalizer: Normalizer, settin
     """Loads the weights of `init_from`, and its normalisation if that fits. Gives a report."""
     report, statistics = _load_weights(variables, settings)
     ours = normalizer.statistics()
-    if {k: v.shape for k, v in statistics.items()} != {k: v.shape for k, v in ours.items()}:
+    if _shifts(statistics) != _shifts(ours):
         report.append("Those weights learnt under another normalisation of observations (normalize_obs).")
     elif ours:
         normalizer.adopt(statistics, _SAMPLES)
         report.append("Loaded the normalisation of observations too.")
     return report
+
+
+def _shifts(statistics: Arrays) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in statistics.items() if name.endswith("/shift")}
 
 
 def _load_weights(variables: Mapping[str, Any], settings: AgentSettings) -> tuple[list[str], Arrays]:

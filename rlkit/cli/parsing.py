@@ -22,7 +22,7 @@ class Parser(argparse.ArgumentParser):
     def add_argument(self, *names: str, group: Any = None, **options: Any) -> argparse.Action:
         """As argparse's, and into `group` if one is given."""
         self._flags += [name for name in names if name.startswith("--")]
-        return (group or super()).add_argument(*names, **options)
+        return group.add_argument(*names, **options) if group else super().add_argument(*names, **options)
 
     def add_policy_arguments(self, episodes: int) -> None:
         """For the verbs that play a policy."""

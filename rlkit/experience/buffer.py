@@ -11,6 +11,8 @@ from rlkit.experience.frames import FrameStore
 from rlkit.experience.rollout import Rollout
 from rlkit.spaces.observations import Arrays, Input
 
+_ROWS_TO_PROJECT = 1000  # enough to tell how long episodes are
+
 
 class ReplayBuffer:
     """Transitions are numbered as they arrive, and each is linked to the one before it in its episode.
@@ -49,6 +51,12 @@ class ReplayBuffer:
     @property
     def row_bytes(self) -> int:
         return sum(column[0:1].nbytes for column in self._columns.values()) + self._following.itemsize
+
+    def projected_row_bytes(self, masks: np.ndarray | None) -> int:
+        """`row_bytes` with what only the data show: masks like these, and the first observation of each episode."""
+        mask_bytes = 0 if masks is None or "next/mask" in self._columns else masks.shape[-1]
+        heads = sum(store.head_bytes for store in self._images.values()) if len(self) >= _ROWS_TO_PROJECT else 0
+        return self.row_bytes + mask_bytes + heads // max(len(self), 1)
 
     def add(self, rollout: Rollout, rewards: np.ndarray) -> None:
         """Stores the steps of a rollout, with `rewards` in place of its own."""

@@ -19,6 +19,10 @@ class FrameStore:
         self.heads: dict[int, np.ndarray] = {}
         self._has_head = np.zeros(capacity, bool)
 
+    @property
+    def head_bytes(self) -> int:
+        return len(self.heads) * self._stack * self.frames[0].nbytes
+
     def newest(self, observations: np.ndarray) -> np.ndarray:
         return observations[:, -self._stacked[1] :]
 

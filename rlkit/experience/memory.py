@@ -1,4 +1,4 @@
-"""Whether a replay will fit in memory. Its pages are taken only as it fills, so it would fail late."""
+"""Whether a replay buffer will fit in memory. Its pages are taken only as it fills, so it would fail late."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ _CGROUP = Path("/sys/fs/cgroup")
 _RECLAIMABLE = ("active_file", "inactive_file", "slab_reclaimable")
 
 
-def check_fits(capacity: int, row_bytes: int) -> str:
-    """A sentence with the estimate. Refuses a replay larger than the memory that is free."""
-    needed, free = capacity * row_bytes, available_bytes()
-    estimate = f"A full replay of {capacity:,} transitions takes {needed / 1e9:.2f} GB"
+def check_fits(capacity: int, row_bytes: int, held: int = 0) -> str:
+    """A sentence with the estimate. Refuses a buffer larger than the free memory and the bytes `held` by it."""
+    needed, free = capacity * row_bytes, available_bytes() + held
+    estimate = f"A full replay buffer of {capacity:,} transitions takes {needed / 1e9:.2f} GB"
     if needed > free:
         raise SettingError(
             f"{estimate}, and {free / 1e9:.2f} GB is free. Set replay_size to {free // 2 // row_bytes:,} or less."

@@ -11,7 +11,6 @@ import numpy as np
 from rlkit.envs.batch import derive_seed
 from rlkit.experience.rollout import Rollout, side_by_side
 from rlkit.experience.source import Burst, Experience, Fields
-from rlkit.spaces.observations import Arrays
 
 
 class Rollouts(Experience):
@@ -76,10 +75,14 @@ class Rollouts(Experience):
     def _final_values(self, rollout: Rollout) -> np.ndarray:
         """Truncations are rare, so valuing them in NumPy spares the learner a pass over every `next_obs`."""
         values = np.zeros(rollout.rewards.shape, np.float32)
-        for final in rollout.finals:
-            if rollout.discounts[final.time, final.env]:
-                outputs: Arrays = self.context.policy._run_all(final.inputs, final.state)[0]
-                values[final.time, final.env] = outputs["value"][0, 0]
+        truncated = [final for final in rollout.finals if rollout.discounts[final.time, final.env]]
+        policy = self.context.policy
+        newest = policy._model.statistics
+        if rollout.statistics is not None and self.context.normalizer.revision > 1:
+            policy._model.statistics = rollout.statistics  # as the learner will read the rest of the rollout
+        for final in truncated:
+            values[final.time, final.env] = policy._run_all(final.inputs, final.state)[0]["value"][0, 0]
+        policy._model.statistics = newest
         return values
 
 

@@ -42,6 +42,7 @@ class Replay(Experience):
         self.size, self.batch_size, self.warmup, self.n_step = size, batch_size, warmup, n_step
         self.update_every, self.updates = update_every, updates
         self.priority_alpha, self.priority_beta = priority_alpha, Schedule.parse(priority_beta)
+        self._row_bytes = 0  # as last estimated
         self._merged = 1  # the bursts that one rollout pays for, which run as one
         self._credit = 0  # steps that no burst has been made due for yet
         self._due: deque[int] = deque()  # the step at which each waiting burst fell due
@@ -63,7 +64,7 @@ class Replay(Experience):
 
     def start(self, num_envs: int, workers: int, frames: int) -> int:
         if self.buffer is None:
-            self.context.notify(check_fits(self.size, self._make_buffer(1, frames).row_bytes))
+            self._check_memory(self._make_buffer(1, frames).row_bytes)
             self.buffer = self._make_buffer(self.size, frames)
         length = math.ceil(self.update_every / num_envs)
         self._credit, self._due = self._steps_owed(), deque()
@@ -72,6 +73,7 @@ class Replay(Experience):
 
     def add(self, rollout: Rollout, step: int) -> None:
         assert self.buffer is not None
+        self._check_memory(self.buffer.projected_row_bytes(rollout.masks))
         self.buffer.add(rollout, self.context.normalizer.clip(rollout.rewards))
         # Counted in the buffer, so that one that was not saved refills before learning goes on.
         self._credit += max(0, min(rollout.steps, self.buffer.total - self.warmup))
@@ -116,6 +118,13 @@ class Replay(Experience):
     def set_state(self, state: dict[str, Any]) -> None:
         self.rng.bit_generator.state = state["rng"]
         self._credit, self._due = state["credit"] if self.buffer else 0, deque()
+
+    def _check_memory(self, row_bytes: int) -> None:
+        """Shows the estimate, and again if the data raise it by more than a tenth."""
+        if row_bytes > 1.1 * self._row_bytes:
+            held = len(self.buffer or ()) * row_bytes
+            self.context.notify(check_fits(self.size, row_bytes, held))
+            self._row_bytes = row_bytes
 
     def _steps_owed(self) -> int:
         return self._credit + len(self._due) * self.update_every * self._merged

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlkit.errors import SpaceError
 from rlkit.spaces.observations import Arrays
 
 
@@ -118,6 +120,22 @@ class Recorder:
         )  # fmt: skip
         self._steps, self._ends, self._finals, self.continues = [], [], [], True
         return rollout
+
+
+def to_rewards(rewards: Any) -> np.ndarray:
+    """One finite number for each environment, from numbers or arrays of length 1."""
+    try:
+        try:
+            array = np.array(rewards, np.float64)
+        except ValueError:  # numbers from some environments and arrays from others
+            array = np.array([np.asarray(reward).item() for reward in rewards], np.float64)
+        if array.ndim != 1:
+            array = array.reshape(len(rewards))
+    except (TypeError, ValueError):
+        raise SpaceError(f"reward must be one number, but received {rewards[0]!r:.80}") from None
+    if not math.isfinite(sum(array.tolist())):
+        raise SpaceError(f"reward must be finite, but is {rewards[int(np.argmin(np.isfinite(array)))]}")
+    return array
 
 
 def _stack(rows: Sequence[Arrays]) -> Arrays:

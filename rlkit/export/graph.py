@@ -11,11 +11,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from rlkit.envs.masks import KEY as MASK_KEY
 from rlkit.errors import SettingError, SpaceError
 from rlkit.networks.keras_backend import KerasNetwork, Tensors, prepare
 from rlkit.policy.policy import Policy
 from rlkit.spaces.actions import ILLEGAL, Choices, Ranges
-from rlkit.spaces.observations import Leaf
+from rlkit.spaces.observations import Encoder, Leaf
 from rlkit.system.backend import Tensor, tf
 
 
@@ -39,7 +40,11 @@ class Graph:
         for path, weight in policy.weights.items():
             self.network.variables[path].assign(weight.copy())
         self.leaves: dict[str, Leaf] = {}
-        for leaf in self._encoder.leaves:
+        # A Dict's mask is read even where obs_keys keeps it from the network.
+        spec, self._entry = policy._spec, policy._mask_entry
+        mask_leaves = Encoder(spec.observation_space, [MASK_KEY], "flat").leaves if self._entry else []
+        read = {leaf.path for leaf in self._encoder.leaves}
+        for leaf in [*self._encoder.leaves, *(leaf for leaf in mask_leaves if leaf.path not in read)]:
             name = re.sub(r"\W", "_", "_".join(["observation", *map(str, leaf.path)]), flags=re.ASCII).lower()
             while name in self.leaves:
                 name += "_"
@@ -53,7 +58,7 @@ class Graph:
     def __call__(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensors:
         self._check(inputs)
         parts: dict[str, list[Tensor]] = {name: [] for name in self._encoder.inputs}
-        for name, leaf in self.leaves.items():
+        for name, leaf in list(self.leaves.items())[: len(self._encoder.leaves)]:
             parts[leaf.input].append(_encode(leaf, inputs[name]))
         encoded = {name: tf.concat(tensors, 1) for name, tensors in parts.items()}
         state = None
@@ -67,7 +72,7 @@ class Graph:
         if "value" in outputs:
             outputs["value"] = outputs["value"][:, 0]
         if isinstance(self._codec, Choices):
-            return self._choices(self._codec, outputs, inputs.get("mask"))
+            return self._choices(self._codec, outputs, inputs["mask"] if "mask" in inputs else self._entry_mask(inputs))
         return self._ranges(self._codec, outputs)
 
     def _check(self, inputs: Mapping[str, Tensor]) -> None:
@@ -81,6 +86,16 @@ class Graph:
             shape = (None, *self.inputs[name][0])
             if not tf.TensorShape(shape).is_compatible_with(x.shape):
                 raise SpaceError(f"{name} has shape {tuple(x.shape)}, but must have {shape}, with the batch first.")
+
+    def _entry_mask(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """The mask in a Dict observation, or None. A row that is anything but flags allows every action."""
+        if not self._entry:
+            return None
+        parts = [inputs[name] for name, leaf in self.leaves.items() if leaf.path[0] == MASK_KEY]
+        parts = [tf.cast(x[:, -1] if self._entry.stacked else x, "float32") for x in parts]
+        flags = tf.concat([tf.reshape(x, [-1, math.prod(x.shape[1:])]) for x in parts], 1)
+        strays = tf.reduce_max(tf.abs(flags * (1 - flags)), 1, keepdims=True)
+        return tf.where(strays > 0, 1.0, flags)
 
     def _choices(self, codec: Choices, outputs: Tensors, mask: Tensor) -> Tensors:
         groups = [outputs[self._head.needs[0]][:, group] for group in codec.groups]

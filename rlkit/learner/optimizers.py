@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from rlkit.errors import SettingError, suggest
 from rlkit.system.backend import keras
 
 _DEFAULTS: dict[str, dict[str, Any]] = {"rmsprop": {"rho": 0.99}, "sgd": {"momentum": 0.9}}
+_ONE_OPTIMIZER = "rlkit takes no MultiOptimizer. Pass one optimizer, and use grad_scale, actor_lr or freeze by scope."
 
 
 class NamedOptimizer:
@@ -19,8 +21,10 @@ class NamedOptimizer:
     A slot that belongs to one variable, such as Adam's first moment, is named `adam/momentum/PATH`.
     """
 
-    def __init__(self, choice: Any, arguments: Mapping[str, Any], variables: Mapping[str, Any]) -> None:
+    def __init__(self, choice: Any, arguments: Mapping[str, Any], variables: Mapping[str, Any], revision: int) -> None:
         self.optimizer = optimizer = _make_optimizer(choice, arguments)
+        if revision > 1:
+            _fit_options(optimizer, choice)
         self.follows_lr = follows_lr(optimizer)
         paths = {id(variable): path for path, variable in variables.items()}
         names: dict[int, str] = {}
@@ -28,9 +32,10 @@ class NamedOptimizer:
         add_slot = optimizer.add_variable_from_reference
 
         def noted(reference_variable: Any, name: str | None = None, initializer: Any = "zeros") -> Any:
-            slot, path = add_slot(reference_variable, name, initializer), paths[id(reference_variable)]
-            names[id(slot)] = f"{name}/{path}"
-            self._slots[path].append((slot, initializer))
+            slot, path = add_slot(reference_variable, name, initializer), paths.get(id(reference_variable))
+            if path is not None:
+                names[id(slot)] = f"{name}/{path}"
+                self._slots[path].append((slot, initializer))
             return slot
 
         optimizer.add_variable_from_reference = noted  # Keras keeps no public record of whose slot is which
@@ -38,7 +43,8 @@ class NamedOptimizer:
         del optimizer.add_variable_from_reference
         self.state: dict[str, Any] = {}
         for variable in optimizer.variables:
-            name = f"{type(optimizer).__name__.lower()}/{names.get(id(variable), variable.name)}"
+            own = names.get(id(variable)) or re.sub(r"_\d+$", "", variable.name)  # Keras numbers across the process
+            name = f"{type(optimizer).__name__.lower()}/{own}"
             while name in self.state:
                 name += "'"
             self.state[name] = variable
@@ -57,9 +63,11 @@ def _make_optimizer(choice: Any, arguments: Mapping[str, Any]) -> Any:
     classes = {
         name.lower(): cls
         for name, cls in inspect.getmembers(keras.optimizers, inspect.isclass)
-        if name not in ("Optimizer", "LossScaleOptimizer")
+        if name not in ("Optimizer", "LossScaleOptimizer", "MultiOptimizer")
     }
     name = canonical(choice).replace("_", "")
+    if name == "multioptimizer":
+        raise SettingError(_ONE_OPTIMIZER)
     if name not in classes:
         raise SettingError(f"There is no optimizer {choice!r}. {suggest(name, classes)}")
     valid = set(inspect.signature(classes[name]).parameters) - {"learning_rate", "kwargs"}
@@ -73,6 +81,22 @@ def _make_optimizer(choice: Any, arguments: Mapping[str, Any]) -> Any:
         raise SettingError(f"The optimizer {name} refuses its arguments: {error}") from None
 
 
+def _fit_options(optimizer: Any, original: Any) -> None:
+    """Carries over what a Keras config leaves out, and refuses what needs `Model.fit`."""
+    optimizer.loss_scale_factor = None  # it expects a scaled loss. rlkit scales that itself, where float16 needs it
+    if optimizer.use_ema and not optimizer.ema_overwrite_frequency:
+        raise SettingError(
+            "use_ema would keep averaged weights that nothing reads. Give ema_overwrite_frequency too, or leave it out."
+        )
+    if getattr(original, "_exclude_from_weight_decay", None):
+        raise SettingError(
+            "exclude_from_weight_decay(var_list=...) names variables that are not the agent's. Use var_names, or "
+            "rlkit's weight_decay with scopes."
+        )
+    if pattern := getattr(original, "_exclude_from_weight_decay_pattern", None):
+        optimizer.exclude_from_weight_decay(var_names=[pattern.pattern])
+
+
 def split_optimizer(values: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
     """The settings without an optimizer object, and that object or None. Its rate becomes the default of `lr`."""
     rest = dict(values)
@@ -83,6 +107,8 @@ def split_optimizer(values: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
         raise SettingError(f"optimizer must be a name or a Keras optimizer, but is {optimizer!r:.80}.")
     if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
         raise SettingError("rlkit scales the loss itself. Pass the inner optimizer, and precision='float16'.")
+    if type(optimizer).__name__ == "MultiOptimizer":
+        raise SettingError(_ONE_OPTIMIZER)
     return {"lr": _own_rate(optimizer) or 0.0} | rest, optimizer
 
 

@@ -63,7 +63,9 @@ class TrainStep:
         self._decays = self._factors(everything, decay)
         self._speeds = self._factors(everything, settings.grad_scale)
         choices = [(optimizer, settings.optimizer_args), (settings.switch_optimizer, settings.switch_optimizer_args)]
-        self.optimizers = [NamedOptimizer(*each, self.variables) for each in choices if each[0] and self.variables]
+        self.optimizers = [
+            NamedOptimizer(*each, self.variables, settings.revision) for each in choices if each[0] and self.variables
+        ]
         # Updates skipped in a row, the position of the last one's first bad variable, and all skipped.
         self.guard = tf.Variable(np.zeros(3, np.float32), trainable=False)
         # The factor on the loss, and the good steps since it changed.

@@ -166,12 +166,15 @@ def prepare(inputs: Mapping[str, Input], encoded: Mapping[str, Tensor], statisti
     """What networks read, from encoded observations and any statistics. `Model` does the same in NumPy."""
     prepared = {}
     for name, spec in inputs.items():
-        x, shift = encoded[name], statistics.get(f"{name}/shift")
+        x, shift, scale = encoded[name], statistics.get(f"{name}/shift"), statistics.get(f"{name}/scale")
         if spec.is_image:
             x = tf.cast(tf.transpose(x, [0, 2, 3, 1]), "float32")
-            x = x * spec.scale if shift is None else (x - shift) * statistics[f"{name}/scale"]
-        elif shift is not None:
-            x = tf.clip_by_value((x - shift) * statistics[f"{name}/scale"], -NORMALIZED_LIMIT, NORMALIZED_LIMIT)
+        if scale is None:
+            x = x * spec.scale if spec.is_image else x
+        elif spec.is_image and len(scale.shape) == 1:  # the fixed scale of revision 1, which does not clip
+            x = (x - shift) * scale
+        else:
+            x = tf.clip_by_value((x - shift) * scale, -NORMALIZED_LIMIT, NORMALIZED_LIMIT)
         prepared[name] = x
     return prepared
 

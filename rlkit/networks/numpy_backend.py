@@ -81,7 +81,9 @@ class Model:
             image *= self.inputs[name].scale
         else:
             image -= shift
-            image *= self.statistics[name + "/scale"]
+            image *= (scale := self.statistics[name + "/scale"])
+            if scale.ndim > 1:  # one number is the fixed scale of revision 1, which does not clip
+                image.clip(-NORMALIZED_LIMIT, NORMALIZED_LIMIT, image)
         return image
 
     def _reader(self, layer: Layer) -> Any:

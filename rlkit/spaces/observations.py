@@ -1,4 +1,4 @@
-"""Turns observations of any space into the few arrays that a network reads.
+"""The observation encoder: turns observations of any space into the few arrays that a network reads.
 
 `vector` holds all plain numbers and one-hot codes, `index` the discrete values that go through an
 embedding, and each image has an entry of its own, channels first.
@@ -18,6 +18,7 @@ from rlkit.errors import SpaceError, suggest
 Arrays = dict[str, np.ndarray]
 Space = dict[str, Any]  # as `rlkit.envs.spaces.describe` gives it
 
+_LEAST_SIDE = 5  # of an image
 MOST_ONE_HOT = 64
 MOST_EMBEDDED = 2**24  # indices reach the learner as float32, which is exact up to here
 
@@ -46,6 +47,7 @@ class Leaf:
     dtype: str  # what it is cast to on receipt
     layout: str | None = None  # of an image: "hw", "hwc" or "chw"; a leading axis counts as more channels
     offsets: np.ndarray | None = None  # of discrete values: where each one's codes begin
+    frames: int = 1  # how many an image is known to stack
 
     @property
     def label(self) -> str:
@@ -124,7 +126,9 @@ class Encoder:
             high = float(np.array(space["high"], float).max())
             scale = 1 / high if 1 < high < 2**16 else 1.0
             self.inputs[name] = Input((channels, height, width), dtype, scale, found == "chw" or len(shape) == 4)
-            self.leaves.append(Leaf(path, space, shape, name, dtype, found))
+            self.leaves.append(
+                Leaf(path, space, shape, name, dtype, found, frames=shape[0] if layout == "stacked" else 1)
+            )
             self.notices.append(
                 f"Reading {label} {shape} as a {height}x{width} image with {channels} channels "
                 f"({found}); image_layout overrides this."
@@ -157,6 +161,10 @@ def _image_layout(space: Space, wanted: str) -> str | None:
     shape = space["shape"]
     if space["kind"] != "box" or not 2 <= len(shape) <= 4 or wanted == "flat":
         return None
+    if wanted == "stacked":  # the first axis counts frames, and only what follows is guessed
+        if len(shape) < 4:
+            return "chw" if len(shape) == 3 and min(shape[1:]) >= _LEAST_SIDE else None
+        wanted = "auto"
     if len(shape) == 2:
         pixels = space["low"] == [0] and space["high"] in ([1], [255]) and min(shape) >= 16
         return "hw" if pixels or wanted != "auto" else None
@@ -164,7 +172,7 @@ def _image_layout(space: Space, wanted: str) -> str | None:
         return wanted
     first, middle, last = shape[-3:]
     channels_last = first == middle or (middle != last and last <= first)
-    if min(middle, first if channels_last else last) < 5:
+    if min(middle, first if channels_last else last) < _LEAST_SIDE:
         return None
     return "hwc" if channels_last else "chw"
 

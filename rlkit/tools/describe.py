@@ -100,10 +100,10 @@ def _of_path(path: Path) -> Description:
 
 def _of_run(path: Path, spec: PolicySpec) -> Description:
     """Builds the run's agent anew, from its settings and the spaces and torso in its policy. No environment is made."""
+    from rlkit.agent.transfer import NO_TRANSFER
     from rlkit.config import fields, registry
     from rlkit.system.backend import keras
     from rlkit.training.folder import RunFolder
-    from rlkit.training.setup import NO_TRANSFER
 
     cls = registry.find(spec.agent)
     values = {key: value for key, value in RunFolder(path).config().items() if key in fields.hints(cls.Settings)}

@@ -11,6 +11,7 @@ from typing import Any
 
 from rlkit.agent.agent import Agent
 from rlkit.agent.fitting import fit_settings
+from rlkit.agent.transfer import NO_TRANSFER as NO_TRANSFER
 from rlkit.config import fields, registry
 from rlkit.config.recipes import find_recipe
 from rlkit.config.run_settings import RunSettings
@@ -26,8 +27,6 @@ from rlkit.networks.description import read_layer
 from rlkit.networks.torsos import USER_KINDS
 
 AGENT_OBJECTS = ("torso", "losses", "metrics", "optimizer")
-# For an agent whose weights come from elsewhere, and that must not need the file it first started from.
-NO_TRANSFER: dict[str, Any] = {"init_from": None, "init_include": (), "init_exclude": (), "init_rename": {}}
 # A recipe's value for the key makes no sense once the user has given one of these.
 _OUTDATED_BY = {
     "hidden": ("torso", "layers"),
@@ -85,13 +84,16 @@ def resolve(
         values = fields.earlier_values(RunSettings, cls.Settings) | dict(values)
     of_run = {key: value for key, value in values.items() if key in run_keys}
     of_agent = {key: value for key, value in values.items() if key not in run_keys}
-    for table in fields.build(cls.Settings, of_agent, name).layers:
+    asked = fields.build(cls.Settings, of_agent, name)
+    for table in (*asked.layers, *getattr(asked, "critic_layers", ())):
         read_layer(table, USER_KINDS)
     given = fields.build(RunSettings, of_run, name)
     wrapping, eval_env = given.wrapping(), objects.get("eval_env", given.eval_env)
     source = _source(env, wrapping, given.train_wrappers)
     with contextlib.closing(source.make_batch(1, 0)) as sample:
         spaces = (sample.observation_space, sample.action_space)
+    if apply_recipe and source.frames > 1 and fields.canonical(str(of_agent.get("image_layout", "auto"))) == "auto":
+        of_agent["image_layout"] = "stacked"
     agent_settings, encoder = fit_settings(cls, *spaces, of_agent)
     images = encoder.image_side > 0
     suited = cls.defaults(images, type(spaces[1]).__name__ == "Box")

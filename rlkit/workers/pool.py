@@ -6,11 +6,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rlkit.agent.agent import Agent
+from rlkit.agent.transfer import NO_TRANSFER
 from rlkit.envs.batch import derive_seed
 from rlkit.errors import TrainingError
 from rlkit.experience.rollout import Rollout
@@ -18,7 +19,6 @@ from rlkit.learner.learner import Inspection
 from rlkit.spaces.observations import Arrays
 from rlkit.system.backend import keras
 from rlkit.system.machine import cores
-from rlkit.training.setup import NO_TRANSFER, Setup
 from rlkit.workers.job import Assignment, Report, Request, WorkerGradients, WorkerJob, registered_specs
 from rlkit.workers.runtimes.base import Lost, Runtime
 from rlkit.workers.runtimes.in_process import InProcess
@@ -26,6 +26,9 @@ from rlkit.workers.runtimes.processes import Processes
 from rlkit.workers.runtimes.ray_actors import RayActors
 from rlkit.workers.threads import worker_threads
 from rlkit.workers.worker import Episode
+
+if TYPE_CHECKING:
+    from rlkit.training.setup import Setup
 
 _POLL_SECONDS = 0.2
 _SECONDS_TO_START = 120  # on top of the time-out, for imports and compiling

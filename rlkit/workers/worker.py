@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 from rlkit.envs.batch import End, EnvBatch, Step
 from rlkit.envs.rewards import TASK_RETURN
 from rlkit.errors import EnvError, SpaceError
-from rlkit.experience.rollout import Recorder, Rollout
+from rlkit.experience.rollout import Recorder, Rollout, to_rewards
 from rlkit.policy.exploration import Actor, Exploration
 from rlkit.policy.policy import Policy
 from rlkit.spaces.observations import Arrays
@@ -131,19 +130,3 @@ class Worker:
 
     def _broken(self, method: str, step: int, cause: str) -> EnvError:
         return EnvError(f"{self.envs.name}: in {method}() at step {step}, the {cause}. Fix the environment.")
-
-
-def to_rewards(rewards: Any) -> np.ndarray:
-    """One finite number for each environment, from numbers or arrays of length 1."""
-    try:
-        try:
-            array = np.array(rewards, np.float64)
-        except ValueError:  # numbers from some environments and arrays from others
-            array = np.array([np.asarray(reward).item() for reward in rewards], np.float64)
-        if array.ndim != 1:
-            array = array.reshape(len(rewards))
-    except (TypeError, ValueError):
-        raise SpaceError(f"reward must be one number, but received {rewards[0]!r:.80}") from None
-    if not math.isfinite(sum(array.tolist())):
-        raise SpaceError(f"reward must be finite, but is {rewards[int(np.argmin(np.isfinite(array)))]}")
-    return array

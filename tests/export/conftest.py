@@ -28,6 +28,9 @@ MIXED = spaces.Dict(
 EVERY_LAYER = [
     {"name": "conv", "kind": "conv", "filters": 3, "stride": 2, "padding": "same", "activation": "elu"},
     {"name": "batch", "kind": "batch_norm", "activation": "leaky_relu"},
+    {"name": "block", "kind": "residual"},
+    {"name": "blur", "kind": "average_pool", "size": 3, "stride": 1, "padding": "same"},
+    {"name": "overlap", "kind": "max_pool", "size": 3, "stride": 2, "padding": "same"},
     {"name": "pool", "kind": "max_pool"},
     {"name": "dense", "kind": "dense", "units": 6, "activation": "silu"},
     {"name": "layer", "kind": "layer_norm", "activation": "sigmoid"},

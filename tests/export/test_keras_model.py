@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import rlkit
 from rlkit.system.backend import keras, tf
@@ -54,3 +55,11 @@ def test_wrong_inputs_are_named(case):
         rlkit.to_keras(case("dict").policy)(np.zeros((1, 3)))
     with pytest.raises(rlkit.Error, match="load_policy"):
         rlkit.to_keras("runs/demo")
+
+
+@pytest.mark.parametrize("keys", [(), "seen"])
+def test_a_dicts_mask_is_honoured(keys):
+    space = spaces.Dict(seen=spaces.Box(0, 1, (1,)), action_mask=spaces.MultiBinary(3))
+    model = rlkit.to_keras(rlkit.agents.DQN(space, spaces.Discrete(3), obs_keys=keys).policy)
+    inputs = {"observation_seen": np.ones((3, 1), "f"), "observation_action_mask": np.eye(3, dtype="f")}
+    assert model(inputs)["action"].numpy().tolist() == [0, 1, 2]

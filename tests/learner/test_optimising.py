@@ -210,3 +210,41 @@ def test_mistakes_are_refused_when_the_agent_is_made(bench, settings, message):
 def test_the_agents_own_names_cannot_be_replaced(bench, settings):
     with pytest.raises(rlkit.Error, match="is taken"):
         bench.step(bench.make(**settings))
+
+
+def test_options_of_a_keras_optimizer_work_or_are_refused_by_name(bench):
+    scaled = bench.linear(optimizer=keras.optimizers.SGD(0.1, loss_scale_factor=1000.0))
+    bench.step(scaled)
+    assert bench.head(scaled) == pytest.approx([0.1, 0.2, 0.1])
+    (decaying := keras.optimizers.SGD(0.1, weight_decay=5.0)).exclude_from_weight_decay(var_names=["bias"])
+    agent = bench.linear(optimizer=decaying)
+    bench.step(agent)
+    bench.step(agent, reward=0.6)  # which is what it predicts, so only the decay acts
+    assert bench.head(agent) == pytest.approx([0.05, 0.1, 0.1], abs=1e-6)
+    averaged = bench.linear(
+        optimizer_args={"use_ema": True, "ema_momentum": 0.5, "ema_overwrite_frequency": 2, "momentum": 0.0}
+    )
+    bench.step(averaged)
+    bench.step(averaged, reward=1.6)
+    assert bench.head(averaged) == pytest.approx([0.15, 0.3, 0.15], abs=1e-6)
+    (listed := keras.optimizers.AdamW()).exclude_from_weight_decay(var_list=[keras.Variable(0.0)])
+    refused = {
+        "use_ema": keras.optimizers.Adam(use_ema=True),
+        "exclude_from_weight_decay": listed,
+        "MultiOptimizer": "MultiOptimizer",
+    }
+    for name, optimizer in refused.items():
+        with pytest.raises(rlkit.Error, match=name):
+            bench.make(optimizer=optimizer)
+
+
+@pytest.mark.parametrize(
+    "name", ["adadelta", "adafactor", "adagrad", "adamax", "ftrl", "lamb", "lion", "muon", "nadam"]
+)
+def test_every_optimizers_state_has_names_and_comes_back(bench, name):
+    first, second = (bench.make(optimizer=name, optimizer_args={}) for _ in range(2))
+    bench.play(first, 2)
+    state = first._trainer.learner.get_state()
+    assert len(state) == 1 + len(first._trainer.learner.steps[0].optimizers[0].optimizer.variables)
+    assert second._trainer.learner.set_state(state) == []
+    np.testing.assert_equal(second._trainer.learner.get_state(), state)

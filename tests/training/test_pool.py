@@ -42,3 +42,12 @@ def test_the_learners_threads(ours, settings, expected, monkeypatch):
     monkeypatch.setattr(threads, "cores", lambda: 8)
     monkeypatch.setattr(threads, "has_cpu_quota", lambda: False)
     assert threads.learner_threads(resolve("a3c", "CartPole-v1", settings, {})) == expected
+
+
+def test_ppo_learns_with_the_statistics_that_all_its_workers_acted_with(monkeypatch):
+    monkeypatch.setattr(api, "open_runtime", lambda setup: InProcess())
+    lines = []
+    settings = {"workers": 3, "num_envs": 1, "rollout_length": 4, "steps": 36, "epochs": 1, "lr": 0, "eager": True}
+    ratio = {"ratio": lambda batch, outputs: abs(outputs["log_ratio"]) > 1e-6}
+    rlkit.train("ppo", "CartPole-v1", eval_every=0, callback=lines.append, metrics=ratio, **settings)
+    assert {line.get("train/ratio", 0) for line in lines} == {0} and "train/ratio" in lines[-1]
