@@ -164,6 +164,16 @@ def test_suites(cli):
     assert not Path("runs").exists()
 
 
-@pytest.mark.parametrize("words", ["resume ~run1", "bench ~run1", "export ~run1 a.onnx", "plot ~run1 --out ~a.png"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "resume ~run1",
+        "describe ~run1",
+        "train dqn CartPole-v1 --init-from ~run1",
+        "bench ~run1",
+        "export ~run1 a.onnx",
+        "plot ~run1 --out ~a.png",
+    ],
+)
 def test_a_tilde_that_names_no_user_is_part_of_a_name(cli, words):
     assert "~run1" in refusal(cli, *words.split())

@@ -17,6 +17,7 @@ from rlkit.policy.file import MOST_BYTES, STATISTICS, find_policy, read_policy_a
 from rlkit.scopes import any_scope_vars, rest_of_path, scope_vars
 from rlkit.spaces.normalizer import Normalizer
 from rlkit.spaces.observations import Arrays
+from rlkit.system.files import user_path
 
 # For an agent whose weights come from elsewhere, and that must not need the file it first started from.
 NO_TRANSFER: dict[str, Any] = {"init_from": None, "init_include": (), "init_exclude": (), "init_rename": {}}
@@ -41,7 +42,7 @@ def _shifts(statistics: Arrays) -> dict[str, tuple[int, ...]]:
 
 def _load_weights(variables: Mapping[str, Any], settings: AgentSettings) -> tuple[list[str], Arrays]:
     """Assigns what `init_from` holds, once all shapes are checked. Gives a report and the file's statistics."""
-    source = Path(str(settings.init_from)).expanduser()
+    source = user_path(str(settings.init_from))
     arrays = _read(source)
     statistics = {k.removeprefix(STATISTICS): arrays.pop(k) for k in list(arrays) if k.startswith(STATISTICS)}
     chosen = set(any_scope_vars(arrays, settings.init_include or [None]))

@@ -6,7 +6,6 @@ import importlib.util
 import json
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
@@ -20,6 +19,7 @@ from rlkit.policy.file import Saved, write_policy
 from rlkit.policy.spec import PolicySpec
 from rlkit.spaces.actions import Choices, codec_for
 from rlkit.spaces.observations import Arrays, Encoder
+from rlkit.system.files import user_path
 
 
 class Policy:
@@ -134,7 +134,7 @@ class Policy:
         """Writes the one file that `rlkit.load_policy` reads. A file that is there is replaced, whole or not at all."""
         if not isinstance(path, str | os.PathLike):
             raise SettingError(f"Expected the path of a file, but received {path!r:.80}.")
-        file = Path(path).expanduser()
+        file = user_path(path)
         if os.path.isdir(file) or not os.path.isdir(file.parent):
             raise FileError(f"Cannot write {file}. Name a file, such as policy.safetensors, in a folder that exists.")
         try:

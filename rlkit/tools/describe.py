@@ -22,6 +22,7 @@ from rlkit.policy.policy import Policy
 from rlkit.policy.spec import PolicySpec
 from rlkit.scopes import scope_layers, scope_vars
 from rlkit.spaces.observations import Encoder, Space
+from rlkit.system.files import user_path
 
 
 class LayerRow(NamedTuple):
@@ -69,7 +70,7 @@ class Description:
 def describe_model(model: Any) -> Description:
     """Every layer and variable of an agent, a policy, a Keras model, or the run or policy file at a path."""
     if isinstance(model, str | os.PathLike):
-        return _of_path(Path(model).expanduser())
+        return _of_path(user_path(model))
     if isinstance(model, Policy):
         return _of_spec(model._spec)
     if hasattr(model, "networks"):

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from rlkit.config.fields import build, setting
 from rlkit.config.run_settings import MOST_EPISODES, MOST_STEPS
@@ -22,6 +21,7 @@ from rlkit.errors import SettingError, SpaceError
 from rlkit.policy.exploration import Exploration, Greedy
 from rlkit.policy.policy import Policy
 from rlkit.spaces.observations import Encoder
+from rlkit.system.process import OneBlasThread
 from rlkit.workers.worker import Episode, Worker
 
 CAP = 10_000  # steps of an episode, where the environment is not known to have a time limit
@@ -83,7 +83,7 @@ def evaluate(
     except SpaceError as error:
         wrap = "" if by_id else " To wrap a callable as in training, pass `lambda: policy.make_env(make)`."
         raise SpaceError(f"{error}{wrap}") from None
-    with contextlib.closing(evaluator), threadpool_limits(1, "blas"):
+    with contextlib.closing(evaluator), OneBlasThread():
         result, _ = evaluator.run(deterministic)
     if result.capped:
         warnings.warn(evaluator.cap_notice(result), stacklevel=2)
