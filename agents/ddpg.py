@@ -59,7 +59,7 @@ class DDPG(Agent):
         self.critics = Critics(self, 2 if s.twin else 1)
         return Plan(
             acting=("actor/online",),
-            head=Deterministic(noise=s.noise(2**62)),
+            head=Deterministic(noise=s.noise.final),
             exploration=ActionNoise(s.noise, s.ou_theta if s.noise_kind == "ou" else 1.0, s.warmup),
             experience=Replay.from_settings(s),
             draws=1 if s.target_noise else 0,

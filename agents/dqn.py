@@ -72,7 +72,7 @@ class DQN(Agent):
         self.q_target = self.target("q/target", follows="q/online")
         return Plan(
             acting=("q/online",),
-            head=QValues(noise=s.epsilon(2**62)),
+            head=QValues(noise=s.epsilon.final),
             exploration=EpsilonGreedy(s.epsilon, s.warmup),
             experience=Replay.from_settings(s),
             objectives=[Objective(self.loss, scopes=("q/online",))],

@@ -38,6 +38,8 @@ def completed(agent: Any, plan: Plan) -> Plan:
         raise SettingError("The Plan has no experience source. Give it one, such as Replay.from_settings(settings).")
     elif type(source) is AsyncGradients and _turns_off_learning_in_workers(type(agent)):
         changes["experience"] = Rollouts(source.length)
+    if s.fine_tune:
+        changes["exploration"] = plan.exploration.without_random_start()
     return dataclasses.replace(plan, **changes)
 
 

@@ -1,4 +1,4 @@
-"""Starts an agent from weights that were saved elsewhere."""
+"""Transfer and fine-tuning: starts an agent from weights that were saved elsewhere."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _shifts(statistics: Arrays) -> dict[str, tuple[int, ...]]:
 def _load_weights(variables: Mapping[str, Any], settings: AgentSettings) -> tuple[list[str], Arrays]:
     """Assigns what `init_from` holds, once all shapes are checked. Gives a report and the file's statistics."""
     source = user_path(str(settings.init_from))
-    arrays = _read(source)
+    arrays = _read_run(source) if settings.fine_tune and (source / "run.json").exists() else _read(source)
     statistics = {k.removeprefix(STATISTICS): arrays.pop(k) for k in list(arrays) if k.startswith(STATISTICS)}
     chosen = set(any_scope_vars(arrays, settings.init_include or [None]))
     chosen -= any_scope_vars(arrays, settings.init_exclude).keys()
@@ -93,6 +93,16 @@ def _places(path: str, renames: Mapping[str, str], variables: Mapping[str, Any])
 def _layers(paths: Iterable[str]) -> str:
     names = list(dict.fromkeys(path.rpartition("/")[0] or path for path in paths))
     return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "") or "nothing"
+
+
+def _read_run(run: Path) -> Arrays:
+    """Every variable in a run's newest checkpoint, with the statistics of the policy that was saved beside it."""
+    files = {
+        int(f.parent.name[5:]): f for f in run.glob("checkpoints/step-*/weights.*") if f.parent.name[5:].isdecimal()
+    }
+    if not files:
+        raise FileError(f"{run} has no checkpoint, and so no critics. Give init_from one of its policy files.")
+    return _read(run / "last.safetensors") | _read(files[max(files)])
 
 
 def _read(source: Path) -> Arrays:

@@ -66,6 +66,11 @@ class Schedule:
         return dataclasses.replace(self, steps=(max(1, round(self.share * budget)),), share=None)
 
     @property
+    def final(self) -> float:
+        """The value that it ends at, or tends to."""
+        return self(2**62)
+
+    @property
     def extremes(self) -> tuple[float, ...]:
         """The values that a setting's range must admit."""
         return self.values[:1] if self.kind in ("exponential", "staircase") else self.values

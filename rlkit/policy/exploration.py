@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,6 +25,10 @@ class Exploration:
     def levels(self, step: int) -> dict[str, float]:
         """How much it explores at `step`, by summary tag."""
         return {}
+
+    def without_random_start(self) -> Exploration:
+        """The same, for a policy that is trained already: it skips any phase of wholly random actions."""
+        return self
 
 
 class Recorded(Exploration):
@@ -61,6 +65,10 @@ class EpsilonGreedy(Exploration):
     def levels(self, step: int) -> dict[str, float]:
         return {"train/epsilon": 1.0 if step < self.warmup else self.epsilon(step)}
 
+    def without_random_start(self) -> Exploration:
+        epsilon = Schedule.parse(self.epsilon.final) if self.epsilon(0) == 1 else self.epsilon
+        return replace(self, epsilon=epsilon, warmup=0)
+
 
 @dataclass(frozen=True)
 class AfterWarmup(Exploration):
@@ -70,6 +78,9 @@ class AfterWarmup(Exploration):
 
     def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
         return actor.uniform(inputs) if step < self.warmup else super().choose(actor, inputs, masks, step)
+
+    def without_random_start(self) -> Exploration:
+        return replace(self, warmup=0)
 
 
 @dataclass(frozen=True)
@@ -92,6 +103,9 @@ class ActionNoise(Exploration):
 
     def levels(self, step: int) -> dict[str, float]:
         return {"train/noise": self.deviation(step)}
+
+    def without_random_start(self) -> Exploration:
+        return replace(self, warmup=0)
 
 
 class Actor:

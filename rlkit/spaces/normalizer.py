@@ -128,12 +128,6 @@ class Normalizer:
                 shift, variance = shift.transpose(2, 0, 1), variance.transpose(2, 0, 1)
             self._moments[name] = Moments(samples, shift, variance * samples)
 
-    def adopt_rewards(self, state: dict[str, Any], samples: int) -> None:
-        """Likewise for the scale of rewards, from another normalizer's state."""
-        if self._rewards and _RETURN in state["moments"]:
-            theirs = Moments(*state["moments"][_RETURN])
-            self.merge({_RETURN: Moments(samples, theirs.mean, theirs.variance * samples)})
-
     def get_state(self) -> dict[str, Any]:
         moments = {
             name: [x.samples, *(y if y is None else np.asarray(y) for y in x[1:])] for name, x in self._moments.items()

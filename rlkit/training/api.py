@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlkit.agent.agent import Agent
+from rlkit.agent.transfer import NO_TRANSFER
 from rlkit.config.fields import canonical_keys
 from rlkit.config.files import read_config
 from rlkit.envs.source import EnvLike
@@ -29,7 +30,7 @@ from rlkit.training.hooks import Every, check_hooks
 from rlkit.training.logger import shown_variables
 from rlkit.training.loop import Loop
 from rlkit.training.progress import Progress
-from rlkit.training.setup import NO_TRANSFER, Setup, idle_settings, resolve
+from rlkit.training.setup import Setup, idle_settings, resolve
 from rlkit.workers.pool import open_runtime
 from rlkit.workers.runtimes.base import Runtime
 from rlkit.workers.threads import learner_threads

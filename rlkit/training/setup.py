@@ -11,7 +11,6 @@ from typing import Any
 
 from rlkit.agent.agent import Agent
 from rlkit.agent.fitting import fit_settings
-from rlkit.agent.transfer import NO_TRANSFER as NO_TRANSFER
 from rlkit.config import fields, registry
 from rlkit.config.recipes import find_recipe
 from rlkit.config.run_settings import RunSettings
@@ -87,6 +86,8 @@ def resolve(
     asked = fields.build(cls.Settings, of_agent, name)
     for table in (*asked.layers, *getattr(asked, "critic_layers", ())):
         read_layer(table, USER_KINDS)
+    if asked.fine_tune and not asked.init_from:
+        raise SettingError("fine_tune needs a run or a policy to start from. Give init_from too.")
     given = fields.build(RunSettings, of_run, name)
     wrapping, eval_env = given.wrapping(), objects.get("eval_env", given.eval_env)
     source = _source(env, wrapping, given.train_wrappers)

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from rlkit.system import process
 from rlkit.system.machine import cores, has_cpu_quota
-from rlkit.training.setup import Setup
+
+if TYPE_CHECKING:
+    from rlkit.training.setup import Setup
 
 # Up to these, a matmul is over before a second thread has woken.
 _SMALL_WIDTH, _SMALL_BATCH = 128, 256

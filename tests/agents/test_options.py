@@ -1,6 +1,7 @@
 """Quantiles, priorities and TD3's three options, against numbers worked out by hand."""
 
 import math
+import re
 
 import gymnasium as gym
 import numpy as np
@@ -98,3 +99,32 @@ def test_td3_is_ddpg_with_its_options(lab):
         lab.play(agent, Constant(True), 4)
     np.testing.assert_equal(*map(lab.weights, agents))
     assert lab.flat(agents[0], "critic/online/0").tolist() != lab.flat(agents[0], "critic/online/1").tolist()
+
+
+@pytest.mark.parametrize("name", ["dqn", "td3", "sac"])
+def test_fine_tuning_takes_every_network_and_acts_with_the_loaded_policy_at_once(lab, name):
+    def prefers_the_first_action(agent):
+        bias = "q/online/head/bias" if name == "dqn" else "actor/online/head/bias"
+        lab.assign(agent, bias, [50, 0] if name == "dqn" else -50)
+
+    common = {"normalize_obs": True, "eager": True, "update_every": 20} | ({"noise": 0} if name == "td3" else {})
+    common |= {"epsilon": "linear:1,0,100%"} if name == "dqn" else {}
+    source = lab.train(name, "Cue", steps=60, hooks=[rlkit.Every(60, prefers_the_first_action)], **common)
+    agent = lab.train(name, "Cue", steps=40, warmup=1000, seed=1, init_from=source.path, fine_tune=True, **common).agent
+    online = [path for path in agent.variables if "target" not in path]
+    assert all(np.array_equal(agent.variables[path], source.agent.variables[path]) for path in online)
+    assert set(agent.replay.rows(agent.replay.live)["action"].ravel()) == {0 if name == "dqn" else -1}
+    with pytest.raises(rlkit.Error, match="init_from"):
+        lab.train(name, "Cue", fine_tune=True)
+
+
+@pytest.mark.parametrize("edit", ['freeze = ["q/online/head/bias"]', 'optimizer = "lion"', 'precision = "float16"'])
+def test_a_resume_takes_another_optimizer_freeze_or_precision(lab, edit, capsys):
+    run = lab.train("dqn", "Constant", steps=8, eager=True, optimizer="adam", optimizer_args={}, progress=True)
+    config, before = run.path / "config.toml", run.agent._trainer.learner.get_state()
+    config.write_text(re.sub(rf"^{edit.split()[0]} = .*", edit, config.read_text(), flags=re.M))
+    after = rlkit.resume(run.path).agent._trainer.learner.get_state()
+    moment = "objective/0/adam/velocity/q/online/head/kernel"
+    assert "lion" in edit or (before[moment].any() and np.array_equal(before[moment], after[moment]))
+    assert ("start afresh" in capsys.readouterr().err) != ("freeze" in edit)
+    assert rlkit.resume(run.path, steps=16).agent.updates > run.agent.updates

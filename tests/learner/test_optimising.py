@@ -217,12 +217,13 @@ def test_options_of_a_keras_optimizer_work_or_are_refused_by_name(bench):
     bench.step(scaled)
     assert bench.head(scaled) == pytest.approx([0.1, 0.2, 0.1])
     (decaying := keras.optimizers.SGD(0.1, weight_decay=5.0)).exclude_from_weight_decay(var_names=["bias"])
-    agent = bench.linear(optimizer=decaying)
+    agent = bench.linear(optimizer=decaying, replay_size=1)
     bench.step(agent)
     bench.step(agent, reward=0.6)  # which is what it predicts, so only the decay acts
     assert bench.head(agent) == pytest.approx([0.05, 0.1, 0.1], abs=1e-6)
     averaged = bench.linear(
-        optimizer_args={"use_ema": True, "ema_momentum": 0.5, "ema_overwrite_frequency": 2, "momentum": 0.0}
+        replay_size=1,
+        optimizer_args={"use_ema": True, "ema_momentum": 0.5, "ema_overwrite_frequency": 2, "momentum": 0.0},
     )
     bench.step(averaged)
     bench.step(averaged, reward=1.6)
