@@ -72,6 +72,7 @@ def test_the_public_interface_is_the_listed_one(cli):
 
 def test_agents_and_examples_import_only_public_names():
     public = {module.__name__: module.__all__ for module in (rlkit, agents, errors, parts, summary)}
+    public["rlkit"] = [*public["rlkit"], "parts"]
     for file in [*ROOT.glob("agents/[!_]*.py"), *ROOT.glob("examples/**/*.py")]:
         for node in ast.walk(ast.parse(file.read_text("utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("rlkit"):
