@@ -20,7 +20,14 @@ from rlkit.errors import EnvError
 LONGEST_REBUILT_EPISODE = 100_000
 _RESULTS = {"reset": "(observation, info)", "step": "(observation, reward, terminated, truncated, info)"}
 # Modules whose `reset` and `step` pass the call on and unpack its result.
-_CALLERS = (__name__, "rlkit.envs.masking", "rlkit.envs.rewards", "gymnasium.wrappers", "gymnasium.core")
+_CALLERS = (
+    __name__,
+    "rlkit.envs.masking",
+    "rlkit.envs.repeating",
+    "rlkit.envs.rewards",
+    "gymnasium.wrappers",
+    "gymnasium.core",
+)
 
 
 class SequentialBatch(EnvBatch):

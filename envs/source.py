@@ -22,6 +22,7 @@ from rlkit.envs.calls import refused_arguments
 from rlkit.envs.masking import with_masks_in_info
 from rlkit.envs.process import ProcessState, reporting_exits
 from rlkit.envs.registry import find_env, find_wrapper, load_creator, make_from_spec
+from rlkit.envs.repeating import RepeatAction
 from rlkit.envs.rewards import RewardTally, RewardWatch, TaskReturn, reward_warning
 from rlkit.envs.sequential import SequentialBatch
 from rlkit.envs.stacking import stack_frames
@@ -58,10 +59,11 @@ class EnvSource:
             self.name = env
         elif isinstance(env, VectorEnv):
             self.name = type(env.unwrapped).__name__
-            if wrapping.kwargs or wrapped or wrapping.frame_stack or wrapping.max_episode_steps:
+            repeats = wrapping.action_repeat > 1
+            if wrapping.kwargs or wrapped or repeats or wrapping.frame_stack or wrapping.max_episode_steps:
                 raise EnvError(
-                    "env_kwargs, wrappers, train_wrappers, frame_stack and max_episode_steps cannot be applied to a "
-                    "vector environment that is already made. Apply them when you make it."
+                    "env_kwargs, wrappers, train_wrappers, action_repeat, frame_stack and max_episode_steps cannot be "
+                    "applied to a vector environment that is already made. Apply them when you make it."
                 )
         elif isinstance(env, gym.Env) or not callable(env):
             raise EnvError(
@@ -189,6 +191,11 @@ class EnvSource:
                 f"{env_id} runs in ALE's own vector environment, which takes no wrappers. Use env_kwargs, "
                 "or pass a callable that makes the game with your wrappers."
             )
+        if wrapping.action_repeat > 1:
+            raise EnvError(
+                f"{env_id} already repeats each action for {FRAME_SKIP} frames. Leave action_repeat at 1, "
+                "or pass a callable that makes the game with your own preprocessing."
+            )
         kwargs = dict(wrapping.kwargs)
         if wrapping.max_episode_steps:
             kwargs["max_num_frames_per_episode"] = FRAME_SKIP * wrapping.max_episode_steps
@@ -238,6 +245,8 @@ class EnvSource:
                 raise EnvError(f"{type(env).__name__} has no {space}. Set it to a Gymnasium space in __init__.")
         if wrapping.max_episode_steps and not is_registered and not self.atari:
             env = gym.wrappers.TimeLimit(env, wrapping.max_episode_steps)
+        if wrapping.action_repeat > 1:
+            env = RepeatAction(env, wrapping.action_repeat)
         of_the_task = inspection.reward_wrappers(env) if is_registered else []
         tally = RewardTally(env) if self._trains and self._wrappers else None
         for wrapper in self._wrappers:

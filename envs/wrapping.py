@@ -11,6 +11,7 @@ from rlkit.envs.batch import Seeding
 from rlkit.errors import EnvError, FileError, SettingError
 
 MOST_FRAMES = 1024
+MOST_REPEATS = 10_000
 MOST_WRAPPERS = 100
 
 
@@ -27,12 +28,15 @@ class Wrapping:
     atari_start: Start = "fire_first"
     find_masks: bool = False
     seeding: Seeding = "episode"
+    action_repeat: int = 1
 
     def __post_init__(self) -> None:
         if len(self.wrappers) > MOST_WRAPPERS:
             raise SettingError(f"There are {len(self.wrappers):,} wrappers, and at most {MOST_WRAPPERS} are allowed.")
         if self.frame_stack is not None and not 1 <= self.frame_stack <= MOST_FRAMES:
             raise SettingError(f"frame_stack is {self.frame_stack}, but must be from 1 to {MOST_FRAMES}.")
+        if not isinstance(self.action_repeat, int) or not 1 <= self.action_repeat <= MOST_REPEATS:
+            raise SettingError(f"action_repeat is {self.action_repeat!r:.80}, but must be from 1 to {MOST_REPEATS}.")
         if self.atari_start not in get_args(Start) or self.seeding not in get_args(Seeding):
             raise SettingError(f"Unknown atari_start or env_seeding: {self.atari_start!r:.80}, {self.seeding!r:.80}.")
         try:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from rlkit.config.fields import setting
 from rlkit.envs.atari import Start
 from rlkit.envs.batch import Seeding
-from rlkit.envs.wrapping import MOST_FRAMES, MOST_WRAPPERS, Wrapping
+from rlkit.envs.wrapping import MOST_FRAMES, MOST_REPEATS, MOST_WRAPPERS, Wrapping
 from rlkit.errors import SettingError
 
 SummaryKind = Literal["none", "all", "scalars", "weights", "gradients", "losses", "activations", "images", "embeddings"]
@@ -47,6 +47,9 @@ class RunSettings:
     )
 
     env_kwargs: dict[str, Any] = setting({}, "KEY=VALUE: arguments for making the environment.")
+    action_repeat: int = setting(
+        1, "Action repeat: environment steps for each action. steps counts the actions.", low=1, high=MOST_REPEATS
+    )
     wrappers: tuple[str, ...] = setting((), "Wrappers, innermost first: Name(key=value) or module:Name.")
     train_wrappers: tuple[str, ...] = setting(
         (), "Wrappers for training only, such as reward shaping. Evaluations and reported returns leave them out."
@@ -137,4 +140,5 @@ class RunSettings:
             atari_start=self.atari_start,
             find_masks=self.find_masks,
             seeding=self.env_seeding,
+            action_repeat=self.action_repeat,
         )

@@ -4,6 +4,7 @@ import threading
 import gymnasium as gym
 import pytest
 
+import rlkit
 from rlkit.envs.probes import Constant, Counting
 from rlkit.envs.source import EnvSource, Wrapping
 from rlkit.errors import EnvError, FileError
@@ -38,6 +39,19 @@ def test_wrapping_applies_to_ids_and_callables(env):
     assert (length(made), made.unwrapped.length) == (20, 50)
 
 
+def test_a_repeated_action_sums_rewards_and_stops_at_the_end_of_an_episode():
+    env = EnvSource(Constant, Wrapping({"length": 50}, max_episode_steps=7, action_repeat=3)).make_env()
+    env.reset()
+    assert [env.step(0)[1:4] for _ in range(3)] == [(3, False, False), (3, False, False), (1, False, True)]
+
+
+def test_a_policy_repeats_actions_as_its_run_did(train):
+    run = train("rlkit.envs.probes:Probe/Constant-v0", action_repeat=2)
+    policy = rlkit.load_policy(run.path)
+    result = rlkit.evaluate(policy, episodes=2)
+    assert (list(result.returns), list(result.lengths), length(policy.make_env())) == ([5, 5], [3, 3], 3)
+
+
 def test_a_cap_counts_the_agents_steps_and_never_lengthens_an_episode():
     assert length(EnvSource("MountainCar-v0").capped(300).make_env()) == 200
     skipping = Wrapping({"length": 999}, ("MaxAndSkipObservation(4)",))
@@ -48,7 +62,7 @@ def test_a_cap_counts_the_agents_steps_and_never_lengthens_an_episode():
     ("env", "wrapping", "message"),
     [
         ("cartpole-v1", {}, "Did you mean CartPole-v1"),
-        ("Taxi-v3", {}, "Did you mean Taxi-v4"),
+        ("Acrobot-v0", {}, "Did you mean Acrobot-v1"),
         ("FetchReach-v4", {}, r"'FetchReach-v4'\. If a package .* write module:Id"),
         ("rlkit.envs.probes:Countign", {}, "Did you mean Counting.* nor has a class or function"),
         ("rlkit.envs.probes:time", {}, "makes no environment"),
@@ -70,6 +84,8 @@ def test_a_cap_counts_the_agents_steps_and_never_lengthens_an_episode():
         (OldReset, {}, r"OldReset: .* Declare it as reset\(self, \*, seed"),
         (BareReset, {}, r"BareReset: reset\(\) must return \(observation, info\), but returned \[0, 0\]"),
         (gym.vector.SyncVectorEnv([Counting]), {"frame_stack": 2}, "already made"),
+        (gym.vector.SyncVectorEnv([Counting]), {"action_repeat": 2}, "action_repeat.*already made"),
+        ("ALE/Pong-v5", {"action_repeat": 2}, "already repeats each action for 4 frames"),
     ],
 )
 def test_mistakes_are_named(env, wrapping, message):
