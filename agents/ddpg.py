@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from rlkit.parts import (
     ActionNoise,
     Agent,
+    CategoricalCritics,
     Critics,
     CriticSettings,
     Dense,
@@ -19,6 +21,7 @@ from rlkit.parts import (
     Polyak,
     Replay,
     Schedule,
+    SharedEncoder,
     TargetUpdate,
     Transitions,
     losses,
@@ -52,23 +55,27 @@ class DDPG(Agent):
         return common | ({"updates": 4, "replay_size": 100_000, "lr": 3e-4} if images else {"updates": 32})
 
     def build(self) -> Plan:
-        s = self.settings
-        actor = [*self.torso(), Dense("head", self.num_actions, activation="tanh")]
-        self.actor = self.network("actor/online", actor, {"action": "head"})
+        s, encode = self.settings, self.shared_encoder
+        actor = [*encode.torso(), Dense("head", self.num_actions, activation="tanh")]
+        self.actor = self.network("actor/online", actor, {"action": "head"}, **encode.inputs)
         self.target_actor = self.target("actor/target", follows="actor/online")
-        self.critics = Critics(self, 2 if s.twin else 1)
+        self.critics = (CategoricalCritics if s.atoms else Critics)(self, s.num_critics or (2 if s.twin else 1))
         return Plan(
-            acting=("actor/online",),
+            acting=(*encode.scopes, "actor/online"),
             head=Deterministic(noise=s.noise.final),
             exploration=ActionNoise(s.noise, s.ou_theta if s.noise_kind == "ou" else 1.0, s.warmup),
             experience=Replay.from_settings(s),
             draws=1 if s.target_noise else 0,
             objectives=[
-                Objective(self.critic_loss, self.critics.scopes, "critic"),
+                Objective(self.critic_loss, self.critics.scopes + encode.scopes, "critic"),
                 Objective(self.actor_loss, ("actor/online",), "actor", s.actor_rate, every=s.policy_delay),
             ],
             target_update=self.sync_rule(),
         )
+
+    @cached_property
+    def shared_encoder(self) -> SharedEncoder:
+        return SharedEncoder(self)
 
     def sync_rule(self) -> TargetUpdate:
         s = self.settings
@@ -76,13 +83,13 @@ class DDPG(Agent):
 
     def critic_loss(self, batch: Transitions) -> Loss:
         """The Bellman loss: the squared error of Q(s, a) against r + γ · Q_target(s′, actor_target(s′))."""
-        s, critics = self.settings, self.critics
+        s, critics, batch = self.settings, self.critics, self.shared_encoder.for_critics(batch)
         next_action = self.target_actor(batch.next_obs)["action"]
         if s.target_noise:
             noise = tf.clip_by_value(s.target_noise * batch.noise[:, 0], -s.target_noise_clip, s.target_noise_clip)
             next_action = tf.clip_by_value(next_action + noise, -1, 1)
         next_q = critics.target_value(batch.next_obs, next_action)
-        if type(critics) is not Critics:  # critics of another kind may bring their own loss
+        if type(critics) is not Critics:  # critics of another kind, such as categorical ones, bring their own loss
             return critics.loss(batch, next_q)
         qs = critics.values(batch.obs, batch.action, training=True)
         errors = [losses.td_error(q, batch.reward, batch.discount, next_q) for q in qs]
@@ -90,8 +97,9 @@ class DDPG(Agent):
 
     def actor_loss(self, batch: Transitions) -> Loss:
         """The deterministic policy gradient: maximise Q(s, actor(s))."""
-        action = self.actor(batch.obs, training=True)["action"]
-        q = self.critics.value(batch.obs, action, count=1)
+        obs = self.shared_encoder(batch.obs)
+        action = self.actor(obs, training=True)["action"]
+        q = self.critics.value(obs, action, count=1)
         return Loss({"policy": -q}, outputs={"action": action, "q": q})
 
 

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from rlkit.agent.compat import temperature_network
 from rlkit.parts import (
     AfterWarmup,
     Agent,
+    CategoricalCritics,
     Critics,
     CriticSettings,
     Dense,
+    HeldNoise,
     Loss,
     Objective,
     Plan,
     Polyak,
     Replay,
+    SharedEncoder,
     Squashed,
     TargetUpdate,
     Tensor,
@@ -31,7 +35,9 @@ from rlkit.parts import (
 @dataclass(frozen=True)
 class SACSettings(CriticSettings):
     temperature: float = setting(1.0, "The initial entropy temperature α. `freeze temperature` fixes it.", above=0)
-    target_entropy: float | None = setting(None, "The target entropy that tunes α. By default, −1 for each dimension.")
+    target_entropy: float | None = setting(None, "The target entropy that tunes α. It wins over entropy_per_dimension.")
+    entropy_per_dimension: float = setting(-1.0, "The target entropy for each dimension of the action.")
+    noise_hold: int = setting(1, "Hold each draw of exploration noise for up to so many steps.", low=1, high=10**6)
     pessimism: float = setting(1.0, "1 takes the minimum of the twin critics, and 0 their mean.", low=0, high=1)
 
 
@@ -51,23 +57,30 @@ class SAC(Agent):
 
     def build(self) -> Plan:
         s, width = self.settings, self.num_actions
-        torso = self.torso()
+        encode = self.shared_encoder
+        torso = encode.torso()
         heads = [Dense("head", width), Dense("log_std", width, inputs=(torso[-1].name,))]
-        self.actor = self.network("actor/online", torso + heads, {"mean": "head", "log_std": "log_std"})
-        self.critics = Critics(self, 2, s.pessimism)
+        self.actor = self.network(
+            "actor/online", torso + heads, {"mean": "head", "log_std": "log_std"}, **encode.inputs
+        )
+        self.critics = (CategoricalCritics if s.atoms else Critics)(self, s.num_critics or 2, s.pessimism)
         self.variable("temperature/log/value", [math.log(s.temperature)])
         return Plan(
-            acting=("actor/online",),
+            acting=(*encode.scopes, "actor/online"),
             head=Squashed(),
-            exploration=AfterWarmup(s.warmup),
+            exploration=HeldNoise(s.warmup, s.noise_hold) if s.noise_hold > 1 else AfterWarmup(s.warmup),
             experience=Replay.from_settings(s),
             draws=2,
             objectives=[
-                Objective(self.critic_loss, self.critics.scopes, "critic"),
+                Objective(self.critic_loss, self.critics.scopes + encode.scopes, "critic"),
                 Objective(self.actor_loss, ("actor/online", "temperature"), "actor", s.actor_rate, s.policy_delay),
             ],
             target_update=self.sync_rule(),
         )
+
+    @cached_property
+    def shared_encoder(self) -> SharedEncoder:
+        return SharedEncoder(self)
 
     def sync_rule(self) -> TargetUpdate:
         return Polyak(self.settings.tau)
@@ -77,14 +90,16 @@ class SAC(Agent):
         return (tf.zeros_like(batch.action[:, :1]) + self.variables["temperature/log/value"])[:, 0]
 
     def critic_loss(self, batch: Transitions) -> Loss:
+        batch = self.shared_encoder.for_critics(batch)
         action, log_prob = squashed_sample(**self.actor(batch.next_obs), noise=batch.noise[:, 0])
         next_q = self.critics.target_value(batch.next_obs, action)
         return self.critics.loss(batch, next_q - tf.exp(self.log_alpha(batch)) * log_prob)
 
     def actor_loss(self, batch: Transitions) -> Loss:
-        target_entropy = -self.num_actions if self.settings.target_entropy is None else self.settings.target_entropy
-        action, log_prob = squashed_sample(**self.actor(batch.obs, training=True), noise=batch.noise[:, 1])
-        q, log_alpha = self.critics.value(batch.obs, action), self.log_alpha(batch)
+        s, obs = self.settings, self.shared_encoder(batch.obs)
+        target_entropy = s.entropy_per_dimension * self.num_actions if s.target_entropy is None else s.target_entropy
+        action, log_prob = squashed_sample(**self.actor(obs, training=True), noise=batch.noise[:, 1])
+        q, log_alpha = self.critics.value(obs, action), self.log_alpha(batch)
         alpha = tf.stop_gradient(tf.exp(log_alpha))
         terms = {
             "policy": alpha * log_prob - q,

@@ -3,10 +3,12 @@
 from rlkit import losses
 from rlkit.agent.actor_critic import ActorCritic, ActorCriticSettings
 from rlkit.agent.agent import Agent
+from rlkit.agent.categorical_critics import CategoricalCritics
 from rlkit.agent.compat import EpochAgent, Hard, OffPolicyAgent, OnPolicyAgent, Soft
 from rlkit.agent.critics import Critics, CriticSettings
 from rlkit.agent.plan import Plan
 from rlkit.agent.settings import AgentSettings, EpochSettings, OffPolicySettings, OnPolicySettings
+from rlkit.agent.shared_encoder import SharedEncoder
 from rlkit.config.fields import setting
 from rlkit.config.schedules import Schedule
 from rlkit.experience.on_policy import AsyncGradients, Epochs, Rollouts
@@ -19,6 +21,7 @@ from rlkit.losses.distributions import categorical, gaussian, squashed_sample
 from rlkit.networks.layers import (
     GRU,
     Add,
+    Append,
     AveragePool,
     BatchNorm,
     Constant,
@@ -35,7 +38,7 @@ from rlkit.networks.layers import (
     Residual,
     RMSNorm,
 )
-from rlkit.policy.exploration import ActionNoise, AfterWarmup, EpsilonGreedy, Exploration, Recorded
+from rlkit.policy.exploration import ActionNoise, AfterWarmup, EpsilonGreedy, Exploration, HeldNoise, Recorded
 from rlkit.policy.heads import Categorical, Deterministic, Gaussian, QValues, Squashed
 from rlkit.spaces.actions import ILLEGAL
 from rlkit.system.backend import Tensor, keras, tf
@@ -50,11 +53,13 @@ __all__ = [
     "AfterWarmup",
     "Agent",
     "AgentSettings",
+    "Append",
     "AsyncGradients",
     "AveragePool",
     "BatchNorm",
     "Burst",
     "Categorical",
+    "CategoricalCritics",
     "Constant",
     "Conv",
     "CriticSettings",
@@ -73,6 +78,7 @@ __all__ = [
     "Flatten",
     "Gaussian",
     "Hard",
+    "HeldNoise",
     "Layer",
     "LayerNorm",
     "Loss",
@@ -94,6 +100,7 @@ __all__ = [
     "Rollouts",
     "Schedule",
     "Sequences",
+    "SharedEncoder",
     "Soft",
     "Squashed",
     "TargetUpdate",

@@ -79,7 +79,7 @@ class Agent:
         self.num_actions: int = self.codec.width  # discrete actions, summed over the choices, or continuous dimensions
         self.notices = list(self.encoder.notices)
         self.normalizer = Normalizer(
-            self.encoder, s.normalize_obs, s.normalize_reward, s.clip_reward, s.gamma, s.revision
+            self.encoder, s.normalize_obs, s.normalize_reward, s.clip_reward, s.gamma, s.revision, s.obs_span
         )
         self._scoped = scoped = Scoped(self.seed)
         self.networks, self.targets, self.variables = scoped.networks, scoped.targets, scoped.variables

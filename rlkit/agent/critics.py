@@ -8,6 +8,7 @@ from typing import Any, Literal
 from rlkit import losses
 from rlkit.agent.agent import Agent
 from rlkit.agent.settings import OffPolicySettings
+from rlkit.agent.shared_encoder import SharedEncoder
 from rlkit.config.fields import setting
 from rlkit.config.schedules import Schedule
 from rlkit.learner.batches import Transitions
@@ -26,6 +27,16 @@ class CriticSettings(OffPolicySettings):
     critic_layers: tuple[dict[str, Any], ...] = setting(
         (), "The critics' torso as a list of named layers, which read the input `action` too."
     )
+    critic_blocks: int | None = setting(
+        None, "The critics' residual blocks, if not as many as the actor's.", low=0, high=100
+    )
+    num_critics: int | None = setting(
+        None, "The size of the ensemble of critics, in place of one or two.", low=1, high=100
+    )
+    atoms: int | None = setting(
+        None, "A categorical (C51) critic with so many atoms. Rewards are then scaled to its support.", low=2, high=1000
+    )
+    shared_encoder: bool = setting(False, "With images, one convolutional encoder for the actor and the critics.")
     critic_norm: Literal["layer", "rms"] | None = setting(None, "Layer norm or RMS norm in the critics' hidden layers.")
     policy_delay: int = setting(
         1, "Delayed policy updates: critic updates for each one of the actor and the targets.", low=1, high=10_000
@@ -44,17 +55,21 @@ class Critics:
     A `pessimism` of 1 combines their values by the minimum, which is clipped double Q-learning, and 0 by the mean.
     """
 
+    _width = 1  # of each head
+
     def __init__(self, agent: Agent, count: int, pessimism: float = 1.0) -> None:
         self._pessimism = pessimism
         norm = agent.settings.critic_norm and f"{agent.settings.critic_norm}_norm"
-        layers = [*agent.torso(join="action", norm=norm, critic=True), Dense("head", 1)]
+        encoder = SharedEncoder(agent)
+        layers = [*encoder.torso(join="action", norm=norm, critic=True), Dense("head", self._width)]
+        inputs = encoder.inputs | {"action": (agent.num_actions,)}
         self.scopes = tuple(f"critic/online/{number}" for number in range(count))
-        self._online = [agent.network(x, layers, {"q": "head"}, action=(agent.codec.width,)) for x in self.scopes]
+        self._online = [agent.network(x, layers, {"q": "head"}, **inputs) for x in self.scopes]
         self._targets = [agent.target(scope.replace("online", "target"), follows=scope) for scope in self.scopes]
 
     def values(self, obs: Tensors, action: Tensor, training: bool = False) -> list[Tensor]:
         """Q(obs, action) [B] of each online critic."""
-        return [critic(obs | {"action": action}, training)["q"][:, 0] for critic in self._online]
+        return [self._q(critic, obs, action, training) for critic in self._online]
 
     def value(self, obs: Tensors, action: Tensor, count: int | None = None) -> Tensor:
         """Q(obs, action) [B] of the online critics, or the first `count` of them, combined by `pessimism`."""
@@ -76,8 +91,11 @@ class Critics:
         outputs = {"q": values[0], "td_error": errors[0]}
         return Loss({"td": td}, {"q": values[0], "td_error": size}, outputs, batch.weight, size)
 
+    def _q(self, critic: KerasNetwork, obs: Tensors, action: Tensor, training: bool = False) -> Tensor:
+        return critic(obs | {"action": action}, training)["q"][:, 0]
+
     def _combined(self, critics: list[KerasNetwork], obs: Tensors, action: Tensor) -> Tensor:
-        values = [critic(obs | {"action": action})["q"][:, 0] for critic in critics]
+        values = [self._q(critic, obs, action) for critic in critics]
         if len(values) == 1:
             return values[0]
         lowest, weight = tf.reduce_min(values, 0), self._pessimism

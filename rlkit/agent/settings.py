@@ -19,6 +19,9 @@ class AgentSettings:
     hidden: tuple[int, ...] | None = setting(
         None, "The widths of the torso's hidden dense layers. By default they suit the observations.", low=1
     )
+    blocks: int = setting(
+        0, "Normalised residual blocks, which follow one linear layer as wide as the last of hidden.", low=0, high=100
+    )
     activation: Activation | None = setting(None, "The torso's activation function. By default it suits the torso.")
     cnn: Literal["four_conv", "nature", "small", "tiny"] | None = setting(
         None, "The convolutional network (CNN) that reads images. By default they suit the image's size."
@@ -32,6 +35,9 @@ class AgentSettings:
         "auto", "Where an image's channels are; stacked has frames first; flat reads it as a vector."
     )
     normalize_obs: bool = setting(False, "Standardise observations by their running mean and standard deviation.")
+    obs_span: float | None = setting(
+        None, "With normalize_obs, the most units that a vector element's range may span: tames sparse inputs.", above=0
+    )
     normalize_reward: bool = setting(False, "Divide rewards by the running standard deviation of the return.")
     clip_reward: bool = setting(False, "Reward clipping: learn from the sign of each reward.")
 
@@ -49,6 +55,9 @@ class AgentSettings:
     grad_scale: dict[str, float] = setting({}, "SCOPE=FACTOR: a factor on the learning rate of each scope.", low=0)
     weight_decay: float | dict[str, float] = setting(
         0.0, "Weight decay: the L2 penalty on all kernels, or SCOPE=WEIGHT for each scope.", low=0
+    )
+    unit_norm: tuple[str, ...] = setting(
+        (), "Scopes whose kernels are projected after each step, so that each unit's incoming weights have norm 1."
     )
     init_from: str | None = setting(None, "A run, a policy, or an .npz or .safetensors file to start from.")
     init_include: tuple[str, ...] = setting((), "The scopes of that file to load. By default, all.")
@@ -94,6 +103,7 @@ class OffPolicySettings(AgentSettings):
         16, "Gradient updates in each burst. The replay ratio (UTD) is updates / update_every.", low=1, high=10**5
     )
     n_step: int = setting(1, "The n of n-step returns: steps of reward in each TD target.", low=1, high=10_000)
+    random_shift: int = setting(0, "Augmentation: shift each replayed image by up to so many pixels.", low=0, high=100)
     prioritized: bool = setting(False, "Prioritized experience replay (PER): sample by the size of the TD error.")
     priority_alpha: float = setting(0.6, "PER's α, the exponent of the TD error; 0 is uniform.", low=0, high=1)
     priority_beta: Schedule = setting(

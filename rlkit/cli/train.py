@@ -8,7 +8,7 @@ import inspect
 import itertools
 import types
 import typing
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import rlkit
@@ -18,23 +18,30 @@ from rlkit.config import fields, registry
 from rlkit.config.run_settings import RunSettings
 from rlkit.config.synonyms import explain
 from rlkit.errors import printable
+from rlkit.training import auto
 
 
 def main(words: Sequence[str]) -> None:
     parser = Parser("train", "rlkit train AGENT ENV [--SETTING VALUE ...]")
-    parser.add_argument("agent", metavar="AGENT", help="`rlkit train AGENT --help` shows its settings too")
+    parser.add_argument(
+        "agent", metavar="AGENT", help="auto, or an agent's name. `rlkit train AGENT --help` shows its settings too"
+    )
     parser.add_argument("env", metavar="ENV", help="a Gymnasium id, module:Id, or package.module:factory")
     parser.add_argument("--out", metavar="DIR", help="the run's folder; by default a new one under runs/")
     parser.add_argument("--config", metavar="FILE", help="settings in TOML; flags win over them")
     name = _agent_in(words)
-    agent = None if name is None else registry.find(name)
+    picks = name is not None and fields.canonical(name) == auto.NAME
+    agents = {each: registry.find(each) for each in (auto.AGENTS if picks else [name] if name else [])}
+    parser.prog += f" {name}" if name else ""
+    general, valid = fields.hints(AgentSettings), dict(fields.hints(RunSettings))
+    for each, agent in agents.items():
+        own = [key for key in fields.hints(agent.Settings) if key not in general | valid]
+        _add_flags(parser, f"settings of {each}", agent.Settings, own, agent, picks)
+        valid |= fields.hints(agent.Settings)
+    agent = next(iter(agents.values()), None)
     if agent:
-        parser.prog += f" {name}"
-        general = fields.hints(AgentSettings)
-        _add_flags(parser, f"settings of {name}", agent.Settings, agent, lambda key: key not in general)
-        _add_flags(parser, "settings of every agent", agent.Settings, agent, lambda key: key in general)
-    _add_flags(parser, "settings of the run", RunSettings, agent, bool)
-    valid = fields.hints(RunSettings) | (fields.hints(agent.Settings) if agent else {})
+        _add_flags(parser, "settings of every agent", agent.Settings, general, agent, picks)
+    _add_flags(parser, "settings of the run", RunSettings, fields.hints(RunSettings), agent, picks)
     values = vars(parser.parse(words, lambda key: explain(key, valid, as_flag=True)))
     run = rlkit.train(values.pop("agent"), values.pop("env"), **{k: _lone(v) for k, v in values.items()})
     print(printable(str(run.path)))
@@ -44,18 +51,23 @@ def _agent_in(words: Sequence[str]) -> str | None:
     """The agent decides which flags there are, so it is found before the words are parsed."""
     if words and not words[0].startswith("-"):
         return words[0]
-    known = registry.agent_names()
+    known = [auto.NAME, *registry.agent_names()]
     return next((word for word in words if fields.canonical(word) in known), None)
 
 
-def _add_flags(parser: Parser, title: str, cls: type, agent: Any, wanted: Callable[[str], bool]) -> None:
+def _add_flags(parser: Parser, title: str, cls: type, keys: Collection[str], agent: Any, picks: bool) -> None:
     """Adds a group of flags, those that the class itself defines before those that it inherits."""
-    group = parser.add_argument_group(title, "Defaults are in brackets. A recipe goes on top of them.")
+    note = (
+        "What you give wins over what auto picks."
+        if picks
+        else "Defaults are in brackets. A recipe goes on top of them."
+    )
+    group = parser.add_argument_group(title, note)
     defaults = _defaults(cls, agent)
     depths = {key: depth for depth, base in enumerate(cls.__mro__) for key in inspect.get_annotations(base)}
-    for field in sorted((x for x in dataclasses.fields(cls) if wanted(x.name)), key=lambda x: depths[x.name]):
+    for field in sorted((x for x in dataclasses.fields(cls) if x.name in keys), key=lambda x: depths[x.name]):
         flag, options = field.name.replace("_", "-"), list(_options(fields.hints(cls)[field.name]))
-        shown = _shown({case: _spelt(values[field.name]) for case, values in defaults.items()})
+        shown = "" if picks else _shown({case: _spelt(values[field.name]) for case, values in defaults.items()})
         common: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": field.name, "group": group}
         help_text = (field.metadata.get("help", "") + shown).replace("%", "%%")
         if bool in options:

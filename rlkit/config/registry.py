@@ -55,7 +55,7 @@ def _remedy(wanted: str) -> str:
         return "Use a3c, which is A2C when it has one worker."
     if re.search(r"_v\d+$", wanted):
         return "Name the agent first, and then the environment."
-    return suggest(wanted, agent_names())
+    return suggest(wanted, [*agent_names(), "auto"])
 
 
 def _built_in() -> dict[str, Any]:

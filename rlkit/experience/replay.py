@@ -24,7 +24,8 @@ class Replay(Experience):
 
     After `warmup` steps, a burst of `updates` gradient updates is due every `update_every` steps, so the replay
     ratio is `updates / update_every`. With `priority_alpha`, it is prioritized replay (Schaul et al., 2016), and
-    `priority_beta` is the exponent of the importance weights.
+    `priority_beta` is the exponent of the importance weights. `random_shift` moves each image by up to so many
+    pixels, as in DrQ (Kostrikov et al., 2021).
     """
 
     def __init__(
@@ -36,11 +37,12 @@ class Replay(Experience):
         update_every: int = 1,
         updates: int = 1,
         n_step: int = 1,
+        random_shift: int = 0,
         priority_alpha: float | None = None,
         priority_beta: Schedule | float = 1.0,
     ) -> None:
         self.size, self.batch_size, self.warmup, self.n_step = size, batch_size, warmup, n_step
-        self.update_every, self.updates = update_every, updates
+        self.update_every, self.updates, self.random_shift = update_every, updates, random_shift
         self.priority_alpha, self.priority_beta = priority_alpha, Schedule.parse(priority_beta)
         self._row_bytes = 0  # as last estimated
         self._merged = 1  # the bursts that one rollout pays for, which run as one
@@ -53,12 +55,14 @@ class Replay(Experience):
         s = settings
         pace = {"warmup": s.warmup, "update_every": s.update_every, "updates": s.updates}
         priorities = {"priority_alpha": s.priority_alpha, "priority_beta": s.priority_beta} if s.prioritized else {}
-        return cls(s.replay_size, s.batch_size, n_step=s.n_step, **pace, **priorities)
+        return cls(s.replay_size, s.batch_size, n_step=s.n_step, random_shift=s.random_shift, **pace, **priorities)
 
     def attach(self, context: Context) -> None:
         super().attach(context)
         if context.policy._spec.network.state_size:
             raise SettingError("Replay has no recurrent state, so it takes no gru layer. Use a3c or ppo.")
+        if self.random_shift and not any(spec.is_image for spec in context.inputs.values()):
+            raise SettingError("random_shift moves images, and no observation is read as one. Leave it out.")
         context.check_split("batch_size", self.batch_size)
         self.rng = np.random.default_rng(derive_seed(context.seed))
 
@@ -106,6 +110,9 @@ class Replay(Experience):
             fields["next_mask"] = rows["next/mask"]
         if context.draws:
             fields["noise"] = self.rng.standard_normal((len(indices), context.draws, context.action_width), np.float32)
+        if reach := self.random_shift:
+            drawn = self.rng.integers(-reach, reach + 1, (2, len(indices), 2), np.int32)
+            fields["shifts"] = dict(zip(("obs", "next_obs"), drawn))
         return fields
 
     def feedback(self, indices: np.ndarray, errors: np.ndarray) -> None:

@@ -129,11 +129,24 @@ def read_batch(feed: Feed, index: Tensor, sequences: bool, prepare: Callable[[Te
     fields = feed.shared | own | {"scheduled": feed.schedules}
     fields["kept" if sequences else "extras"] = fields.pop("extras", {})
     rows, cls = fields.pop("rows", None), Sequences if sequences else Transitions
+    shifts = fields.pop("shifts", {})
     if unknown := fields.keys() - set(cls._fields):
         raise SettingError(f"{cls.__name__} has no field {min(unknown)!r}. Put arrays of your own under `extras`.")
     batch: Any = cls._make(map(fields.get, cls._fields))
     batch = batch if rows is None else batch.take(rows)
-    return batch._replace(**{k: prepare(getattr(batch, k), feed.statistics) for k in _OBSERVATIONS if k in fields})
+    read = {name: prepare(getattr(batch, name), feed.statistics) for name in _OBSERVATIONS if name in fields}
+    for name, offsets in shifts.items():  # after normalising, which takes off each pixel's own mean
+        read[name] = {key: _shifted(x, offsets) if len(x.shape) == 4 else x for key, x in read[name].items()}
+    return batch._replace(**read)
+
+
+def _shifted(images: Tensor, offsets: Tensor) -> Tensor:
+    """Images [B, H, W, C], each moved by its offsets [B, 2] with its edge repeated."""
+    _, height, width, channels = images.shape
+    rows = tf.clip_by_value(tf.range(height) + offsets[:, :1], 0, height - 1)
+    columns = tf.clip_by_value(tf.range(width) + offsets[:, 1:], 0, width - 1)
+    pixels = tf.reshape(images, [-1, height * width, channels])
+    return tf.gather(pixels, rows[:, :, None] * width + columns[:, None, :], batch_dims=1)
 
 
 def _map(function: Callable[[Tensor], Tensor], fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -62,6 +62,8 @@ class TrainStep:
         decay = decay if isinstance(decay, dict) else {"**/*kernel": decay} if decay else {}
         self._decays = self._factors(everything, decay)
         self._speeds = self._factors(everything, settings.grad_scale)
+        projected = any_scope_vars(everything, settings.unit_norm)
+        self._projected = [v for path, v in self.variables.items() if path in projected and path.endswith("kernel")]
         choices = [(optimizer, settings.optimizer_args), (settings.switch_optimizer, settings.switch_optimizer_args)]
         self.optimizers = [
             NamedOptimizer(*each, self.variables, settings.revision) for each in choices if each[0] and self.variables
@@ -135,6 +137,8 @@ class TrainStep:
             # Adam and RMSprop undo any factor on a gradient, so the factor goes on the step.
             for path, speed in self._speeds.items():
                 self.variables[path].assign(before[path] + speed * (self.variables[path].value - before[path]))
+            for kernel in self._projected:
+                kernel.assign(tf.math.l2_normalize(kernel.value, list(range(len(kernel.shape) - 1))))
 
         if named.follows_lr:
             optimizer.learning_rate = lr

@@ -4,13 +4,16 @@ B is a batch, T the steps of a rollout, N its environments and A the actions. Ea
 shape, and none lets a gradient reach its target. A discount includes γ, and is 0 after a termination.
 """
 
+from rlkit.losses.categorical import categorical_projection, cross_entropy
 from rlkit.losses.policy_gradients import clipped_surrogate, policy_gradient
 from rlkit.losses.returns import advantages, explained_variance, lambda_returns, standardised
 from rlkit.losses.td import greedy_value, huber, quantile, select, squared, td_error
 
 __all__ = [
     "advantages",
+    "categorical_projection",
     "clipped_surrogate",
+    "cross_entropy",
     "explained_variance",
     "greedy_value",
     "huber",

@@ -52,13 +52,15 @@ class Network:
 
     @classmethod
     def join(cls, networks: Mapping[str, Network]) -> Network:
-        """One network from several, each under its scope."""
+        """One network from several, each under its scope. An input may be an earlier network's output of that name."""
         inputs: dict[str, Shape] = {}
         outputs: dict[str, str] = {}
         layers = []
         for scope, network in networks.items():
             path = {name: name if name in network.inputs else f"{scope}/{name}" for name in network.shapes}
-            inputs |= network.inputs
+            linked = {name: outputs.pop(name) for name in network.inputs if name in outputs}
+            path |= linked
+            inputs |= {name: shape for name, shape in network.inputs.items() if name not in linked}
             outputs |= {output: path[name] for output, name in network.outputs.items()}
             layers += [
                 dataclasses.replace(layer, name=path[layer.name], inputs=tuple(path[i] for i in layer.inputs))

@@ -122,6 +122,8 @@ class KerasNetwork(BuiltNetwork):
             return
         elif not built.built:
             built.build((None, *self.network.input_shapes[layer.name]))
+        if isinstance(layer, kinds.RMSNorm) and layer.start != 1:
+            built.scale.assign(np.full(built.scale.shape, layer.start, np.float32))
         self.layers[layer.name] = built
         own = scope_vars(built) if built.weights else {}
         self.variables |= {f"{layer.name}/{name}": own[name] for name in self.network.weights[layer.name]}
@@ -147,6 +149,8 @@ class KerasNetwork(BuiltNetwork):
         match layer:
             case kinds.Flatten():
                 return x
+            case kinds.Append():
+                return tf.concat([x, tf.ones_like(x[:, :1]) * layer.value], 1)
             case kinds.Dueling():
                 width = self.network.shapes[layer.name][0]
                 x = tf.reshape(x, [-1, 1 + width // layer.size, layer.size])

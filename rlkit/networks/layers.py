@@ -93,6 +93,20 @@ class Flatten(Layer):
 
 
 @dataclass(frozen=True)
+class Append(Layer):
+    """Its inputs followed by a constant, which lets a norm that comes later keep their magnitude."""
+
+    kind, flat = "append", True
+    value: float = 1.0
+
+    def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
+        return (shape[0] + 1,), {}
+
+    def bind(self, weights: Weights, shape: Shape) -> Forward:
+        return lambda x: np.concatenate([x, np.full((len(x), 1), self.value, np.float32)], 1)
+
+
+@dataclass(frozen=True)
 class Dropout(Layer):
     """Dropout, which applies only in a pass with `training=True`."""
 
@@ -300,6 +314,7 @@ class RMSNorm(Layer):
     """Root-mean-square normalisation (Zhang and Sennrich, 2019) over the last axis."""
 
     kind = "rms_norm"
+    start: float = 1.0  # of its scale
 
     def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
         return shape, {"scale": shape[-1:]}

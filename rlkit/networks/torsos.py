@@ -9,7 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 from rlkit.errors import SettingError
 from rlkit.networks.description import KINDS, read_layer
-from rlkit.networks.layers import GRU, Conv, Dense, Embedding, Flatten, KerasModel, Layer, Shape
+from rlkit.networks.layers import (
+    GRU,
+    Add,
+    Append,
+    Conv,
+    Dense,
+    Embedding,
+    Flatten,
+    KerasModel,
+    Layer,
+    LayerNorm,
+    RMSNorm,
+    Shape,
+)
 from rlkit.spaces.observations import Encoder
 
 if TYPE_CHECKING:
@@ -22,6 +35,7 @@ CNNS: dict[str, tuple[list[tuple[int, int, int]], Any, str, int]] = {
     "small": ([(16, 4, 2), (32, 4, 2), (32, 3, 1)], "valid", "relu", 256),
     "tiny": ([(16, 3, 1), (32, 3, 1)], "valid", "relu", 128),
 }
+_ENCODED_WIDTH = 64
 USER_KINDS = [kind for kind in KINDS if kind not in ("embedding", "dueling", "mean", "constant", "keras")]
 
 
@@ -37,21 +51,24 @@ def describe_torso(
     join: str | None = None,
     norm: str | None = None,
     critic: bool = False,
+    encoded: bool = False,
 ) -> list[Layer]:
     """Layers of which the last gives the features.
 
     `widths`, `activation` and `cnn` are the agent's choices for where the settings make none. `memory` is the
     size of a GRU at the end, `join` an input that enters before the dense layers, and `norm` a kind of layer
-    to put before each of their activations. With `critic`, the settings `critic_layers` and `critic_hidden` win.
+    to put before each of their activations. With `critic`, the settings whose names begin with `critic_` win.
+    With `encoded`, the input `features` takes the place of the images.
     """
-    hidden = settings.hidden
+    hidden, blocks = settings.hidden, settings.blocks
+    if critic and getattr(settings, "critic_blocks", None) is not None:
+        blocks = settings.critic_blocks  # type: ignore[attr-defined]
     if critic and getattr(settings, "critic_hidden", None) is not None:
         hidden = settings.critic_hidden  # type: ignore[attr-defined]
     if critic and (tables := getattr(settings, "critic_layers", ())):
         layers = _from_tables(tables, settings, encoder, join)
         return [*layers, GRU("torso/gru", memory)] if memory else layers
-    side = encoder.image_side
-    cnn = settings.cnn or ("tiny" if side < 20 else cnn or ("small" if side < 64 else "nature"))
+    side, cnn = 0 if encoded else encoder.image_side, _cnn(settings, encoder, cnn)
     layers = []
     if own or settings.layers:
         if own and settings.layers:
@@ -62,25 +79,65 @@ def describe_torso(
         if side:
             _, _, activation, width = CNNS[cnn]
             widths = () if memory and cnn == "four_conv" else (width, width) if join else (width,)
-        features, scope = [], "torso/"
+        features, scope = ["features"] * encoded, "torso/"
         for name, shape in encoder.shapes.items():
+            if encoded and len(shape) == 3:
+                continue
             branch = _branch(name, shape, settings, encoder, cnn)
             layers += branch
             features.append(branch[-1].name if branch else name)
     chosen: Any = settings.activation or activation
     inputs = (*features, join) if join else tuple(features)
     gain = _gain(settings)
-    for number, units in enumerate(widths if hidden is None else hidden, 1):
+    widths = widths if hidden is None else hidden
+    if blocks and not widths:
+        raise SettingError("blocks needs a width. Give hidden one, such as 128.")
+    for number, units in enumerate(widths[:-1] if blocks else widths, 1):
         dense = Dense(f"{scope}dense{number}", units, settings.init, gain, inputs=inputs)
         if norm:
             layers += [dense, KINDS[norm](f"{scope}norm{number}", activation=chosen)]
         else:
             layers.append(dataclasses.replace(dense, activation=chosen))
         inputs = (layers[-1].name,)
+    if blocks:
+        layers += _normalised_blocks(scope, inputs, widths[-1], blocks, chosen)
+        inputs = (layers[-1].name,)
     if memory:
         layers.append(GRU(f"{scope}gru", memory, inputs=inputs))
     elif not layers or inputs != (layers[-1].name,):
         layers.append(Flatten(f"{scope}features", inputs=inputs))
+    return layers
+
+
+def describe_encoder(settings: AgentSettings, encoder: Encoder) -> list[Layer]:
+    """The convolutions of every image, and a small normalised projection of their outputs, named `norm`."""
+    cnn = _cnn(settings, encoder, None)
+    branches = [_branch(k, shape, settings, encoder, cnn) for k, shape in encoder.shapes.items() if len(shape) == 3]
+    projection = Dense("projection", _ENCODED_WIDTH, settings.init, inputs=tuple(x[-1].name for x in branches))
+    return [*(layer for branch in branches for layer in branch), projection, LayerNorm("norm", activation="tanh")]
+
+
+def _cnn(settings: AgentSettings, encoder: Encoder, preferred: str | None) -> str:
+    side = encoder.image_side
+    return settings.cnn or ("tiny" if side < 20 else preferred or ("small" if side < 64 else "nature"))
+
+
+def _normalised_blocks(scope: str, inputs: tuple[str, ...], width: int, count: int, activation: Any) -> list[Layer]:
+    """A linear stem, then blocks x ← rms(x + β · rms(W₂ f(W₁ x))), with β learnt for each unit from 1 / `count`.
+
+    The features so keep one length, as in SimbaV2 (Lee et al., 2025), which appends the constant too.
+    """
+    layers: list[Layer] = [Append(f"{scope}input", 3.0, inputs=inputs), Dense(f"{scope}stem", width, "columns")]
+    layers.append(RMSNorm(f"{scope}stem_norm"))
+    for number in range(1, count + 1):
+        name, before = f"{scope}block{number}", layers[-1].name
+        layers += [
+            Dense(f"{name}/dense1", 2 * width, "columns", activation=activation),
+            Dense(f"{name}/dense2", width, "columns"),
+            RMSNorm(f"{name}/branch_norm", 1 / count),
+            Add(f"{name}/sum", inputs=(before, f"{name}/branch_norm")),
+            RMSNorm(f"{name}/norm"),
+        ]
     return layers
 
 

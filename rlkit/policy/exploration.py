@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rlkit.config.schedules import Schedule
+from rlkit.policy.heads import LOG_STD_RANGE
 from rlkit.policy.policy import Policy
 from rlkit.spaces.observations import Arrays
 
@@ -84,6 +85,28 @@ class AfterWarmup(Exploration):
 
 
 @dataclass(frozen=True)
+class HeldNoise(AfterWarmup):
+    """`AfterWarmup` for a `Squashed` head, with each draw of noise held for up to `longest` steps.
+
+    The durations have a heavy-tailed (zeta) distribution, as in εz-greedy (Dabney et al., 2021), so that a push
+    sometimes lasts long enough to get somewhere new.
+    """
+
+    longest: int
+
+    def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
+        if count := int((renewed := actor.held <= 0).sum()):
+            actor.noise[renewed] = actor.rng.standard_normal((count, actor.codec.width), np.float32)
+            actor.held[renewed] = np.minimum(actor.rng.zipf(2, count), self.longest)
+        actor.held -= 1
+        if step < self.warmup:
+            actor.advance(inputs)
+            return np.tanh(actor.noise)
+        outputs = actor.forward(inputs)
+        return np.tanh(outputs["mean"] + np.exp(outputs["log_std"].clip(*LOG_STD_RANGE)) * actor.noise)
+
+
+@dataclass(frozen=True)
 class ActionNoise(Exploration):
     """Ornstein-Uhlenbeck noise on the output `action`, after `warmup` steps of uniformly random actions.
 
@@ -117,6 +140,7 @@ class Actor:
         self.rng = np.random.default_rng(seed)
         self.state = policy._model.initial_state(batch)
         self.noise = np.zeros((batch, self.codec.width), np.float32)
+        self.held = np.zeros(batch, np.int64)  # for how many more steps each keeps its noise
         self.outputs: Arrays = {}  # of the last forward pass
         self._run = policy._run
 
@@ -136,13 +160,14 @@ class Actor:
         return self.rng.uniform(-1, 1, self.noise.shape).astype(np.float32)
 
     def reset(self, env: int) -> None:
-        self.noise[env] = 0
+        self.noise[env] = self.held[env] = 0
         if self.state is not None:
             self.state[env] = 0
 
     def get_state(self) -> dict[str, Any]:
-        return {"rng": self.rng.bit_generator.state, "state": self.state, "noise": self.noise}
+        return {"rng": self.rng.bit_generator.state, "state": self.state, "noise": self.noise, "held": self.held}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.rng.bit_generator.state = state["rng"]
         self.state, self.noise = state["state"], state["noise"]
+        self.held = state.get("held", self.held)

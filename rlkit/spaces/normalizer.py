@@ -58,10 +58,18 @@ class Normalizer:
     """
 
     def __init__(
-        self, encoder: Encoder, observations: bool, rewards: bool, clip: bool, gamma: float, revision: int = 2
+        self,
+        encoder: Encoder,
+        observations: bool,
+        rewards: bool,
+        clip: bool,
+        gamma: float,
+        revision: int = 2,
+        span: float | None = None,
     ) -> None:
         self._inputs = {k: v for k, v in encoder.inputs.items() if observations and k != "index"}
         self._rewards, self._clip, self._gamma, self.revision = rewards, clip, gamma, revision
+        self._span = span  # the most units between a vector element's lowest and highest value
         leaves = [leaf for leaf in encoder.leaves if leaf.input == "vector"]
         self._boxes = np.array([leaf.space["kind"] == "box" for leaf in leaves for _ in range(leaf.width)])
         self._images = {leaf.input: leaf for leaf in encoder.leaves if leaf.layout}
@@ -69,13 +77,22 @@ class Normalizer:
         self._moments: dict[str, Moments] = {}
         self._returns: Arrays = {}  # the discounted return so far in each environment, by source
         self.reward_scale = 1.0
+        self._return_bound: float | None = None
+
+    def bound_returns(self, bound: float) -> None:
+        """Scales rewards from now on, and further where a discounted return seen so far would exceed ± `bound`."""
+        self._rewards, self._return_bound = True, bound
 
     def measure(self, rollout: Rollout) -> dict[str, Moments]:
         moments = {}
         for name, spec in self._inputs.items():
             rows = rollout.observations[name][:-1]
             if not spec.is_image:
-                moments[name] = Moments.of(rows.reshape(-1, *spec.shape))
+                moments[name] = Moments.of(rows := rows.reshape(-1, *spec.shape))
+                if self._span:
+                    moments[name] = moments[name]._replace(
+                        low=rows.min(0).astype(float), high=rows.max(0).astype(float)
+                    )
             elif self.revision == 1:
                 moments[name] = Moments(rows.shape[1], rows[0].mean(0, dtype=np.float32), None)
             else:
@@ -85,13 +102,18 @@ class Normalizer:
         if self._rewards:
             returns = self._discounted(rollout)
             if rollout.steps:
-                moments[_RETURN] = Moments.of(returns.ravel() if rollout.valid is None else returns[rollout.valid])
+                returns = returns.ravel() if rollout.valid is None else returns[rollout.valid]
+                moments[_RETURN] = Moments.of(returns)._replace(low=returns.min(), high=returns.max())
         return moments
 
     def merge(self, moments: dict[str, Moments]) -> None:
         for name, new in moments.items():
             self._moments[name] = self._moments[name].merge(new) if name in self._moments else new
-        if _RETURN in moments:
+        if _RETURN in moments and self._return_bound:
+            seen = self._moments[_RETURN]
+            spread = max(np.sqrt(seen.variance), max(-seen.low, seen.high) / self._return_bound)
+            self.reward_scale = float(1 / spread) if spread else 1.0
+        elif _RETURN in moments:
             self.reward_scale = float(1 / np.sqrt(self._moments[_RETURN].variance + 1e-8))
 
     def statistics(self) -> Arrays:
@@ -144,6 +166,8 @@ class Normalizer:
             return self._inputs[name].scale
         if self.revision == 1:
             return 1 / np.sqrt(moments.variance + 1e-8)
+        if self._span and name == "vector":
+            return _inverse(np.maximum(np.sqrt(moments.variance), (moments.high - moments.low) / self._span))
         if name not in self._one_unit:
             return _inverse(np.sqrt(moments.variance))
         # The pixels of a channel share one scale, and so do its copies in a stack of frames.

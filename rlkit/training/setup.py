@@ -11,6 +11,7 @@ from typing import Any
 
 from rlkit.agent.agent import Agent
 from rlkit.agent.fitting import fit_settings
+from rlkit.agent.settings import AgentSettings
 from rlkit.config import fields, registry
 from rlkit.config.recipes import find_recipe
 from rlkit.config.run_settings import RunSettings
@@ -24,12 +25,17 @@ from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import SettingError
 from rlkit.networks.description import read_layer
 from rlkit.networks.torsos import USER_KINDS
+from rlkit.training import auto
 
 AGENT_OBJECTS = ("torso", "losses", "metrics", "optimizer")
 # A recipe's value for the key makes no sense once the user has given one of these.
 _OUTDATED_BY = {
     "hidden": ("torso", "layers"),
     "layers": ("torso",),
+    "shared_encoder": ("torso", "layers"),
+    "blocks": ("torso", "layers"),
+    "critic_blocks": ("torso", "layers"),
+    "unit_norm": ("torso", "layers"),
     "optimizer_args": ("optimizer",),
     "target_period": ("tau",),
     "tau": ("target_period",),
@@ -50,6 +56,7 @@ class Setup:
     spaces: tuple[Any, Any]
     images: bool
     objects: dict[str, Any]  # the Python-only arguments
+    choice: str | None = None  # what `auto` chose and why, if it did
 
     def config(self) -> dict[str, Any]:
         return fields.plain(self.run) | fields.plain(self.agent)
@@ -68,6 +75,8 @@ def resolve(
     apply_recipe: bool = True,
 ) -> Setup:
     """The setup of a run. `values` wins over the recipe, and that over the agent's defaults."""
+    if isinstance(agent, str) and fields.canonical(agent) == auto.NAME:
+        return _resolve_auto(env, values, objects)
     cls = registry.find(agent) if isinstance(agent, str) else agent
     if not (isinstance(cls, type) and issubclass(cls, Agent)):
         raise SettingError(f"Expected an agent's name or class, but received {agent!r:.80}.")
@@ -127,6 +136,25 @@ def idle_settings(setup: Setup, given: Collection[str]) -> list[str]:
     return [f"{key} has no effect, since {reason}." for key, reason in reasons.items()] + setup.source.warnings
 
 
+def _resolve_auto(env: EnvLike, values: Mapping[str, Any], objects: dict[str, Any]) -> Setup:
+    """The setup of the agent that `auto` picks. `values` wins over its choice of settings."""
+    run_keys = fields.hints(RunSettings)
+    check_known(values, run_keys | auto.settings_of_any_choice(), auto.NAME)
+    given = fields.build(RunSettings, {key: value for key, value in values.items() if key in run_keys}, auto.NAME)
+    if fields.canonical(given.recipe) not in ("auto", "none"):
+        raise SettingError(f"auto takes no recipe. For the recipe {given.recipe}, name its agent.")
+    seeing = fields.build(AgentSettings, {k: values[k] for k in ("obs_keys", "image_layout") if k in values}, auto.NAME)
+    source = _source(env, given.wrapping(), given.train_wrappers)
+    layout = "stacked" if source.frames > 1 and seeing.image_layout == "auto" else seeing.image_layout
+    choice = auto.choose(source, given.steps, given.seed, seeing.obs_keys, layout)
+    said = f"auto chose {choice.agent}, for {choice.reason}"
+    try:
+        chosen = _on_top_of(choice.settings, env, dict(values), objects) | {"recipe": "none"}
+        return dataclasses.replace(resolve(choice.agent, env, chosen, objects), choice=said)
+    except SettingError as error:
+        raise SettingError(f"{said}. {error}") from None
+
+
 def _source(env: EnvLike, wrapping: Wrapping, train_wrappers: tuple[str, ...] | None = None) -> EnvSource:
     with reporting_exits(env if isinstance(env, str) else "A wrapper", "importing it"):
         return EnvSource(env, wrapping, train_wrappers)
@@ -137,12 +165,16 @@ def _with_recipe(cls: type[Agent], env: EnvLike, values: dict[str, Any], objects
     if isinstance(env, str) and not is_atari(env) and (spec := registered_spec(env)):
         env = spec.id  # with its version, as recipes list it
     chosen, recipe = find_recipe(cls, wanted, env if isinstance(env, str) else None)
+    return _on_top_of(recipe, env, values, objects) | {"recipe": chosen}
+
+
+def _on_top_of(recipe: dict[str, Any], env: EnvLike, values: dict[str, Any], objects: dict[str, Any]) -> dict[str, Any]:
     for key, rivals in _OUTDATED_BY.items():
         if any(rival in objects or values.get(rival) for rival in rivals):
             recipe.pop(key, None)
     preset = fields.canonical(str(values.get("atari_preset")))
     recipe |= _LITERATURE if preset == "literature" and isinstance(env, str) and is_atari(env) else {}
-    return recipe | values | {"recipe": chosen}
+    return recipe | values
 
 
 def _fit_to_vector(run: RunSettings, source: EnvSource, eval_source: EnvSource) -> RunSettings:

@@ -1,0 +1,67 @@
+"""Distributional Q-critics, which learn a categorical distribution of the return by cross-entropy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlkit import losses
+from rlkit.agent.agent import Agent
+from rlkit.agent.critics import Critics
+from rlkit.learner.batches import Transitions
+from rlkit.learner.objective import Loss
+from rlkit.networks.keras_backend import KerasNetwork, Tensors
+from rlkit.system.backend import Tensor, tf
+
+SUPPORT = 5.0  # the atoms span ± this, and rewards are scaled so that returns do too
+
+
+@dataclass(frozen=True)
+class ValueDistribution:
+    """Probabilities at atoms, both [B, K]. Subtracting a tensor [B], as SAC does its entropy term, shifts the atoms."""
+
+    atoms: Tensor
+    probs: Tensor
+
+    def __sub__(self, amount: Tensor) -> ValueDistribution:
+        return ValueDistribution(self.atoms - amount[:, None], self.probs)
+
+    def mean(self) -> Tensor:
+        return tf.reduce_sum(self.atoms * self.probs, 1)
+
+
+class CategoricalCritics(Critics):
+    """`Critics` whose heads are the logits of the setting `atoms`, as in C51 and D4PG (Barth-Maron et al., 2018).
+
+    Values are the distributions' means, in scaled rewards. `target_value` is a distribution, for `loss`.
+    """
+
+    def __init__(self, agent: Agent, count: int, pessimism: float = 1.0) -> None:
+        self._width = agent.settings.atoms
+        self._support = np.linspace(-SUPPORT, SUPPORT, self._width, dtype=np.float32)
+        agent.normalizer.bound_returns(SUPPORT)
+        super().__init__(agent, count, pessimism)
+
+    def target_value(self, obs: Tensors, action: Tensor) -> ValueDistribution:
+        """The distribution of the target critic with the lowest mean, mixed with the others' by 1 − `pessimism`."""
+        probs = tf.nn.softmax(tf.stack([critic(obs | {"action": action})["q"] for critic in self._targets]))
+        lowest = tf.one_hot(tf.argmin(tf.reduce_sum(probs * self._support, 2), 0), len(self._targets), axis=0)
+        weights = self._pessimism * lowest + (1 - self._pessimism) / len(self._targets)
+        mixed = tf.reduce_sum(weights[..., None] * probs, 0)
+        return ValueDistribution(tf.broadcast_to(self._support, mixed.shape), mixed)
+
+    def loss(self, batch: Transitions, next_value: ValueDistribution) -> Loss:
+        """The cross-entropy with the projected distribution of reward + discount · `next_value`, over all critics."""
+        atoms = batch.reward[:, None] + batch.discount[:, None] * next_value.atoms
+        target = losses.categorical_projection(atoms, next_value.probs, tf.constant(self._support))
+        logits = [critic(batch.obs | {"action": batch.action}, training=True)["q"] for critic in self._online]
+        values = [self._mean(x) for x in logits]
+        errors = [losses.td_error(q, batch.reward, batch.discount, next_value.mean()) for q in values]
+        return self.reported(batch, tf.add_n([losses.cross_entropy(x, target) for x in logits]), values, errors)
+
+    def _q(self, critic: KerasNetwork, obs: Tensors, action: Tensor, training: bool = False) -> Tensor:
+        return self._mean(critic(obs | {"action": action}, training)["q"])
+
+    def _mean(self, logits: Tensor) -> Tensor:
+        return tf.reduce_sum(tf.nn.softmax(logits) * self._support, 1)

@@ -1,0 +1,46 @@
+"""One image encoder for an actor and its critics, as in DrQ-v2 (Yarats et al., 2022)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rlkit.agent.agent import Agent
+from rlkit.errors import SettingError
+from rlkit.learner.batches import Transitions
+from rlkit.networks.keras_backend import Tensors
+from rlkit.networks.layers import Layer
+from rlkit.networks.torsos import describe_encoder
+from rlkit.system.backend import tf
+
+
+class SharedEncoder:
+    """Under the setting `shared_encoder`, the network `encoder`, which only the critics' loss trains.
+
+    Actor and critics then read its `features` in place of the images. Without that setting it changes nothing.
+    """
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._network: Any = None
+        self.scopes: tuple[str, ...] = ()
+        self.inputs: dict[str, tuple[int, ...]] = {}  # for `Agent.network`
+        if getattr(agent.settings, "shared_encoder", False):
+            if not agent.encoder.image_side or agent.settings.layers or agent._own_torso:
+                raise SettingError("shared_encoder needs images and the default torso. Leave it out.")
+            layers = describe_encoder(agent.settings, agent.encoder)
+            self._network = agent.networks.get("encoder") or agent.network("encoder", layers, {"features": "norm"})
+            self.scopes, self.inputs = ("encoder",), {"features": self._network.network.shapes["norm"]}
+
+    def torso(self, **choices: Any) -> list[Layer]:
+        """The agent's torso, from the features on."""
+        return self._agent.torso(**choices, **{"encoded": True} if self._network else {})
+
+    def __call__(self, obs: Tensors) -> Tensors:
+        """The observations with their features, through which no gradient flows."""
+        return obs | {"features": tf.stop_gradient(self._network(obs)["features"])} if self._network else obs
+
+    def for_critics(self, batch: Transitions) -> Transitions:
+        """The batch with features. A gradient flows through those of `obs` alone."""
+        if self._network is None:
+            return batch
+        return batch._replace(obs=batch.obs | self._network(batch.obs, training=True), next_obs=self(batch.next_obs))

@@ -1,0 +1,113 @@
+"""`auto`: picks an agent and its settings from the spaces, the step budget and a little random play."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlkit.config import fields, registry
+from rlkit.config.recipes import find_recipe
+from rlkit.envs import spaces
+from rlkit.envs.batch import EnvBatch, derive_seed
+from rlkit.envs.source import EnvSource
+from rlkit.spaces.actions import Ranges
+from rlkit.spaces.observations import Encoder
+
+NAME = "auto"
+AGENTS = ("sac", "dqn", "ppo")
+_MOST_TRIAL_STEPS, _TRIAL_EPISODES = 2500, 5
+_BURST = 64  # steps between bursts of updates
+
+
+class Choice(NamedTuple):
+    """An agent's name, its settings, and the reason in a few words."""
+
+    agent: str
+    settings: dict[str, Any]
+    reason: str
+
+
+class _Episodes(NamedTuple):
+    """What random play shows."""
+
+    terminate: bool
+    limit: int | None  # the length at which they are truncated, if that was seen
+
+
+def settings_of_any_choice() -> dict[str, Any]:
+    """The type of each setting of the agents that it may pick."""
+    return {key: hint for name in AGENTS for key, hint in fields.hints(registry.find(name).Settings).items()}
+
+
+def choose(source: EnvSource, steps: int, seed: int, obs_keys: tuple[str, ...], image_layout: str) -> Choice:
+    """The choice for a run of `steps`. An environment's id plays no part, beyond whether it is an Atari game."""
+    with contextlib.closing(source.make_batch(1, derive_seed(seed, 0, 0, 0, 0))) as envs:
+        actions = spaces.describe(envs.action_space)
+        images = Encoder(spaces.describe(envs.observation_space), obs_keys, image_layout).image_side > 0
+        if actions["kind"] == "box" and Ranges(actions).bounded.all():
+            return _continuous(steps, images, _play_randomly(envs, Ranges(actions), seed))
+    if source.atari:
+        return Choice("dqn", find_recipe(registry.find("dqn"), "atari", None)[1] | {"steps": steps}, "an Atari game")
+    if actions["kind"] == "discrete":
+        return Choice("dqn", {} if images else _discrete(steps), "discrete actions")
+    reason = "actions without bounds" if actions["kind"] == "box" else "several actions at once"
+    return Choice("ppo", {"lr": "linear:3e-4,3e-5,100%"}, reason)
+
+
+def _continuous(steps: int, images: bool, episodes: _Episodes) -> Choice:
+    """SAC with a small version of the normalised networks and categorical critic of SimbaV2 (Lee et al., 2025)."""
+    horizon = episodes.limit or 1000
+    # A second critic guards against overestimation where a fall ends the episode. Elsewhere, its time buys updates.
+    updates = _BURST if steps <= 100_000 else _BURST // 2 if episodes.terminate else _BURST * 3 // 4
+    settings: dict[str, Any] = {
+        "num_envs": 8 if steps > 50_000 else 2,
+        "warmup": min(steps // 20, 5000),
+        "replay_size": 1_000_000,
+        "update_every": _BURST,
+        "updates": updates,
+        "batch_size": 128,
+        "lr": "linear:1e-3,1e-4,100%",
+        "gamma": 0.99 if episodes.terminate else round(float(np.clip(1 - 5 / horizon, 0.95, 0.99)), 4),
+        "n_step": 3 if episodes.terminate else 1,
+        "num_critics": 2 if episodes.terminate else 1,
+        "atoms": 51,
+        "hidden": [96],
+        "blocks": 1,
+        "critic_blocks": 2,
+        "unit_norm": ["**/torso"],
+        "normalize_obs": True,
+        "obs_span": 6.0,
+        "policy_delay": 2,
+        "tau": 0.01,
+        "temperature": 0.01,
+        "entropy_per_dimension": -0.5,
+        "noise_hold": 16,
+    }
+    if images:
+        settings |= {"shared_encoder": True, "random_shift": 4, "n_step": 3, "batch_size": 64}
+        settings |= {"updates": _BURST // 8, "replay_size": 100_000, "lr": "linear:5e-4,1e-4,100%"}
+    ending = "can terminate" if episodes.terminate else "were not seen to terminate"
+    return Choice("sac", settings, f"continuous actions{', images' * images}, and episodes that {ending}")
+
+
+def _discrete(steps: int) -> dict[str, Any]:
+    pace = {"num_envs": 8, "update_every": 128, "updates": 48, "batch_size": 128, "target_period": 512}
+    schedules = {"lr": "linear:2e-3,1e-4,100%", "epsilon": "linear:1,0.03,15%"}
+    return pace | schedules | {"n_step": 4, "warmup": min(steps // 20, 1000), "replay_size": 100_000}
+
+
+def _play_randomly(envs: EnvBatch, codec: Ranges, seed: int) -> _Episodes:
+    """Stops at the first termination, or after a few truncated episodes. Nothing is learnt from these steps."""
+    rng, began, lengths = np.random.default_rng(seed), np.zeros(envs.num_envs, int), []
+    envs.reset()
+    for step in range(1, _MOST_TRIAL_STEPS + 1):
+        for end in envs.step(codec.decode(rng.uniform(-1, 1, (envs.num_envs, codec.width)))).ends:
+            if end.kind == "terminated":
+                return _Episodes(True, None)
+            lengths += [int(step - began[end.env])] * (end.kind == "truncated")
+            began[end.env] = step
+        if len(lengths) >= _TRIAL_EPISODES:
+            break
+    return _Episodes(False, max(lengths, default=None))
