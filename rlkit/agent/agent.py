@@ -132,7 +132,7 @@ class Agent:
         if outputs is None:
             raise SettingError(f"The network {scope!r} needs outputs, such as {{'q': 'head'}}, which name its layers.")
         described = Network(self.encoder.shapes | more_inputs, layers, outputs)
-        network = KerasNetwork(described, self._scoped.seed_for(scope), self.settings.precision)
+        network = KerasNetwork(described, self._scoped.seed_for(scope), self.settings.precision, self.settings.revision)
         if any(isinstance(layer, KerasModel) and layer.name == "torso" for layer in described.layers):
             for path, weight in self._torso_weights.items():
                 network.variables[f"torso/{path}"].assign(weight)
@@ -239,8 +239,9 @@ def reset_vars(agent: Agent, scope: Scope, keep: float = 0.0) -> None:
         raise SettingError(f"reset_vars takes an agent, such as run.agent, but received {agent!r:.80}.")
     trainer = agent._trainer
     trainer.finish()
-    paths = trainer.scoped.reset(scope, keep)
-    for step in trainer.learner.steps:
-        for optimizer in step.optimizers:
-            optimizer.reset(paths)
+    with tf.device(trainer.learner._device):
+        paths = trainer.scoped.reset(scope, keep)
+        for step in trainer.learner.steps:
+            for optimizer in step.optimizers:
+                optimizer.reset(paths)
     trainer.refresh()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from rlkit.envs import spaces
 from rlkit.errors import SpaceError
 from rlkit.spaces.actions import Ranges
 from rlkit.spaces.observations import Encoder
+from rlkit.system.machine import has_bfloat16
 
 
 def fit_settings(cls: Any, observation_space: Any, action_space: Any, values: Mapping[str, Any]) -> tuple[Any, Encoder]:
@@ -34,7 +36,10 @@ def fit_settings(cls: Any, observation_space: Any, action_space: Any, values: Ma
     suited = {key: value for key, value in suited.items() if key in fields.hints(cls.Settings)}
     if "optimizer" in values:
         suited.pop("optimizer_args", None)  # those are for the default optimizer
-    return fields.build(cls.Settings, suited | dict(values), name), encoder
+    found = fields.build(cls.Settings, suited | dict(values), name)
+    if found.precision == "auto":  # settled now, so that a run records it and resumes with it
+        found = dataclasses.replace(found, precision="bfloat16" if has_bfloat16() else "float32")
+    return found, encoder
 
 
 def _check_defaults(cls: Any, defaults: Mapping[str, Any]) -> None:

@@ -54,9 +54,9 @@ class Scoped:
         following = {f"{scope}/{path}" for scope in self.targets for path in self.networks[scope].variables}
         return {path: variable for path, variable in self.variables.items() if path not in following}
 
-    def sync_targets(self, tau: float = 1.0) -> None:
-        for target, source in self.targets.items():
-            sync_vars(self.variables, source, target, tau)
+    def sync_targets(self, tau: float = 1.0, only: Sequence[str] | None = None) -> None:
+        for target in self.targets if only is None else only:
+            sync_vars(self.variables, self.targets[target], target, tau)
 
     def freeze(self, frozen: Sequence[str], only: Sequence[str]) -> None:
         """Freezes the targets and the scopes in `frozen`; and if `only` names any, all outside those."""

@@ -67,8 +67,14 @@ class AgentSettings:
         False, "Load every network of the run init_from, critics too, and start without random play."
     )
 
-    precision: Literal["float32", "bfloat16", "float16"] = setting(
-        "float32", "Mixed precision: the dtype of hidden layers while learning. Weights stay in float32."
+    precision: Literal["float32", "bfloat16", "float16", "auto"] = setting(
+        "float32", "Mixed precision while learning; weights stay in float32. auto is bfloat16 on a CPU that has it."
+    )
+    parallel_objectives: bool | None = setting(
+        None,
+        "Run the actor's and the critics' bursts side by side, each against the other's weights from the burst's start."
+        " By default, in runs with a core to spare.",
+        earlier=False,
     )
     device: str = setting("auto", "Where to learn: cpu, gpu or gpu:N. auto takes a GPU if there is one.")
     devices: tuple[str, ...] = setting((), "Instead, several devices that split each batch, such as gpu:0 gpu:1.")

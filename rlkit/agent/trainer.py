@@ -50,12 +50,15 @@ class Trainer:
         self._notify = context.notify
         self._schedules = {name: x for name, x in vars(settings).items() if isinstance(x, Schedule)}
         paths = dict.fromkeys([*self.policy.weights, *(scoped.variables if self.source.learns_in_workers else ())])
-        after_update = functools.partial(self._target_update.after_update, scoped.sync_targets)
+
+        def after_update(targets: Sequence[str]) -> None:
+            self._target_update.after_update(functools.partial(scoped.sync_targets, only=targets))
+
         functions = Functions(
             self.source.sequences, functools.partial(prepare, context.inputs), plan.estimate, after_update
         )
         published = [scoped.variables[path] for path in paths]
-        self.learner = Learner(steps, scoped.networks, published, settings, devices, functions)
+        self.learner = Learner(steps, scoped.networks, scoped.targets, published, settings, devices, functions)
         self._pending: tuple[Tensor, Burst] | None = None
         self._latest: Feed | None = None  # of the last call, for `inspect`
         self.refresh()

@@ -12,6 +12,7 @@ import numpy as np
 from rlkit.errors import SettingError, TrainingError
 from rlkit.learner.batches import Feed, read_batch
 from rlkit.learner.compiled import Compiled, flatten, unflatten
+from rlkit.learner.lanes import Lane, split_into_lanes
 from rlkit.learner.replicas import Replicas
 from rlkit.learner.train_step import TrainStep
 from rlkit.networks.keras_backend import BuiltNetwork, Tensors
@@ -28,7 +29,7 @@ class Functions(NamedTuple):
     sequences: bool  # the kind of batch
     prepare: Callable[[Tensors, Tensors], Tensors]  # from encoded observations and statistics to what networks read
     estimate: Callable[[Any], Tensors] | None  # extras, worked out once for all the updates of a call
-    after_update: Callable[[], None]  # runs whenever the last objective is due
+    after_update: Callable[[Sequence[str]], None]  # moves these targets, whenever the last objective is due
 
 
 class Inspection(NamedTuple):
@@ -58,6 +59,7 @@ class Learner:
         self,
         steps: Sequence[TrainStep],
         networks: Mapping[str, BuiltNetwork],
+        targets: Mapping[str, str],
         published: Sequence[Any],
         settings: AgentSettings,
         devices: Sequence[str],
@@ -72,8 +74,13 @@ class Learner:
         # On a CPU, oneDNN's convolutions beat XLA's; and a user's model may hold what XLA cannot compile.
         suits_xla = "keras" not in kinds and ("conv" not in kinds or "GPU" in self._device) and len(devices) == 1
         self._xla = suits_xla if settings.xla is None else settings.xla
+        self._whole = Lane(self.steps, {scope: networks[scope] for scope in targets})
+        parted = settings.parallel_objectives and len(devices) == 1
+        self._lanes = split_into_lanes(self.steps, networks, targets) if parted else []
         self._size = sum(math.prod(variable.shape) for variable in published)
         self._prepare = self._fused(functions.prepare)  # XLA converts pixels in one pass, and the graph in three
+        for network in networks.values():
+            network.fuse = self._fused
         self.compiled: dict[Any, Compiled] = {}
         self.skipped = 0
 
@@ -82,7 +89,8 @@ class Learner:
 
         Under `backend.asynchronous`, it returns before they end. With `errors`, the outcome has the TD errors.
         """
-        return self._compile(self._updates, self._stage(step), count, errors)(self._with_turn(feed, made).flat())
+        method, xla = (self._side_by_side, False) if self._lanes else (self._updates, None)
+        return self._compile(method, self._stage(step), count, errors, xla=xla)(self._with_turn(feed, made).flat())
 
     def gradients(self, feed: Feed, parameters: np.ndarray) -> np.ndarray:
         """In a worker: takes over the global parameters and returns clipped gradients, for their owner's `apply`."""
@@ -197,15 +205,15 @@ class Learner:
         whole = read_batch(feed, None, self._functions.sequences, self._functions.prepare)
         return feed._replace(shared=feed.shared | {"extras": whole.extras | self._functions.estimate(whole)})
 
-    def _each_due(self, feed: Feed, index: Tensor, run: Callable[[TrainStep, Any], Any], carry: Any = ()) -> Any:
-        """`carry = run(step, carry)` for each step that is due in update `index`."""
+    def _each_due(self, lane: Lane, feed: Feed, index: Tensor, run: Callable[..., Any], carry: Any = ()) -> Any:
+        """`carry = run(step, carry)` for each of the lane's steps that is due in update `index`."""
 
         def follow(step: TrainStep, carry: Any) -> Any:
-            self._functions.after_update()
+            self._functions.after_update(lane.targets)
             return carry
 
-        # The targets keep their pace even if the last objective is frozen.
-        runs = [(step, run) for step in self.steps] + ([] if self._last.variables else [(self._last, follow)])
+        # The targets keep the last objective's pace, even if that is frozen or in another lane.
+        runs = [(step, run) for step in lane.steps] + ([] if self._last in lane.steps else [(self._last, follow)])
         for step, function in runs:
             if step.objective.every == 1:
                 carry = function(step, carry)
@@ -214,46 +222,71 @@ class Learner:
                 carry = tf.cond(due, functools.partial(function, step, carry), lambda kept=carry: kept)
         return carry
 
-    def _step(self, step: TrainStep, gradients: Tensors, bad: Tensor, lr: Tensor, stage: int) -> None:
+    def _step(self, lane: Lane, step: TrainStep, gradients: Tensors, bad: Tensor, lr: Tensor, stage: int) -> None:
         step.apply(gradients, bad, lr, stage)
         if step is self._last:
-            self._functions.after_update()
+            self._functions.after_update(lane.targets)
 
     def _updates(self, stage: int, count: int, wants_errors: bool, feed: Feed) -> Tensor:
-        feed = self._estimated(feed)
+        return self._result(
+            *self._burst(self._whole, self._gradients_of, stage, count, wants_errors, self._estimated(feed))
+        )
+
+    def _side_by_side(self, stage: int, count: int, wants_errors: bool, feed: Feed) -> Tensor:
+        """Each lane is a compiled function of its own. They share no variable, so TensorFlow runs both at once."""
+
+        def run(lane: Lane, other: Lane, feed: Feed, copies: list[Tensor]) -> tuple[Tensor, Tensor]:
+            compute = functools.partial(lane.gradients, self._gradients_of, list(zip(other.variables, copies)))
+            return self._burst(lane, compute, stage, count, wants_errors and lane is self._lanes[0], feed)
+
+        def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+            return (
+                tf.function(function, jit_compile=self._xla, autograph=False) if not self._settings.eager else function
+            )
+
+        feed = compiled(self._estimated)(feed) if self._functions.estimate else feed
+        copies = {lane: [tf.identity(variable.value) for variable in lane.variables] for lane in self._lanes}
+        pairs = zip(self._lanes, reversed(self._lanes))
+        first, _ = (compiled(functools.partial(run, lane, other))(feed, copies[other]) for lane, other in pairs)
+        return self._result(*first)
+
+    def _burst(
+        self, lane: Lane, gradients_of: Callable[..., Any], stage: int, count: int, wants_errors: bool, feed: Feed
+    ) -> tuple[Tensor, Tensor]:
+        """Runs a lane's updates. Returns how many a halt left out, and the TD errors."""
         gives_errors: dict[TrainStep, bool] = {}
 
         def train(batch: Any, index: Tensor, step: TrainStep, carry: list[Tensor]) -> list[Tensor]:
             def descend(gradients: Tensors, scalars: Tensors, lr: Tensor) -> None:
-                self._step(step, *step.clip(gradients, scalars), lr, stage)
+                self._step(lane, step, *step.clip(gradients, scalars), lr, stage)
 
             going, errors = carry
-            found = self._gradients_of(step, batch)
+            found = gradients_of(step, batch)
             self._fused(descend)(found.gradients, found.scalars, feed.schedules[step.objective.lr])
             if halt := step.objective.halt:
                 going &= found.scalars[f"train/{halt[0]}"] <= halt[1]
             gives_errors[step] = found.error is not None
-            if wants_errors and step is next((each for each in self.steps if gives_errors.get(each)), None):
+            if wants_errors and step is next((each for each in lane.steps if gives_errors.get(each)), None):
                 errors = tf.tensor_scatter_nd_update(errors, [[index]], found.error[None])
-            elif wants_errors and len(gives_errors) == len(self.steps) and not any(gives_errors.values()):
+            elif wants_errors and len(gives_errors) == len(lane.steps) and not any(gives_errors.values()):
                 raise SettingError("prioritized needs a TD error, and no loss that trains gives one.")
             return [going, errors]
 
         def update(index: Tensor, *carry: Tensor) -> list[Tensor]:
             run = functools.partial(train, self._read(feed, index), index)
-            return [index + 1, *self._each_due(feed, index, run, list(carry))]
+            return [index + 1, *self._each_due(lane, feed, index, run, list(carry))]
 
         # An error that is not a number leaves a priority as it is.
         first = [tf.constant(True), tf.fill(feed.per_update["action"].shape[:2] if wants_errors else [0], np.nan)]
         if count == 1:
-            return self._result(0, update(0, *first)[2])
-        halts = any(step.objective.halt for step in self.steps)
+            return tf.constant(0), update(0, *first)[2]
+        halts = any(step.objective.halt for step in lane.steps)
 
         def goes_on(index: Tensor, going: Tensor, errors: Tensor) -> Tensor:
             return (index < count) & going if halts else index < count
 
         made, _, errors = tf.while_loop(goes_on, update, [tf.constant(0), *first], parallel_iterations=1)
-        return self._result(count - made, errors)
+        return count - made, errors
 
     def _carried(self) -> list[Any]:
         """What a worker's learning pass may change without a gradient, such as BatchNorm's statistics."""
@@ -284,10 +317,10 @@ class Learner:
             variable.assign(tf.where(finite, tf.cast(value, variable.dtype), variable.value))
 
         def run(step: TrainStep, carry: Any) -> Any:
-            self._step(step, *received[step], feed.schedules[step.objective.lr], stage)
+            self._step(self._whole, step, *received[step], feed.schedules[step.objective.lr], stage)
             return carry
 
-        self._each_due(feed, 0, run)
+        self._each_due(self._whole, feed, 0, run)
         return self._result(0)
 
     def _call(self, function: Callable[[], None], feed: Feed) -> None:

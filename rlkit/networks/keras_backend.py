@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from rlkit.envs.batch import derive_seed
 from rlkit.errors import SettingError
-from rlkit.networks import keras_torso
+from rlkit.networks import bfloat16, keras_torso
 from rlkit.networks import layers as kinds
 from rlkit.networks.description import Network
-from rlkit.networks.scan import scan
+from rlkit.networks.scan import LONGEST_UNROLLED, scan
 from rlkit.scopes import scope_layers, scope_vars
 from rlkit.spaces.normalizer import NORMALIZED_LIMIT
 from rlkit.spaces.observations import Input
@@ -31,6 +32,7 @@ class BuiltNetwork(ABC):
         self.kinds = set(kinds)  # of its layers
         self.layers: dict[str, Any] = {}
         self.variables: dict[str, Any] = {}
+        self.fuse: Callable[[Any], Any] = lambda function: function  # how the learner has a part compiled by XLA
         self.added_losses: list[Tensor] = []  # what Keras layers added in the last learning pass
         self.taps: dict[str, tuple[Tensor, Tensor]] | None = None  # set to {} to record activations
 
@@ -57,10 +59,16 @@ class BuiltNetwork(ABC):
 class KerasNetwork(BuiltNetwork):
     """A network description, built of Keras layers. Under mixed precision, the output layers stay in float32."""
 
-    def __init__(self, network: Network, seed: int, precision: str = "float32") -> None:
+    def __init__(self, network: Network, seed: int, precision: str = "float32", revision: int = 2) -> None:
         super().__init__(layer.kind for layer in network.layers)
-        self.network, self._precision = network, precision
+        self.network, self._options = network, (precision, revision)
         heads = [*network.outputs.values(), *(x.inputs[0] for x in network.layers if isinstance(x, kinds.Dueling))]
+        # oneDNN keeps a convolutional network in bfloat16 throughout. XLA gains only in the matmuls themselves.
+        self._narrow: set[str] = set()
+        if precision == "bfloat16" and "conv" not in self.kinds and revision > 1:
+            kernels = {x.name: network.weights[x.name]["kernel"] for x in network.layers if isinstance(x, kinds.Dense)}
+            self._narrow = {name for name, shape in kernels.items() if min(shape) >= bfloat16.LEAST_SIDE} - set(heads)
+            precision = "float32"
         for layer in network.layers:
             exact = precision == "float32" or layer.name in heads
             own_seed = derive_seed(seed, zlib.crc32(layer.name.encode()))
@@ -93,7 +101,7 @@ class KerasNetwork(BuiltNetwork):
         return tf.cast(self._read(head, self._forward(inputs, training, state, resets)[0]), "float32")
 
     def rebuilt(self, seed: int) -> KerasNetwork:
-        return KerasNetwork(self.network, seed, self._precision)
+        return KerasNetwork(self.network, seed, *self._options)
 
     def _forward(
         self, inputs: Mapping[str, Tensor], training: bool, state: Tensor, resets: Tensor
@@ -106,7 +114,7 @@ class KerasNetwork(BuiltNetwork):
         for layer in self.network.layers:
             if isinstance(layer, kinds.GRU):
                 own = state[:, self.network.states[layer.name]]
-                before, own = _unroll(self.layers[layer.name], self._read(layer, values), own, resets)
+                before, own = _unroll(self.layers[layer.name], self._read(layer, values), own, resets, self.fuse)
                 states.append(own)
             else:
                 before = self._run(layer, values, training)
@@ -149,6 +157,8 @@ class KerasNetwork(BuiltNetwork):
         match layer:
             case kinds.Flatten():
                 return x
+            case kinds.Dense() if layer.name in self._narrow:
+                return bfloat16.matmul(x, built.kernel) + built.bias
             case kinds.Append():
                 return tf.concat([x, tf.ones_like(x[:, :1]) * layer.value], 1)
             case kinds.Dueling():
@@ -251,13 +261,13 @@ def _initializer(layer: kinds.Dense | kinds.Conv, seed: int) -> Any:
     return draw
 
 
-def _unroll(cell: Any, x: Tensor, state: Tensor, resets: Tensor) -> tuple[Tensor, Tensor]:
+def _unroll(cell: Any, x: Tensor, state: Tensor, resets: Tensor, fuse: Any) -> tuple[Tensor, Tensor]:
     """Runs a GRUCell's weights over a sequence. Unlike calling the cell, it projects all inputs at once."""
     kernel, recurrent, bias = (tf.cast(weight, cell.compute_dtype) for weight in cell.weights)
     state, old_bias = tf.cast(state, cell.compute_dtype), bias[1]
     projected = tf.cast(x, cell.compute_dtype) @ kernel + bias[0]
 
-    def step(state: Tensor, new: Tensor, keep: Tensor = None) -> Tensor:
+    def step(recurrent: Tensor, old_bias: Tensor, state: Tensor, new: Tensor, keep: Tensor = None) -> Tensor:
         state = state if keep is None else state * keep
         (new_z, new_r, new_h) = tf.split(new, 3, 1)
         (old_z, old_r, old_h) = tf.split(state @ recurrent + old_bias, 3, 1)
@@ -265,9 +275,17 @@ def _unroll(cell: Any, x: Tensor, state: Tensor, resets: Tensor) -> tuple[Tensor
         return candidate + tf.sigmoid(new_z + old_z) * (state - candidate)
 
     if resets is None:
-        state = step(state, projected)
+        state = step(recurrent, old_bias, state, projected)
         return state, tf.cast(state, "float32")
     keeps = tf.cast(tf.logical_not(resets), cell.compute_dtype)[..., None]
     keeps_before = tf.concat([tf.ones_like(keeps[:1]), keeps[:-1]], 0)
-    outputs = scan(step, state, tf.reshape(projected, [*resets.shape, -1]), keeps_before)
+
+    def run(recurrent: Tensor, old_bias: Tensor, *rest: Tensor) -> Tensor:
+        return scan(functools.partial(step, recurrent, old_bias), *rest)
+
+    # Outside XLA, TensorFlow sums unrolled steps' gradients in an order that depends on which buffers are free.
+    unrolled = resets.shape[0] <= LONGEST_UNROLLED and not tf.executing_eagerly()
+    outputs = (fuse(run) if unrolled else run)(
+        recurrent, old_bias, state, tf.reshape(projected, [*resets.shape, -1]), keeps_before
+    )
     return tf.reshape(outputs, [-1, cell.units]), tf.cast(outputs[-1] * keeps[-1], "float32")

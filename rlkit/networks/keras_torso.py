@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 from collections.abc import Iterator, Mapping
@@ -12,7 +13,7 @@ import numpy as np
 from rlkit.errors import SettingError
 from rlkit.networks.layers import Forward, KerasModel, Shape, Weights
 from rlkit.scopes import scope_layers, scope_vars
-from rlkit.system.backend import Tensor, kept_random_state, keras, tf
+from rlkit.system.backend import Tensor, kept_random_state, keras, tf, without_waiting
 
 _REGISTER = (
     "Decorate each of your own layers, models and functions with @keras.saving.register_keras_serializable(), "
@@ -70,22 +71,23 @@ def call(model: Any, inputs: Mapping[str, Tensor], training: bool) -> Tensor:
 
 def bind(layer: KerasModel, weights: Weights, shapes: Mapping[str, Shape]) -> Forward:
     """A compiled forward pass that follows changes to `weights`, as the NumPy layers do."""
-    with kept_random_state():
+    with kept_random_state(), tf.device("CPU"):
         model = rebuild(layer, shapes)
+        specs = {name: tf.TensorSpec((None, *shape), _dtype(name)) for name, shape in shapes.items()}
+        function = tf.function(lambda inputs: tf.cast(call(model, inputs, False), "float32"))
+        concrete = function.get_concrete_function(specs)
     variables = _weights(model)
     loaded = {path: np.full_like(weight, np.nan) for path, weight in weights.items()}
-    specs = {name: tf.TensorSpec((None, *shape), _dtype(name)) for name, shape in shapes.items()}
-    function = tf.function(lambda inputs: tf.cast(call(model, inputs, False), "float32"))
-    concrete = function.get_concrete_function(specs)
 
     def forward(inputs: Weights) -> np.ndarray:
-        for path, weight in weights.items():
-            if not np.array_equal(weight, loaded[path]):
-                loaded[path][...] = weight
-                variables[path].assign(weight.copy())
-        return np.array(concrete({name: tf.constant(array) for name, array in inputs.items()}))
+        with tf.device("CPU"):
+            for path, weight in weights.items():
+                if not np.array_equal(weight, loaded[path]):
+                    loaded[path][...] = weight
+                    variables[path].assign(weight.copy())
+            return np.array(concrete({name: tf.constant(array) for name, array in inputs.items()}))
 
-    return forward
+    return functools.partial(without_waiting, forward)
 
 
 def _instantiate(config: dict[str, Any], inputs: Mapping[str, Shape]) -> tuple[Any, Tensor]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from rlkit.system.backend import Tensor, tf
 
-_LONGEST_UNROLLED = 16
+LONGEST_UNROLLED = 16
 
 
 def scan(step: Callable[..., Tensor], first: Tensor, *sequences: Tensor, reverse: bool = False) -> Tensor:
@@ -14,7 +14,7 @@ def scan(step: Callable[..., Tensor], first: Tensor, *sequences: Tensor, reverse
 
     Short sequences are unrolled, which runs faster; long ones loop, which compiles faster.
     """
-    if sequences[0].shape[0] > _LONGEST_UNROLLED:
+    if sequences[0].shape[0] > LONGEST_UNROLLED:
         return tf.scan(lambda carry, rows: step(carry, *rows), sequences, first, reverse=reverse)
     order = -1 if reverse else 1
     carries = [first]

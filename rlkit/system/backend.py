@@ -9,7 +9,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from rlkit.errors import Error, SettingError, suggest
@@ -35,6 +37,7 @@ class _Module:
 tf: Any = _Module("tensorflow")
 keras: Any = _Module("keras")
 Tensor = Any
+_aside = threading.local()
 
 
 def load() -> None:
@@ -87,6 +90,14 @@ def asynchronous() -> Iterator[None]:
     before = tf.config.experimental.get_synchronous_execution()
     tf.config.experimental.set_synchronous_execution(False)
     try:
-        yield
+        with ThreadPoolExecutor(1) as _aside.thread:  # which starts only if it is needed
+            yield
     finally:
+        _aside.thread = None
         tf.config.experimental.set_synchronous_execution(before)
+
+
+def without_waiting(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `function` at once, where under `asynchronous` it would queue behind all of this thread's earlier calls."""
+    thread = getattr(_aside, "thread", None)
+    return thread.submit(function, *arguments).result() if thread else function(*arguments)

@@ -27,6 +27,15 @@ def has_cpu_quota() -> bool:
 
 
 def cpu_name() -> str:
+    return _cpu_info("model name") or platform.machine()
+
+
+def has_bfloat16() -> bool:
+    """Whether the CPU has instructions for bfloat16 matmuls. Only Linux on x86 tells."""
+    return not {"avx512_bf16", "amx_bf16"}.isdisjoint(_cpu_info("flags").split())
+
+
+def _cpu_info(key: str) -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
-    return next((x.partition(":")[2].strip() for x in lines if x.startswith("model name")), platform.machine())
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(key)), "")

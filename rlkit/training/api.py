@@ -119,6 +119,8 @@ def train(
         existed = folder.path.exists()
         with folder.locked():
             folder.create(setup)
+            if setup.choice:
+                progress.notice(f"{setup.choice}. config.toml has its settings.")
             recipe = "no recipe" if setup.run.recipe == "none" else f"the recipe {setup.run.recipe}"
             progress.notice(f"Training {setup.agent_name} on {setup.source.name} with {recipe}, in {folder.shown}")
             try:

@@ -116,6 +116,7 @@ class RunFolder:
         description = {
             "format": FORMAT,
             "agent": setup.agent_name,
+            **({"auto": setup.choice} if setup.choice else {}),
             **_environment(setup),
             "objects": sorted(setup.objects.keys() - {"callback"}) + ([] if _has_a_name(setup) else ["agent"]),
             "checkpointed": False,

@@ -1,9 +1,12 @@
 import math
 
+import gymnasium as gym
 import numpy as np
 import pytest
+import tensorflow as tf
 from pytest import approx
 
+import rlkit
 from rlkit.envs.probes import Counting
 from rlkit.envs.source import EnvSource
 from rlkit.workers.worker import Worker
@@ -86,3 +89,25 @@ def test_minibatches_of_two_workers_rollouts_replay_as_they_acted(lab, settings,
     together, apart = learn(True), learn(False)
     assert together[:, 0] == approx(np.zeros(48), abs=1e-5)
     assert np.sort(together, 0) == approx(np.sort(apart, 0), abs=1e-5)
+
+
+@pytest.mark.parametrize("length", [8, 20])
+def test_a_gru_on_images_leaves_no_long_sum_to_tensorflows_executor(length, monkeypatch):
+    """Its AddN starts from whichever input's buffer is free, so a sum of the steps' gradients would not repeat."""
+    graphs, trace = [], tf.function
+
+    def tracing(function, **options):
+        made = trace(function, **options)
+        if getattr(function, "__name__", "") == "unpacked":
+            graphs.append(made)
+        return made
+
+    monkeypatch.setattr(tf, "function", tracing)
+    pixels, settings = gym.spaces.Box(0, 255, (16, 16), np.uint8), {"memory": "gru", "memory_size": 2, "hidden": [2]}
+    agent = rlkit.agents.PPO(pixels, gym.spaces.Discrete(2), rollout_length=length, epochs=1, **settings)
+    for _ in range(length):
+        agent.observe(pixels.low, 0, 0, pixels.low, False, False)
+    assert agent.update()
+    (concrete,) = graphs[0]._list_all_concrete_functions()
+    sums = [op for op in concrete.graph.get_operations() if op.type == "AddN" and op.outputs[0].shape.rank]
+    assert [op.name for op in sums if len(op.inputs) > 2] == [] and sums

@@ -27,7 +27,7 @@ pooling = {"size": st.integers(1, 3), "stride": windows["stride"], "padding": wi
 anywhere |= layer("residual", units=sizes)
 on_images = layer("conv", filters=sizes, **windows) | layer("max_pool", **pooling) | layer("average_pool", **pooling)
 on_images |= anywhere
-on_vectors = layer("dense", units=sizes) | layer("gru", units=sizes) | layer("flatten") | anywhere
+on_vectors = layer("dense", units=sizes) | layer("gru", units=sizes) | layer("flatten") | layer("append") | anywhere
 EVERY_KIND = (
     [
         {"kind": "conv", "filters": 3, "kernel": 2, "padding": "same"},
@@ -35,7 +35,10 @@ EVERY_KIND = (
         {"kind": "max_pool"},
         *({"kind": k, "size": 3, "stride": 2, "padding": "same"} for k in ("average_pool", "max_pool")),
     ],
-    [{"kind": "gru", "units": 3}, *({"kind": k} for k in ("layer_norm", "residual", "batch_norm", "dropout"))],
+    [
+        {"kind": "gru", "units": 3},
+        *({"kind": k} for k in ("append", "layer_norm", "residual", "batch_norm", "dropout")),
+    ],
 )
 
 

@@ -1,0 +1,69 @@
+"""`auto` goes by the spaces, the budget and the data."""
+
+import json
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+from gymnasium import spaces
+
+import rlkit
+from rlkit.envs.probes import Constant
+from rlkit.errors import SettingError
+from rlkit.training.setup import resolve
+
+
+def acting_in(space):
+    env = Constant(continuous=True)
+    env.action_space, env.judge = space, lambda choice: (0.0, True, False)
+    return env
+
+
+@pytest.mark.parametrize(
+    ("env", "agent"),
+    [
+        ("Pendulum-v1", "sac"),
+        ("CartPole-v1", "dqn"),
+        ("ALE/Pong-v5", "dqn"),
+        (lambda: acting_in(spaces.MultiDiscrete([2, 3])), "ppo"),
+        (lambda: acting_in(spaces.Box(-float("inf"), float("inf"), (1,))), "ppo"),
+    ],
+)
+def test_the_agent_follows_from_the_actions(env, agent):
+    setup = resolve("Auto", env, {}, {})
+    assert (setup.agent_name, setup.run.recipe, setup.run.steps) == (agent, "none", 100_000)
+
+
+@pytest.mark.parametrize("env", ["Pendulum-v1", "CartPole-v1", "Hopper-v5"])
+def test_the_id_plays_no_part(env):
+    assert resolve("auto", env, {}, {}).config() == resolve("auto", lambda: gym.make(env), {}, {}).config()
+
+
+def test_settings_follow_from_how_episodes_end_and_from_the_budget():
+    def chosen(steps=500_000, **kwargs):
+        return resolve("auto", lambda: Constant(True, **kwargs), {"steps": steps}, {}).agent
+
+    assert (chosen(terminate=True).num_critics, chosen().num_critics) == (2, 1)
+    assert [chosen(length=length).gamma for length in (20, 200, 1000, 10**6)] == [0.95, 0.975, 0.99, 0.99]
+    assert chosen(20_000).updates > chosen().updates
+    assert [chosen(20_000).lr(step) for step in (0, 20_000, 40_000)] == [1e-3, 1e-4, 1e-4]
+
+
+def test_your_settings_win_and_one_that_does_not_apply_names_the_choice():
+    assert resolve("auto", "Pendulum-v1", {"gamma": 0.5}, {}).agent.gamma == 0.5
+    with pytest.raises(SettingError, match=r"auto chose sac.*no setting 'dueling'"):
+        resolve("auto", "Pendulum-v1", {"dueling": False}, {})
+    with pytest.raises(SettingError, match="Did you mean gamma"):
+        resolve("auto", "Pendulum-v1", {"gama": 0.5}, {})
+
+
+def test_it_says_and_records_its_choice_and_an_extended_run_learns(cli):
+    env = "rlkit.envs.probes:Probe/Cue-v0"
+    flags = "--env-kwargs continuous=true --steps 64 --hidden 16 --batch-size 32 --eval-every 0 --out run"
+    outcome = cli("train", "auto", env, *flags.split())
+    assert outcome.code == 0 and outcome.err.count("auto chose sac, for continuous actions") == 1
+    description = json.loads(Path("run/run.json").read_text())
+    assert description["agent"] == "sac" and description["auto"].startswith("auto chose sac")
+    before = rlkit.evaluate(rlkit.load_policy("run")).mean
+    assert rlkit.evaluate(rlkit.resume("run", steps=1500).policy).mean > max(before + 0.3, 0.7)
+    assert "--atoms" in cli("train", "auto", "--help").out
