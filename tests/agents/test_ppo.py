@@ -94,15 +94,17 @@ def test_minibatches_of_two_workers_rollouts_replay_as_they_acted(lab, settings,
 @pytest.mark.parametrize("length", [8, 20])
 def test_a_gru_on_images_leaves_no_long_sum_to_tensorflows_executor(length, monkeypatch):
     """Its AddN starts from whichever input's buffer is free, so a sum of the steps' gradients would not repeat."""
-    graphs, trace = [], tf.function
+    graphs = []
 
-    def tracing(function, **options):
-        made = trace(function, **options)
-        if getattr(function, "__name__", "") == "unpacked":
-            graphs.append(made)
-        return made
+    class Watching:
+        def __getattr__(self, name):
+            return getattr(tf, name)
 
-    monkeypatch.setattr(tf, "function", tracing)
+        def function(self, *arguments, **options):
+            graphs.append(tf.function(*arguments, **options))
+            return graphs[-1]
+
+    monkeypatch.setattr("rlkit.learner.compiled.tf", Watching())
     pixels, settings = gym.spaces.Box(0, 255, (16, 16), np.uint8), {"memory": "gru", "memory_size": 2, "hidden": [2]}
     agent = rlkit.agents.PPO(pixels, gym.spaces.Discrete(2), rollout_length=length, epochs=1, **settings)
     for _ in range(length):
@@ -110,4 +112,4 @@ def test_a_gru_on_images_leaves_no_long_sum_to_tensorflows_executor(length, monk
     assert agent.update()
     (concrete,) = graphs[0]._list_all_concrete_functions()
     sums = [op for op in concrete.graph.get_operations() if op.type == "AddN" and op.outputs[0].shape.rank]
-    assert [op.name for op in sums if len(op.inputs) > 2] == [] and sums
+    assert [op.name for op in sums if len(op.inputs) > 3] == [] and sums  # the log-probabilities have three
