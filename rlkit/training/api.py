@@ -28,9 +28,11 @@ from rlkit.training.checkpoints import Checkpoints
 from rlkit.training.folder import RunFolder, to_toml
 from rlkit.training.hooks import Every, check_hooks
 from rlkit.training.logger import shown_variables
+from rlkit.training.logs import read_lines
 from rlkit.training.loop import Loop
 from rlkit.training.progress import Progress
 from rlkit.training.setup import Setup, idle_settings, resolve
+from rlkit.training.trackers import check_tracker
 from rlkit.workers.pool import open_runtime
 from rlkit.workers.runtimes.base import Runtime
 from rlkit.workers.threads import learner_threads
@@ -44,7 +46,7 @@ _TRAIN_ON = 'To train on, set stop_at = "none" in its config.toml.'
 class Run:
     """The result of training: the `agent` as training left it, and the `path` of the run's folder.
 
-    It pickles as its path, so a copy from another process has `path` and `policy`, and no `agent`.
+    It pickles as its path, so a copy from another process has everything but `agent`.
     """
 
     agent: Agent = dataclasses.field(repr=False)
@@ -57,6 +59,22 @@ class Run:
     def policy(self) -> Policy:
         """The best evaluated policy, as `load_policy` gives it."""
         return load_policy(vars(self)["_absolute"])
+
+    @property
+    def score(self) -> float | None:
+        """The mean return of the run's last evaluation, which is the final policy's. None if there was none."""
+        scores = [line["eval/return"] for line in self.metrics if "eval/return" in line]
+        return scores[-1] if scores else None
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The lines of `metrics.jsonl`, as `pandas.DataFrame` takes them."""
+        return list(read_lines(vars(self)["_absolute"] / "metrics.jsonl"))
+
+    @property
+    def episodes(self) -> list[dict[str, Any]]:
+        """Each training episode's `step`, `return` and `length`, as `pandas.DataFrame` takes them."""
+        return list(read_lines(vars(self)["_absolute"] / "episodes.jsonl"))
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: vars(self)[key] for key in ("path", "_absolute")}
@@ -118,11 +136,14 @@ def train(
         made, loop = _assemble(setup, runtime, progress, fresh=True)
         existed = folder.path.exists()
         with folder.locked():
-            folder.create(setup)
+            device = _device(made)
+            folder.create(setup, device)
+            recipe = "no recipe" if setup.run.recipe == "none" else f"the recipe {setup.run.recipe}"
+            progress.notice(
+                f"Training {setup.agent_name} on {setup.source.name} with {recipe}, on {device}, in {folder.shown}"
+            )
             if setup.choice:
                 progress.notice(f"{setup.choice}. config.toml has its settings.")
-            recipe = "no recipe" if setup.run.recipe == "none" else f"the recipe {setup.run.recipe}"
-            progress.notice(f"Training {setup.agent_name} on {setup.source.name} with {recipe}, in {folder.shown}")
             try:
                 loop.run(folder, Checkpoints(folder.path, setup.run.keep_checkpoints))
             except Exception:
@@ -217,8 +238,9 @@ def resume(
             elif named:
                 folder.record_env(setup)
             folder.write_config(setup.config())
+            folder.record(device=_device(made))
             progress.notice(
-                f"Resuming {folder.shown} at step {made.steps:,}"
+                f"Resuming {folder.shown} on {_device(made)} at step {made.steps:,}"
                 + ("" if checkpoint else ", since it has no checkpoint")
             )
             if loop.stopped_early:
@@ -237,8 +259,15 @@ def _given(**objects: Any) -> dict[str, Any]:
     return {name: value for name, value in objects.items() if value is not None}
 
 
+def _device(agent: Agent) -> str:
+    """Where the learner runs, spelt as the settings `device` and `devices` take it."""
+    names = backend.find_devices(agent.settings.devices) or [agent._trainer.learner._device]
+    return " ".join(name.removeprefix("/device:").lower() for name in names)
+
+
 @contextlib.contextmanager
 def _opened(setup: Setup) -> Iterator[tuple[Runtime, Progress]]:
+    check_tracker(setup.run.tracker)
     with (
         contextlib.closing(open_runtime(setup)) as runtime,
         contextlib.closing(Progress(setup.run.steps, setup.run.progress)) as progress,

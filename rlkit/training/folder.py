@@ -52,9 +52,13 @@ class RunFolder:
     @classmethod
     def default(cls, setup: Setup, base: Path) -> RunFolder:
         """A new name under `runs/` in `base`."""
-        env = re.sub(r"[^\w.-]+", "-", setup.source.name.rpartition(":")[2])
-        stem = f"{setup.agent_name}-{env}-{time.strftime('%Y%m%d-%H%M%S')}"
+        stem = f"{cls.stem(setup.agent_name, setup)}-{time.strftime('%Y%m%d-%H%M%S')}"
         return cls(Path("runs", f"{stem}-{os.urandom(2).hex()}"), base)
+
+    @staticmethod
+    def stem(agent: str, setup: Setup) -> str:
+        """The agent and the environment, as part of a folder's name."""
+        return agent + "-" + re.sub(r"[^\w.-]+", "-", setup.source.name.rpartition(":")[2])
 
     @property
     def shown(self) -> Path:
@@ -110,7 +114,7 @@ class RunFolder:
         finally:
             lock.release()
 
-    def create(self, setup: Setup) -> None:
+    def create(self, setup: Setup, device: str) -> None:
         """Writes `run.json`, which is enough to resume from, so a kill at no moment leaves the folder unusable."""
         self.check_new()
         description = {
@@ -120,6 +124,7 @@ class RunFolder:
             **_environment(setup),
             "objects": sorted(setup.objects.keys() - {"callback"}) + ([] if _has_a_name(setup) else ["agent"]),
             "checkpointed": False,
+            "device": device,
             "command": sys.argv,
             "first_config": setup.config(),
             "versions": {"rlkit": __version__, "python": platform.python_version(), **_versions()},
@@ -137,9 +142,13 @@ class RunFolder:
         names = {old.get("env_name", _UNNAMED), new["env_name"]}
         return len(names) == 2 and _UNNAMED not in names
 
+    def record(self, **facts: Any) -> None:
+        """Adds entries to `run.json`, or replaces them."""
+        self._write_description(self.description() | facts)
+
     def record_env(self, setup: Setup) -> None:
         """Makes the environment of `setup` the one that the next resume takes."""
-        self._write_description(self.description() | _environment(setup))
+        self.record(**_environment(setup))
 
     def begin_stage(self, setup: Setup, step: int) -> Path | None:
         """Records a change of environment at `step`, and sets the best policy aside. Gives its new path, if any."""

@@ -24,6 +24,7 @@ from rlkit.training.logger import RunLogger, episode_means
 from rlkit.training.migration import from_format_1
 from rlkit.training.progress import Progress
 from rlkit.training.setup import Setup
+from rlkit.training.trackers import Send, tracking
 from rlkit.workers.pool import WorkerPool, WorkersFailed
 from rlkit.workers.runtimes.base import Runtime
 
@@ -42,6 +43,7 @@ class Loop:
         self._evaluator: Evaluator | None = None
         self._after_evaluation: dict[str, Any] | None = None  # its environments as the last whole one left them
         self._logger: RunLogger | None = None
+        self._track: Send | None = None
         self._signals, self._blas = StopSignals(), OneBlasThread()
         self._done = dict.fromkeys(("evaluated", "logged", "saved", "snapshot"), 0)  # the step of the last
         self._reached = False  # whether an evaluation has met stop_at
@@ -126,7 +128,10 @@ class Loop:
         self._folder.cut_logs(logs["sizes"] if logs else {})
         self._logger = logger = RunLogger(path, run, agent, self._pool, logs, self._notify)
         stack.callback(logger.close)
-        logger.writer.settings({"agent": setup.agent_name, "env": setup.source.name} | setup.config())
+        config = {"agent": setup.agent_name, "env": setup.source.name} | setup.config()
+        logger.writer.settings(config)
+        if run.tracker:
+            self._track = stack.enter_context(tracking(run.tracker, self._folder, config, self._progress.warn))
         self._pool.start(self._state.get("pool"))
         self._state = {}
         self._logged_at = self._saved_at = time.monotonic()
@@ -240,6 +245,8 @@ class Loop:
         self._done["logged"] = step
         line = logger.write(scores, final)
         self._progress.update(step, line["speed/steps_per_second"], logger.recent_return, self._best, final)
+        if self._track:
+            self._track(line)
         with self._blas.lifted():
             answer = self._setup.objects.get("callback", lambda line: False)(line)
         stop = answer is True or answer is np.True_  # not the count that a file's `write` returns

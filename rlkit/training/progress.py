@@ -1,13 +1,15 @@
-"""Progress on standard error: a live bar in a terminal, and plain lines in a log."""
+"""Progress on standard error: a live bar in a terminal or a notebook, and plain lines in a log."""
 
 from __future__ import annotations
 
 import datetime
+import importlib
 import os
 import time
 from typing import Any
 
 from rlkit.errors import printable
+from rlkit.system.notebook import in_notebook
 from rlkit.system.process import process_is_ours
 from rlkit.system.terminal import SafeStderr, say
 
@@ -22,6 +24,7 @@ class Progress:
     def __init__(self, total: int, shown: bool) -> None:
         self._total, self._shown = total, shown
         self._bar: Any = None
+        self._output: Any = None  # a notebook's, which is updated in place
         self._line_due = 0.0
 
     def notice(self, text: str) -> None:
@@ -41,7 +44,9 @@ class Progress:
         scores = [f"{name} {x:.5g}" for name, x in (("return", recent), ("best eval", best)) if x is not None]
         pace = [f"{speed:,.0f} steps/s", f"{left} left"]
         line = "  ".join([f"step {step:,}/{self._total:,}", *scores, *pace])
-        if self._bar or (self._shown and SafeStderr().isatty() and os.environ.get("TERM") != "dumb"):
+        if self._shown and in_notebook():
+            self._display(step, line)
+        elif self._bar or (self._shown and SafeStderr().isatty() and os.environ.get("TERM") != "dumb"):
             percent = f"{min(step / self._total, 1):.0%}"
             self._draw(step, [line, *("  ".join([percent, *scores[:kept], *pace]) for kept in (2, 1))])
         elif final or time.monotonic() >= self._line_due:
@@ -52,6 +57,14 @@ class Progress:
         if self._bar:
             self._bar.stop()
             self._bar = None
+
+    def _display(self, step: int, line: str) -> None:
+        html = f'<progress value="{min(step, self._total)}" max="{self._total}"></progress> <code>{line}</code>'
+        content = {"text/html": html, "text/plain": line}
+        if self._output:
+            self._output.update(content, raw=True)
+        else:
+            self._output = importlib.import_module("IPython.display").display(content, raw=True, display_id=True)
 
     def _draw(self, step: int, texts: list[str]) -> None:
         """Shows the first text that leaves room for the bar, or else the last."""
