@@ -18,7 +18,11 @@ if TYPE_CHECKING:
     from rlkit.policy.loading import load_policy
     from rlkit.policy.policy import Policy
     from rlkit.scopes import scope_var, scope_vars, sync_vars
+    from rlkit.tools.bench.runner import bench
     from rlkit.tools.describe import describe_model
+    from rlkit.tools.playback import play
+    from rlkit.tools.plot import plot
+    from rlkit.tools.tune.search import tune
     from rlkit.training.api import Run, resume, train
     from rlkit.training.evaluation import Evaluation, evaluate
     from rlkit.training.hooks import Every
@@ -30,10 +34,13 @@ __all__ = [
     "Every",
     "Policy",
     "Run",
+    "bench",
     "describe_model",
     "evaluate",
     "export_policy",
     "load_policy",
+    "play",
+    "plot",
     "reset_vars",
     "resume",
     "scope_var",
@@ -41,12 +48,17 @@ __all__ = [
     "sync_vars",
     "to_keras",
     "train",
+    "tune",
 ]
 
 _HOMES = {
     "agent.agent": ("reset_vars",),
     "training.hooks": ("Every",),
     "policy.policy": ("Policy",),
+    "tools.bench.runner": ("bench",),
+    "tools.playback": ("play",),
+    "tools.plot": ("plot",),
+    "tools.tune.search": ("tune",),
     "tools.describe": ("describe_model",),
     "export.formats": ("export_policy",),
     "export.keras_model": ("to_keras",),

@@ -20,11 +20,12 @@ VERBS = {
     "export": "Write a policy as ONNX, LiteRT or a SavedModel",
     "plot": "Draw learning curves",
     "bench": "Run a suite of trainings and report their scores",
+    "tune": "Search for an agent's best hyperparameters on an environment",
     "list": "Show the agents, recipes and environments",
 }
 
 # The result of these is a folder, which stands whether or not its path can be printed.
-_TRAINING_VERBS = ("train", "resume", "bench")
+_TRAINING_VERBS = ("train", "resume", "bench", "tune")
 
 # What the light install, which only runs policies, leaves out.
 _FULL_INSTALL = (

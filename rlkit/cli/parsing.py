@@ -33,6 +33,17 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--last", action="store_true", help="the final policy, not the best evaluated")
         self.add_argument("--stochastic", action="store_true", help="sample actions")
 
+    def add_pool_arguments(self) -> None:
+        """For the verbs that run many trainings."""
+        self.add_argument("--jobs", metavar="N", help="the most runs at a time, which share the cores [one per core]")
+        self.add_argument("--ray", metavar="ADDRESS", help="make each run a Ray task: local, auto or HOST:PORT")
+
+    def accept_others(self, flags: Sequence[str]) -> None:
+        """Lets each of these flags that it does not know take any number of words."""
+        for flag in flags:
+            if flag not in self._flags and flag != "--":
+                self.add_argument(flag, nargs="*", action="extend", help=argparse.SUPPRESS)
+
     def parse(self, words: Sequence[str], explain: Callable[[str], str | None] | None = None) -> argparse.Namespace:
         """`explain` may give a sentence on an unknown flag, which it gets spelt as a setting."""
         flags, words = self._flags, _joined([spell_flag(word) for word in words])

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import rlkit
 from rlkit.cli.parsing import Parser
 from rlkit.errors import printable
 from rlkit.system.files import user_path
 from rlkit.tools.curves import RETURN
-from rlkit.tools.plot import plot_runs
 
 
 def main(words: Sequence[str]) -> None:
@@ -17,7 +17,8 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("--out", metavar="FILE", required=True, help="a .png, .svg or .pdf file")
     parser.add_argument("--by", type=str.lower, choices=("steps", "time"), default="steps", help="the x axis [steps]")
     parser.add_argument("--tag", metavar="TAG", default=RETURN, help=f"what to draw, such as eval/return [{RETURN}]")
-    given = parser.parse(words)
-    out, axis = user_path(given.out), "seconds" if given.by == "time" else "steps"
-    plot_runs([user_path(run) for run in given.runs], out, axis, given.tag)
-    print(printable(str(out)))
+    parser.add_argument("--labels", metavar="TEXT", nargs="+", default=(), help="one for each RUN; equal ones pool")
+    parser.add_argument("--smooth", metavar="X", default=0, help="the weight of a moving average's past, below 1 [0]")
+    given = vars(parser.parse(words))
+    rlkit.plot(**given)
+    print(printable(str(user_path(given["out"]))))

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import json
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from rlkit.errors import FileError, SettingError, suggest
-from rlkit.system import limits
+from rlkit.errors import SettingError, suggest
+from rlkit.training.logs import read_lines, unreadable
 
 RETURN = "train/return"
+_RESAMPLES, _MOST_POINTS = 2000, 300
 
 
 class Curve(NamedTuple):
@@ -29,18 +29,8 @@ class Band(NamedTuple):
     high: np.ndarray
 
 
-def read_lines(file: Path) -> Iterator[dict[str, Any]]:
-    """The complete lines of a log, one at a time. A run may still be writing it."""
-    if not file.is_file():
-        return
-    try:
-        with file.open("rb") as lines:
-            while (line := lines.readline(limits.MOST_LINE_BYTES)).endswith(b"\n"):
-                yield json.loads(line)
-        if len(line) == limits.MOST_LINE_BYTES:
-            raise ValueError(f"a line is longer than {limits.in_units(limits.MOST_LINE_BYTES)}")
-    except (OSError, ValueError, RecursionError) as error:
-        raise _unreadable(file, error) from None
+class NotLogged(SettingError):
+    """A run lacks a tag."""
 
 
 def read_curve(run: Path, tag: str = RETURN, points: int = 100) -> Curve:
@@ -48,14 +38,14 @@ def read_curve(run: Path, tag: str = RETURN, points: int = 100) -> Curve:
     metrics = run / "metrics.jsonl"
     clock, pairs = _columns(metrics, "seconds", tag)
     if not len(clock):
-        raise FileError(f"{run} has logged nothing yet. Let it train for a moment.")
+        raise NotLogged(f"{run} has logged nothing yet. Let it train for a moment.")
     if tag == RETURN:
         (pairs,) = _columns(run / "episodes.jsonl", "return")
     if not len(pairs):
         if tag == RETURN:
             return Curve([], [], [])
         tags = sorted({name for line in read_lines(metrics) for name in line if "/" in name})
-        raise SettingError(f"{run} has not logged {tag!r}. {suggest(tag, tags)}")
+        raise NotLogged(f"{run} has not logged {tag!r}. {suggest(tag, tags)}")
     steps, values = pairs.T
     bins = np.ceil(steps * points / max(steps.max(), 1)).clip(0).astype(int)
     counts = np.bincount(bins)
@@ -64,15 +54,29 @@ def read_curve(run: Path, tag: str = RETURN, points: int = 100) -> Curve:
     return Curve(steps.round().tolist(), seconds.round(2).tolist(), [float(f"{value:.5g}") for value in values])
 
 
+def smoothed(curve: Curve, weight: float) -> Curve:
+    """An exponential moving average without bias at its start, as TensorBoard's. `weight` is that of the past."""
+    total = count = 0.0
+    values = []
+    for value in curve.values:
+        total, count = weight * total + value, weight * count + 1
+        values.append(total / count)
+    return curve._replace(values=values)
+
+
 def band(curves: Sequence[Curve], axis: str) -> Band:
-    """The lowest, mean and highest of several seeds, by `steps` or `seconds`.
+    """The mean of several seeds by `steps` or `seconds`, in its pointwise 95% percentile bootstrap interval.
 
     A run that ended sooner keeps its last value, so that the mean does not jump when a good one stops early.
     """
     xs = [getattr(curve, axis) for curve in curves]
     x = np.unique(np.concatenate(xs))
+    if len(x) > _MOST_POINTS:
+        x = np.union1d(np.linspace(x[0], x[-1], _MOST_POINTS), [own[-1] for own in xs])
     values = np.array([np.interp(x, own, curve.values) for own, curve in zip(xs, curves)])
-    return Band(x, values.min(0), values.mean(0), values.max(0))
+    draws = np.random.default_rng(0).multinomial(len(curves), [1 / len(curves)] * len(curves), _RESAMPLES)
+    low, high = np.percentile(draws @ values / len(curves), [2.5, 97.5], axis=0)
+    return Band(x, low, values.mean(0), high)
 
 
 def _columns(file: Path, *keys: str) -> list[np.ndarray]:
@@ -84,9 +88,5 @@ def _columns(file: Path, *keys: str) -> list[np.ndarray]:
                 if line.get(key) is not None:
                     column.extend((int(line["step"]), line[key]))
     except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
-        raise _unreadable(file, error) from None
+        raise unreadable(file, error) from None
     return [np.asarray(column).reshape(-1, 2) for column in columns]
-
-
-def _unreadable(file: Path, error: Exception) -> FileError:
-    return FileError(f"Cannot read {file} ({error}). Restore it from a copy.")

@@ -1,99 +1,142 @@
-"""Draws learning curves, with a band across seeds."""
+"""`rlkit.plot`: finds runs, groups their seeds, and draws their learning curves."""
 
 from __future__ import annotations
 
 import importlib.util
-import io
-import math
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from rlkit.errors import FileError, SettingError, install_hint, printable
-from rlkit.system.files import check_output, write_atomically
-from rlkit.tools.curves import RETURN, Curve, band, read_curve
+from rlkit.config.fields import build, setting
+from rlkit.errors import FileError, SettingError, install_hint
+from rlkit.system.files import check_output, user_path
+from rlkit.system.terminal import say
+from rlkit.tools.curves import RETURN, Curve, NotLogged, read_curve, smoothed
 from rlkit.training.folder import RunFolder
 
-Panels = Mapping[str, Mapping[str, Sequence[Curve]]]  # by title, then by label: each seed's curve
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MISSING = f"Plots need Matplotlib. {install_hint('matplotlib', 'plot')}"
 # Runs that differ only in these learn the same way.
-_INCIDENTAL = re.compile(
-    r"seed|steps|stop_at|progress|threads|info_keys|save_replay|summar.*|eval_.*|histogram_.*|snapshot_.*|.*checkpoint.*"
+INCIDENTAL = re.compile(
+    r"seed|steps|stop_at|progress|tracker|threads|info_keys|save_replay"
+    r"|summar.*|eval_.*|histogram_.*|snapshot_.*|.*checkpoint.*"
 )
-_MOST_NAMED, _MOST_COLUMNS = 3, 3
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class _Options:
+    labels: tuple[str, ...] = ()
+    by: Literal["steps", "time"] = "steps"
+    tag: str = RETURN
+    smooth: float = setting(0.0, "", low=0, high=0.999)
 
 
 def can_plot() -> bool:
     return importlib.util.find_spec("matplotlib") is not None
 
 
-def plot_runs(paths: Sequence[Path], out: Path, axis: str = "steps", tag: str = RETURN) -> None:
-    """A panel for each environment, and a curve for each agent and settings. A path may hold many runs."""
+def plot(
+    runs: Any,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    labels: Sequence[str] = (),
+    by: str = "steps",
+    tag: str = RETURN,
+    smooth: float = 0.0,
+) -> Figure:
+    """Draws learning curves with 95% bootstrap intervals, a panel for each environment. Gives Matplotlib's figure.
+
+    `runs` is a `Run`, a folder with runs below it, or a list of those. Seeds of the same settings share a curve.
+    With `labels`, one for each item, or with a dict from labels to runs, the runs under a label do. `out` is a PNG,
+    SVG or PDF file, `by` is steps or time, and `smooth` is the weight of the past in an exponential moving average.
+    """
     if not can_plot():
         raise SettingError(MISSING)
-    check_output(out, (".png", ".svg", ".pdf"))
-    groups: dict[tuple[str, str], list[tuple[dict[str, Any], list[Curve]]]] = {}
-    for run in dict.fromkeys(found.resolve() for path in paths for found in _find_runs(path)):
+    from rlkit.tools import figures
+
+    if isinstance(runs, Mapping):
+        runs, labels = list(runs.values()), labels or [str(label) for label in runs]
+    options = build(_Options, {"labels": labels, "by": by, "tag": tag, "smooth": smooth}, "plot")
+    if out is not None:
+        check_output(user_path(out), (".png", ".svg", ".pdf"))
+    items = [_find_runs(item) for item in _listed(runs)]
+    if not items or not all(items):
+        raise SettingError("A list of runs is empty. Give at least one run to plot.")
+    if options.labels and len(options.labels) != len(items):
+        raise SettingError(f"There are {len(options.labels)} labels for {len(items)} runs or folders. Give one each.")
+    curves = _read(dict.fromkeys(run for item in items for run in item), options)
+    panels: dict[str, dict[str, list[Curve]]] = {}
+    named = [(run, label) for item, label in zip(items, options.labels) for run in item if run in curves]
+    for run, label in dict.fromkeys(named or _by_settings(curves)):
+        panels.setdefault(_env(run), {}).setdefault(label, []).append(curves[run])
+    if not (figure := figures.curves(panels, "seconds" if options.by == "time" else "steps", options.tag)):
+        raise SettingError("No episode has ended in these runs yet. Let them train, or plot another tag.")
+    if out is not None:
+        figures.save(figure, user_path(out))
+    return figure
+
+
+def _read(runs: Iterable[Path], options: _Options) -> dict[Path, Curve]:
+    """Leaves out the runs that lack the tag, unless all do."""
+    curves, lacking = {}, {}
+    for run in runs:
+        try:
+            curves[run] = smoothed(read_curve(run, options.tag), options.smooth)
+        except NotLogged as error:
+            lacking[run] = error
+    if not curves:
+        raise next(iter(lacking.values()))
+    for run in lacking:
+        say(f"{run} has not logged {options.tag!r}, and is left out.")
+    return curves
+
+
+def _by_settings(runs: Iterable[Path]) -> list[tuple[Path, str]]:
+    """Each run with a label that tells its agent and settings from the others on its environment."""
+    groups: dict[tuple[str, str], list[tuple[dict[str, Any], list[Path]]]] = {}
+    for run in runs:
         description = RunFolder(run).description()
-        config = {key: value for key, value in RunFolder(run).config().items() if not _INCIDENTAL.fullmatch(key)}
+        config = {key: value for key, value in RunFolder(run).config().items() if not INCIDENTAL.fullmatch(key)}
         if not config.get("prioritized"):
             config.pop("priority_beta", None)  # unused, and it goes by the run's length
         config["objects"] = [name for name in description["objects"] if name != "eval_env"]
-        variants = groups.setdefault((description["env"]["id"] or "own environment", description["agent"]), [])
+        variants = groups.setdefault((_env(run), description["agent"]), [])
         if all(config != known for known, _ in variants):
             variants.append((config, []))
-        next(curves for known, curves in variants if known == config).append(read_curve(run, tag))
-    panels: dict[str, dict[str, list[Curve]]] = {}
-    for (env, agent), variants in groups.items():
-        labels = _labels(agent, [config for config, _ in variants])
-        panels.setdefault(env, {}).update(zip(labels, (curves for _, curves in variants)))
-    if not draw(panels, out, axis, tag):
-        raise SettingError("No episode has ended in these runs yet. Let them train, or plot another tag.")
+        next(members for known, members in variants if known == config).append(run)
+    return [
+        (run, label)
+        for (_, agent), variants in groups.items()
+        for label, (_, members) in zip(_labels(agent, [config for config, _ in variants]), variants)
+        for run in members
+    ]
 
 
-def draw(panels: Panels, out: Path, axis: str = "steps", tag: str = RETURN) -> bool:
-    """Says whether there was anything to draw."""
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import EngFormatter
-
-    shown = {title: {k: [c for c in v if c.values] for k, v in lines.items()} for title, lines in panels.items()}
-    shown = {title: {k: v for k, v in lines.items() if v} for title, lines in shown.items() if any(lines.values())}
-    if not shown:
-        return False
-    columns = min(len(shown), _MOST_COLUMNS)
-    rows = math.ceil(len(shown) / columns)
-    with rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
-        figure = Figure((max(4.2 * columns, 6), 3.2 * rows + 0.4), dpi=100, layout="constrained")
-        for number, (title, lines) in enumerate(shown.items(), 1):
-            axes = figure.add_subplot(rows, columns, number)
-            handles, labels = [], []
-            for label, curves in lines.items():
-                x, low, mean, high = band(curves, axis)
-                together = x <= min(getattr(curve, axis)[-1] for curve in curves)
-                handles += axes.plot(x[together], mean[together], marker="o" if together.sum() == 1 else "")
-                later = slice(together.sum() - 1, None)  # where a run that has ended counts with its last value
-                axes.plot(x[later], mean[later], ":", color=handles[-1].get_color())
-                axes.fill_between(x, low, high, color=handles[-1].get_color(), alpha=0.2, linewidth=0)
-                labels.append(printable(label) + (f" ({len(curves)} runs)" if len(curves) > 1 else ""))
-            axes.set(title=printable(title), xlabel=axis, ylabel=printable(tag))
-            axes.set_xlim(left=0)
-            if axis == "steps":
-                axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-            axes.grid(alpha=0.3)
-            axes.legend(handles, labels, fontsize="small")
-        figure.savefig(picture := io.BytesIO(), format=out.suffix[1:].lower())
-    write_atomically(out, picture.getvalue())
-    return True
+def _env(run: Path) -> str:
+    return str(RunFolder(run).description()["env"]["id"] or "own environment")
 
 
-def _find_runs(path: Path) -> list[Path]:
-    if not (runs := sorted(file.parent for file in path.glob("**/run.json"))):
+def _listed(runs: Any) -> list[Any]:
+    return list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str | bytes) else [runs]
+
+
+def _find_runs(item: Any) -> list[Path]:
+    """The runs in a list, or below a path or the `path` of a result. A suite's retired runs are passed over."""
+    if (items := _listed(item)) != [item]:
+        return [run for each in items for run in _find_runs(each)]
+    path = user_path(getattr(item, "_absolute", getattr(item, "path", item)))
+    retired = [file.with_name("retired") for file in path.glob("**/results.json")]
+    found = [file.parent for file in sorted(path.glob("**/run.json")) if not any(map(file.is_relative_to, retired))]
+    if not found:
         state = "holds no run" if path.exists() else "does not exist"
         raise FileError(f"{path} {state}. Give folders that training wrote, or one above them.")
-    return runs
+    return [run.resolve() for run in found]
 
 
 def _labels(agent: str, configs: list[dict[str, Any]]) -> list[str]:

@@ -8,7 +8,7 @@ import loky.backend.context
 import pytest
 
 from rlkit.system import machine
-from rlkit.tools.bench import runner
+from rlkit.tools import plot
 from rlkit.training.setup import resolve
 from rlkit.workers import threads
 
@@ -41,7 +41,7 @@ def test_a_suite_runs_as_many_trials_as_the_quota_allows_and_pins_none(cli, monk
             return self.returncode
 
     Path("s.toml").write_text('seeds = [1, 2, 3]\n[rows.a]\nagent = "dqn"\nenv = "CartPole-v1"')
-    monkeypatch.setattr(runner.plot, "can_plot", lambda: False)
+    monkeypatch.setattr(plot, "can_plot", lambda: False)
     monkeypatch.setattr(subprocess, "Popen", Trial)
     monkeypatch.setattr(os, "sched_setaffinity", lambda *_: pytest.fail("pinned"), raising=False)
     assert "3 runs to do on 2 cores" in cli("bench", "s.toml").err

@@ -1,122 +1,144 @@
-"""Runs a suite's trials side by side, each in a process with cores of its own."""
+"""`rlkit.bench`: runs what a suite's folder does not hold yet."""
 
 from __future__ import annotations
 
-import contextlib
 import fnmatch
-import json
 import os
-import subprocess
-import sys
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlkit.config.fields import setting
+from rlkit.config.fields import build, setting
 from rlkit.errors import Error, SettingError, suggest
-from rlkit.system import machine
-from rlkit.system.process import StopSignals
+from rlkit.system.files import user_path
 from rlkit.system.terminal import say
 from rlkit.tools import plot
 from rlkit.tools.bench.report import summary_table
+from rlkit.tools.bench.resolved import Resolved
 from rlkit.tools.bench.results import Results
-from rlkit.tools.bench.suite import Case, Suite, check_runs, with_seeds
+from rlkit.tools.bench.suite import Case, Suite, check_runs, make_suite, read_suite, with_seeds
+from rlkit.tools.jobs.job import Evaluated, Job, Needs, Outcome, Pool, in_words
+from rlkit.tools.jobs.pools import drive, open_pool
 from rlkit.training.folder import to_toml
 from rlkit.training.setup import resolve
 
+_SECONDS_BETWEEN_REPORTS = 120  # drawing 57 games takes a while
+_OF_A_RUN = ("seed", "last", "best", "steps", "seconds", "error")
+
 
 @dataclass(frozen=True)
-class Options:
+class _Options:
     only: tuple[str, ...] = ()
     seeds: tuple[int, ...] = setting((), "", low=0)
     jobs: int | None = setting(None, "", low=1)
+    ray: str | None = None
+    keep_stale: bool = False
 
 
-@dataclass
-class _Trial:
-    case: Case
-    seed: int
+@dataclass(frozen=True)
+class Benchmark:
+    """The result of `bench`: the suite's folder, a record of each run that pandas takes, and a Markdown table."""
+
     path: Path
-    wanted: int  # cores
-    cores: list[int] = field(default_factory=list)
+    runs: list[dict[str, Any]] = field(repr=False)
+    table: str = field(repr=False)
 
-    @property
-    def log(self) -> Path:
-        return self.path.with_suffix(".log")
-
-    def start(self, directory: Path) -> subprocess.Popen[bytes]:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        given = {key: getattr(self.case, key) for key in ("agent", "env", "settings", "episodes")}
-        words = ["-P", "-m", "rlkit.tools.bench.trial", json.dumps(given), str(self.seed), str(self.path)]
-        environment = os.environ | {"LOKY_MAX_CPU_COUNT": str(len(self.cores))}  # its `cores()`, pinned or not
-        with self.log.open("ab") as log:
-            process = subprocess.Popen(
-                [sys.executable, *words], stdin=subprocess.DEVNULL, stdout=log, stderr=log,
-                cwd=directory, env=environment, start_new_session=True,
-            )  # fmt: skip
-        if hasattr(os, "sched_setaffinity") and not machine.has_cpu_quota():
-            with contextlib.suppress(OSError):
-                os.sched_setaffinity(process.pid, self.cores)
-        return process
-
-    def outcome(self, code: int) -> dict[str, Any]:
-        if code == 0:
-            return dict(json.loads((self.path / "score.json").read_bytes()))
-        said = self.log.read_text("utf-8", "replace").strip().rpartition("\n")[2]
-        return {"seed": self.seed, "error": said[:500] if code > 0 else f"It was ended by signal {-code}."}
+    def _repr_markdown_(self) -> str:
+        return self.table
 
 
-def run_suite(suite: Suite, out: Path, options: Options) -> tuple[str, int]:
-    """Runs what `out` does not hold yet. Gives a table of the chosen cases, and the number of runs that failed."""
-    cases = _chosen(suite, options.only)
+def bench(
+    suite: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    only: Sequence[str] = (),
+    seeds: Sequence[int] = (),
+    jobs: int | None = None,
+    ray: str | None = None,
+    keep_stale: bool = False,
+) -> Benchmark:
+    """Trains each row of a suite on several seeds, and writes a report into `out`. The same call again resumes.
+
+    `suite` is a built-in name, a TOML file, or a dict with that file's content. `only` chooses rows, `jobs` limits
+    the runs at a time, and `ray` is a cluster's address. A run that fails raises nothing: its record has an `error`.
+    `keep_stale` keeps scores from before a change of the recipe, of `auto`'s choice or of rlkit's version.
+    """
+    given = {"only": only, "seeds": list(seeds) if isinstance(seeds, range) else seeds, "jobs": jobs, "ray": ray}
+    options = build(_Options, given | {"keep_stale": keep_stale}, "bench")
+    read = make_suite("suite", suite) if isinstance(suite, Mapping) else read_suite(suite)
+    shown = user_path(out) if out else Path("runs", read.name)
+    cases = _chosen(read, options.only)
     check_runs(len(cases) * len(options.seeds))
-    cases = [with_seeds(case, options.seeds) for case in cases]
-    directory, folder = Path.cwd(), out.absolute()  # `_check` makes environments, which may change directory
-    available = machine.affinity()[: machine.cores()]
-    each = max(len(available) // (options.jobs or len(available)), 1)
-    wanted = {case.name: min(max(_check(case), each), len(available)) for case in cases}
+    directory, folder = Path.cwd(), shown.absolute()  # `check` makes environments, which may change directory
+    checked = check([with_seeds(case, options.seeds) for case in cases])
+    with open_pool(options.jobs, options.ray, directory) as pool:
+        entries = run_cases(read, checked, folder, pool, options.keep_stale)
+    runs = [
+        {key: entry[key] for key in ("name", "label", "agent", "env")} | {k: run[k] for k in _OF_A_RUN if k in run}
+        for entry in entries
+        for run in entry["runs"]
+        if "error" not in run or not options.seeds or run["seed"] in options.seeds
+    ]
+    return Benchmark(shown, runs, summary_table(entries))
+
+
+def check(cases: Sequence[Case]) -> list[tuple[Case, Resolved, Needs]]:
+    """Refuses what `train` would, and gives what each case resolves to and needs."""
+    checked = []
+    for case in cases:
+        try:
+            setup = resolve(case.agent, case.env, case.settings, {})
+            to_toml(setup.config())
+        except Error as error:
+            raise type(error)(f"In the row {case.row!r}: {error}") from None
+        checked.append((case, Resolved.of(setup), Needs.of(setup)))
+    return checked
+
+
+def run_cases(
+    suite: Suite, checked: Sequence[tuple[Case, Resolved, Needs]], folder: Path, pool: Pool, keep_stale: bool = False
+) -> list[dict[str, Any]]:
+    """Runs the seeds of these cases that `folder` lacks, and gives the cases' entries in `results.json`."""
     results = Results(folder, suite)
-    waiting = [
-        _Trial(case, seed, folder / "runs" / case.key / f"seed-{seed}", wanted[case.name])
-        for case in cases
+    for notice in results.reconcile({case.key: resolved for case, resolved, _ in checked}, keep_stale):
+        say(notice)
+    cases = {
+        Job(
+            f"{case.name}, seed {seed}", case.agent, case.env, case.settings, seed, case.episodes,
+            folder / "runs" / case.key / f"seed-{seed}", needs,
+        ): case
+        for case, _, needs in checked
         for seed in case.seeds
         if not results.has(case, seed)
-    ]
-    say(f"{len(waiting)} runs to do on {len(available)} cores, in {out}")
+    }  # fmt: skip
+    waiting, report_due = list(cases), time.monotonic() + _SECONDS_BETWEEN_REPORTS
+    say(f"{len(waiting)} runs to do on {pool.place}, in {folder}")
     if not plot.can_plot():
         say(f"The report will have no picture. {plot.MISSING}")
-    failed = _run_all(waiting, available, options.jobs or len(available), results, directory)
-    return summary_table([entry for entry in results.record() if entry["name"] in wanted]), failed
 
+    def fill() -> None:
+        for job in list(waiting) if pool.has_room(Needs(1, False)) else ():
+            if pool.has_room(job.needs):
+                waiting.remove(job)
+                pool.start(job)
 
-def _run_all(waiting: list[_Trial], free: list[int], jobs: int, results: Results, directory: Path) -> int:
-    running: dict[subprocess.Popen[bytes], _Trial] = {}
-    failed = 0
-    with StopSignals() as signals:
-        try:
-            while (waiting or running) and signals.received is None:
-                for trial in list(waiting) if free and len(running) < jobs else ():
-                    if trial.wanted <= len(free) and len(running) < jobs:
-                        waiting.remove(trial)
-                        trial.cores, free = free[: trial.wanted], free[trial.wanted :]
-                        running[trial.start(directory)] = trial
-                time.sleep(0.1)
-                for process in [process for process in running if process.poll() is not None]:
-                    trial = running.pop(process)
-                    free += trial.cores
-                    run = trial.outcome(process.returncode)
-                    results.record(trial.case, run)
-                    failed += "error" in run
-                    say(f"{trial.case.name}, seed {trial.seed}: {_in_words(run, trial.log)}")
-        finally:
-            for process in running:
-                process.terminate()  # each saves a checkpoint
-            for process in running:
-                process.wait()
-        if signals.received is not None:
-            say("Stopped and saved. The same command continues.")
-    return failed
+    def handle(job: Job, event: Evaluated | Outcome) -> None:
+        nonlocal report_due
+        if not isinstance(event, Evaluated):
+            results.record(cases[job], event)
+            say(in_words(job, event))
+            if time.monotonic() >= report_due:
+                results.write_report()
+                report_due = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+
+    try:
+        drive(pool, fill, handle)
+    finally:
+        entries = results.write_report()
+    keys = {case.key for case, _, _ in checked}
+    return [entry for entry in entries if entry["key"] in keys]
 
 
 def _chosen(suite: Suite, patterns: tuple[str, ...]) -> list[Case]:
@@ -128,19 +150,3 @@ def _chosen(suite: Suite, patterns: tuple[str, ...]) -> list[Case]:
             rows = dict.fromkeys(case.row for case in suite.cases)
             raise SettingError(f"The suite {suite.name} has no row {pattern!r}. {suggest(pattern, rows)}")
     return [case for case in suite.cases if not patterns or any(matches(case, pattern) for pattern in patterns)]
-
-
-def _check(case: Case) -> int:
-    """Refuses what `train` would, and gives the cores that the case needs."""
-    try:
-        setup = resolve(case.agent, case.env, case.settings, {})
-        to_toml(setup.config())
-    except Error as error:
-        raise type(error)(f"In the row {case.row!r}: {error}") from None
-    return max(setup.run.workers, setup.run.threads or 1)
-
-
-def _in_words(run: dict[str, Any], log: Path) -> str:
-    if "error" in run:
-        return f"failed. {run['error']} See {log}"
-    return f"best {run['best']:.5g}, last {run['last']:.5g}, {run['steps']:,} steps in {run['seconds']:.0f} s"

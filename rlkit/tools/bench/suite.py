@@ -10,6 +10,7 @@ import math
 import os
 import re
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from rlkit.config.run_settings import MOST_EPISODES
 from rlkit.errors import FileError, SettingError
 from rlkit.system import limits
 from rlkit.system.files import user_path
+from rlkit.tools.bench import atari57
 
 _BUILT_IN = Path(__file__).parent / "suites"
 
@@ -43,6 +45,7 @@ class _Row:
     grid: dict[str, Any] = setting({}, "")
     target: float | None = None
     published: str = ""
+    label: str = ""
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Case:
     target: float | None
     published: str
     scale: tuple[float, float] | None  # the returns that count as 0 and 1 beside other environments
+    label: str  # the name under which it is pooled with cases on other environments, if the row gives one
 
     @property
     def key(self) -> str:
@@ -78,11 +82,17 @@ def built_in() -> list[str]:
     return sorted(file.stem for file in _BUILT_IN.glob("*.toml"))
 
 
-def read_suite(name: str) -> Suite:
-    path = _BUILT_IN / f"{canonical(name)}.toml" if canonical(name) in built_in() else user_path(name)
+def read_suite(given: str | os.PathLike[str]) -> Suite:
+    name = str(user_path(given))
+    path = _BUILT_IN / f"{canonical(name)}.toml" if canonical(str(given)) in built_in() else Path(name)
     if not os.path.isfile(path):
         raise FileError(f"There is no suite {name!r}. Give a TOML file, or one of {', '.join(built_in())}.")
-    file = build(_File, read_config(path), f"The suite {path.name}")
+    return make_suite(path.stem, read_config(path), str(path))
+
+
+def make_suite(name: str, content: Mapping[str, Any], origin: str = "The suite") -> Suite:
+    """A suite from the content of its file."""
+    file = build(_File, content, f"The suite {name}")
     cases: list[Case] = []
     for row, table in file.rows.items():
         try:
@@ -91,11 +101,11 @@ def read_suite(name: str) -> Suite:
             raise SettingError(f"In the row {row!r}: {error}") from None
     names = collections.Counter(case.name for case in cases)
     if not names:
-        raise SettingError(f"{path} has nothing to run. Add a table [rows.NAME] with an agent and an env.")
-    if twice := [name for name, count in names.items() if count > 1]:
-        raise SettingError(f"{path} has {twice[0]!r} twice. List each agent, environment and value once.")
+        raise SettingError(f"{origin} has nothing to run. Add a table [rows.NAME] with an agent and an env.")
+    if twice := [each for each, count in names.items() if count > 1]:
+        raise SettingError(f"{origin} has {twice[0]!r} twice. List each agent, environment and value once.")
     check_runs(sum(len(case.seeds) for case in cases))
-    return Suite(path.stem, cases)
+    return Suite(name, cases)
 
 
 def check_runs(count: int) -> None:
@@ -109,24 +119,30 @@ def with_seeds(case: Case, seeds: tuple[int, ...]) -> Case:
 
 def _cases(name: str, row: _Row, file: _File, room: int) -> list[Case]:
     """The cases of one row, of which there may be `room`."""
+    envs = [each for env in row.env for each in (atari57.IDS if canonical(env) == "atari57" else [env])]
     grid, common = canonical_keys(row.grid), canonical_keys(file.settings) | canonical_keys(row.settings)
+    try:
+        json.dumps([grid, common])
+    except (TypeError, ValueError) as error:
+        raise SettingError(f"Settings must be numbers, text, lists or tables, to reach each run ({error}).") from None
     if "seed" in grid | common:
         raise SettingError("seed is not a setting here. List them under seeds.")
-    for key, values in (grid | {"agent": list(row.agent), "env": list(row.env)}).items():
+    for key, values in (grid | {"agent": list(row.agent), "env": envs}).items():
         if not isinstance(values, list) or not values:
             raise SettingError(f"{key} must list at least one value, but is {values!r}.")
     if not (row.seeds or file.seeds):
         raise SettingError("seeds is empty. List at least one.")
-    if len(row.agent) * len(row.env) * math.prod(map(len, grid.values())) > room:
+    if len(row.agent) * len(envs) * math.prod(map(len, grid.values())) > room:
         raise SettingError(f"The suite has more than the {limits.MOST_CASES:,} cases allowed. Use a smaller grid.")
     seeds = tuple(dict.fromkeys(row.seeds or file.seeds))
     cases = []
-    for agent, env, values in itertools.product(row.agent, row.env, itertools.product(*grid.values())):
+    for agent, env, values in itertools.product(row.agent, envs, itertools.product(*grid.values())):
         variant = " ".join(f"{key}={value}" for key, value in zip(grid, values))
-        words = [name, *[agent] * (len(row.agent) > 1), *[env] * (len(row.env) > 1), variant]
+        words = [name, *[agent] * (len(row.agent) > 1), *[env] * (len(envs) > 1), variant]
+        label = row.label and " ".join([row.label, *[agent] * (len(row.agent) > 1), variant]).strip()
         case = Case(
             " ".join(words).strip(), name, canonical(agent), variant, env, common | dict(zip(grid, values)),
-            row.episodes or file.episodes, seeds, row.target, row.published, _scale(file.scales, env),
+            row.episodes or file.episodes, seeds, row.target, row.published, _scale(file.scales, env), label,
         )  # fmt: skip
         cases.append(case)
     return cases
@@ -134,7 +150,7 @@ def _cases(name: str, row: _Row, file: _File, room: int) -> list[Case]:
 
 def _scale(scales: dict[str, Any], env: str) -> tuple[float, float] | None:
     if env not in scales:
-        return None
+        return atari57.human_scale(env)
     try:
         low, high = map(to_float, scales[env])
         if low < high:

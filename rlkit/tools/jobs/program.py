@@ -1,4 +1,4 @@
-"""The program of one seed of one case: it trains or resumes, plays fresh episodes, and writes `score.json`."""
+"""The program of a job: it trains or resumes, plays fresh episodes, and writes `score.json`."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from rlkit.policy.loading import load_policy
 from rlkit.system import process
 from rlkit.system.files import write_atomically
 from rlkit.system.machine import cores, cpu_name
-from rlkit.tools.curves import read_curve, read_lines
+from rlkit.tools.curves import read_curve
 from rlkit.training.api import resume, train
 from rlkit.training.evaluation import evaluate
 from rlkit.training.folder import RunFolder
+from rlkit.training.logs import read_lines
 from rlkit.workers.runtimes.launching import when_orphaned
 
 EVALUATION_SEED = 2026  # added to the run's
@@ -26,10 +27,15 @@ _POINTS = 40
 
 
 def score(case: dict[str, Any], seed: int, path: Path) -> dict[str, Any]:
+    def note_evaluation(line: dict[str, float]) -> None:
+        if "eval/return" in line:
+            with (path / "evaluations.jsonl").open("a") as file:
+                file.write(json.dumps({"step": line["step"], "mean": line["eval/return"]}) + "\n")
+
     if (path / "run.json").exists():
-        resume(path)
+        resume(path, callback=note_evaluation)
     else:
-        train(case["agent"], case["env"], out=path, seed=seed, **case["settings"])
+        train(case["agent"], case["env"], out=path, seed=seed, callback=note_evaluation, **case["settings"])
     description, config = RunFolder(path).description(), RunFolder(path).config()
     policies = {"best": load_policy(path), "last": load_policy(path, last=True)}
     cap = None if config["eval_max_steps"] == "none" else config["eval_max_steps"]
@@ -45,7 +51,7 @@ def score(case: dict[str, Any], seed: int, path: Path) -> dict[str, Any]:
         "protocol": protocol
         | {key: config[key] for key in ("recipe", "stop_at")}
         | description["env"].get("atari", {}),
-        "machine": {"cpu": cpu_name(), "cores": cores()},
+        "machine": {"cpu": cpu_name(), "cores": cores(), "device": description.get("device")},
         "versions": description["versions"],
         "curve": read_curve(path, points=_POINTS)._asdict(),
     }
@@ -56,6 +62,7 @@ if __name__ == "__main__":
     process.own_process()
     _case, _seed, _path = json.loads(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
     try:
-        write_atomically(_path / "score.json", json.dumps(score(_case, _seed, _path)).encode())
+        if not (_path / "score.json").exists():
+            write_atomically(_path / "score.json", json.dumps(score(_case, _seed, _path)).encode())
     except Error as _error:
         sys.exit(str(_error))
