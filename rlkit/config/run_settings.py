@@ -105,6 +105,9 @@ class RunSettings:
         low=1,
         high=MOST_STEPS,
     )
+    tracker: Literal["mlflow", "wandb"] | None = setting(
+        None, "Also send the config and the scalars to MLflow or Weights & Biases."
+    )
     progress: bool = setting(True, "Show notices and progress on standard error.")
 
     checkpoint_seconds: float = setting(60, "Seconds between checkpoints.", above=0)
