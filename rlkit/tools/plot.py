@@ -106,7 +106,7 @@ def _by_settings(runs: Iterable[Path]) -> list[tuple[Path, str]]:
         if not config.get("prioritized"):
             config.pop("priority_beta", None)  # unused, and it goes by the run's length
         config["objects"] = [name for name in description["objects"] if name != "eval_env"]
-        variants = groups.setdefault((_env(run), description["agent"]), [])
+        variants = groups.setdefault((_env(run), "auto" if "auto" in description else description["agent"]), [])
         if all(config != known for known, _ in variants):
             variants.append((config, []))
         next(members for known, members in variants if known == config).append(run)

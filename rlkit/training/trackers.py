@@ -55,7 +55,7 @@ def tracking(name: str, folder: RunFolder, config: Mapping[str, Any], warn: Call
                 working = False
 
         stack.push(lambda kind, *_: guarded(finish, kind is None))
-        yield lambda line: working and guarded(send, line)
+        yield lambda line: guarded(send, line) if working else None
 
 
 def _mlflow(title: str, config: Mapping[str, Any], run_id: str | None) -> tuple[str, Send, Callable[[bool], object]]:

@@ -49,7 +49,7 @@ def write(
     parts = [f"# Tuning {escaped(title)}", "## Fresh seeds", _FINALS, summary, "## Trials"]
     parts += [
         f"Of {len(trials)} trials of {steps:,} steps: {counts}. Pruning saved {saved / (steps * len(trials)):.0%} of "
-        "the steps. A pruned trial's score is its last evaluation.",
+        "the steps. A pruned trial's score is the mean of its evaluations.",
         table(keys, [[trial.get(key) for key in keys] for trial in ranked]),
     ]
     if failures := [[trial["trial"], trial["error"]] for trial in trials if trial["error"]]:

@@ -96,7 +96,7 @@ def tune(
     untuned = _storable((read_config(user_path(config)) if config else {}) | canonical_keys(settings), agent, env)
     untuned.pop("out", None)
     written = space if space is None or isinstance(space, Mapping) else read_config(user_path(space))
-    directory, named = Path.cwd(), out and user_path(out)  # environments may change directory
+    directory, named = Path.cwd(), user_path(out) if out else None  # environments may change directory
     setup = resolve(agent, env, untuned, {})
     untuned.pop("seed", None)  # it seeds the search
     steps, seed, needs = setup.run.steps, setup.run.seed, Needs.of(setup)
@@ -123,7 +123,8 @@ def tune(
         say(f"Searching over {', '.join(searched.written)}, with {steps:,} steps a trial")
         study.run(options.trials, pool, needs, make_job)
         records = study.records()
-        candidates = {"untuned": {}} | _best_distinct(records, list(searched.written), options.top)
+        candidates: dict[str, dict[str, Any]] = {"untuned": {}}
+        candidates |= _best_distinct(records, list(searched.written), options.top)
         if len(candidates) == 1:
             cause = next((record["error"] for record in records if record["error"]), "")
             raise TrainingError(f"No trial finished. {cause} See the logs in {shown / 'trials'}.")

@@ -6,6 +6,7 @@ import contextlib
 import json
 import math
 import shutil
+import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,8 @@ def claimed(folder: Path) -> Iterator[None]:
 class Study:
     """TPE proposes settings, and successive halving (ASHA) prunes at multiples of `every` steps, which trials share.
 
-    A trial evaluates after the first rollout that reaches such a step, and the score is reported at the step itself.
+    A trial evaluates after the first rollout that reaches such a step, and reports at the step itself. It reports the
+    mean of its evaluations so far: a single one is noisy, and in sparse tasks most are tied at the lowest return.
     """
 
     def __init__(self, folder: Path, space: Space, steps: int, every: int, seed: int, prune: bool) -> None:
@@ -72,6 +74,7 @@ class Study:
         # With the same seed, a continued study would propose its first trials again.
         self._study.sampler = optuna.samplers.TPESampler(seed=(seed + 7919 * len(self._study.trials)) % 2**32)
         self._running: dict[Job, optuna.Trial] = {}
+        self._evaluations: dict[Job, dict[int, float]] = {}  # by step
 
     def check_same(self, question: dict[str, Any], resolved: Resolved) -> None:
         """Refuses to add trials that could not be compared with the earlier ones."""
@@ -116,10 +119,12 @@ class Study:
     def _handle(self, pool: Pool, job: Job, event: Evaluated | Outcome) -> None:
         trial = self._running.get(job)  # none once it is pruned
         if isinstance(event, Evaluated):
-            if trial and (step := self._prunes_at(trial, event)):
+            (seen := self._evaluations.setdefault(job, {}))[event.step] = event.mean
+            so_far = Evaluated(event.step, statistics.fmean(seen.values()))
+            if trial and (step := self._prunes_at(trial, so_far)):
                 self._study.tell(self._running.pop(job), state=TrialState.PRUNED)
                 pool.cancel(job)
-                say(f"{job.name}: pruned at step {step:,}, with {event.mean:.5g}")
+                say(f"{job.name}: pruned at step {step:,}, with a mean of {so_far.mean:.5g} so far")
             return
         if trial:
             del self._running[job]
@@ -132,7 +137,7 @@ class Study:
         shutil.rmtree(job.path / "checkpoints", ignore_errors=True)  # a replay buffer for each trial fills a disk
 
     def _prunes_at(self, trial: optuna.Trial, evaluated: Evaluated) -> int | None:
-        """Reports an evaluation at each shared step that it is the first to reach."""
+        """Reports a value at each shared step that it is the first to reach."""
         reported = self._study.get_trials(deepcopy=False)[trial.number].last_step or 0
         shared = [*range(self._every, self._steps, self._every), self._steps]
         for step in (step for step in shared if reported < step <= evaluated.step):
