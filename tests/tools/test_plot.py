@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 import tomli_w
-from matplotlib.figure import Figure
 
-from rlkit.tools import plot
+import rlkit
+from rlkit.tools import figures
 from rlkit.tools.curves import Curve, band, read_curve
 
 
@@ -32,15 +32,23 @@ def test_a_band_holds_a_run_that_ended_at_its_last_value():
     assert [column.tolist() for column in found] == [[0, 10, 20], [0, 2, 4], [0, 5, 6], [0, 8, 8]]
 
 
-def test_the_line_is_dotted_once_a_run_has_ended(monkeypatch):
-    figures = []
-    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
-    plot.draw({"": {"dqn": [Curve([0, 10], [], [0, 8]), Curve([0, 20], [], [0, 4])]}}, Path("a.png"))
-    lines = [(line.get_linestyle(), line.get_xdata().tolist()) for line in figures[0].axes[0].lines]
+def test_a_band_is_a_bootstrap_interval_of_the_mean():
+    # Of 8 draws, the one 8 is among them never in 34% of cases, at most twice in 93%, and at most thrice in 99%.
+    found = band([Curve([0], [], [value]) for value in [0] * 7 + [8]], "steps")
+    assert (found.low, found.mean, found.high) == (0, 1, 3)
+
+
+def test_the_line_is_dotted_once_a_run_has_ended():
+    figure = figures.curves({"": {"dqn": [Curve([0, 10], [], [0, 8]), Curve([0, 20], [], [0, 4])]}})
+    lines = [(line.get_linestyle(), line.get_xdata().tolist()) for line in figure.axes[0].lines]
     assert lines == [("-", [0, 10]), (":", [10, 20])]
 
 
-def test_seeds_share_a_curve_and_other_settings_do_not(cli, monkeypatch):
+def legend(figure):
+    return [text.get_text() for text in figure.legends[0].texts]
+
+
+def test_seeds_share_a_curve_and_other_settings_do_not():
     for name, config in {
         "a": {"seed": 1},
         "b": {"seed": 2, "eval_every": 9, "priority_beta": 1},
@@ -48,12 +56,30 @@ def test_seeds_share_a_curve_and_other_settings_do_not(cli, monkeypatch):
     }.items():
         write_run(f"runs/{name}", [1, 2], **config)
     write_run("runs/d", [1], env="Other-v0")
-    drawn = []
-    monkeypatch.setattr(plot, "draw", lambda *arguments: drawn.append(arguments) or True)
-    assert cli("plot", "runs", "runs/a", "--out", "x.png", "--by", "time") == (0, "x.png\n", "")
-    ((panels, _, axis, _),) = drawn
-    counts = {title: {label: len(curves) for label, curves in lines.items()} for title, lines in panels.items()}
-    assert (counts, axis) == ({"CartPole-v1": {"dqn lr=0.1": 2, "dqn lr=0.5": 1}, "Other-v0": {"dqn": 1}}, "seconds")
+    figure = rlkit.plot(["runs", "runs/a"], by="time")
+    assert legend(figure) == ["dqn lr=0.1 (2 runs)", "dqn lr=0.5", "dqn"]
+    assert [(x.get_title(), x.get_xlabel()) for x in figure.axes] == [
+        ("CartPole-v1", "seconds"),
+        ("Other-v0", "seconds"),
+    ]
+    figure.draw_without_rendering()
+    assert not any(figure.legends[0].get_window_extent().overlaps(axes.get_tightbbox()) for axes in figure.axes)
+
+
+def test_labels_pool_runs_and_smoothing_is_a_moving_average():
+    runs = [write_run("a", [3, 6]), write_run("b", [3, 6], lr=0.5), write_run("c", [1, 1])]
+    figure = rlkit.plot({"_ours": runs[:2], "theirs": runs[2]}, smooth=0.5)
+    assert (
+        legend(figure) == legend(rlkit.plot(runs, labels=["_ours", "_ours", "theirs"])) == ["_ours (2 runs)", "theirs"]
+    )
+    assert figure.axes[0].lines[0].get_ydata().tolist() == [3, 5]  # (0.5 * 3 + 6) / 1.5
+
+
+def test_a_run_that_lacks_the_tag_is_left_out(cli):
+    write_run("runs/a", [1])
+    (write_run("runs/b", [1]) / "metrics.jsonl").write_text('{"step": 1, "seconds": 1}\n')
+    outcome = cli("plot", "runs", "--tag", "loss/td", "--out", "x.png")
+    assert outcome.code == 0 and "b has not logged 'loss/td', and is left out" in outcome.err
 
 
 @pytest.mark.parametrize(("name", "start"), [("a.PNG", b"\x89PNG"), ("a.pdf", b"%PDF"), ("a.svg", b"<?xml")])
@@ -70,6 +96,8 @@ def test_each_format_takes_text_as_text(cli, name, start):
         (["run", "--out", "no/a.png"], "folder that exists"),
         (["nothing", "--out", "a.png"], "does not exist"),
         (["run", "--out", "a.png", "--tag", "loss/tdd"], "Did you mean loss/td"),
+        (["run", "--out", "a.png", "--labels", "a", "b"], "2 labels for 1"),
+        (["run", "--out", "a.png", "--smooth", "1"], "at most 0.999"),
         (["run", "--out", "a.png"], "No episode has ended"),
     ],
 )

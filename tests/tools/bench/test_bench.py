@@ -10,7 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rlkit.tools.bench import report
+from rlkit.tools import figures
+from rlkit.tools.bench import report, statistics
 from rlkit.tools.bench.suite import built_in, read_suite
 from rlkit.training.setup import resolve
 
@@ -66,7 +67,7 @@ def test_a_failure_stops_nothing_else_and_the_same_command_does_what_is_left(cli
     assert (done["best"], done["last"], done["steps"], done["protocol"]["episodes"]) == (6, 6, 640, 2)
     assert set(done["curve"]["values"]) == {6} and "tensorflow" in done["versions"]
     text = Path("runs/mine/report.md").read_text()
-    assert r"the \<gearbox\> \| jammed" in text and r"a_b \*c\*" in text and "5, met" in text and "0 of 1" in text
+    assert r"the \<gearbox\> \| jammed" in text and r"a_b \*c\*" in text and "| cpu:0 |" in text and "0 of 1" in text
     assert Path("runs/mine/curves.png").read_bytes().startswith(b"\x89PNG")
 
     Path("broken").unlink()
@@ -82,7 +83,7 @@ def test_a_failure_stops_nothing_else_and_the_same_command_does_what_is_left(cli
 
     Path("slow").unlink()
     outcome = cli("bench", "mine.toml")
-    assert outcome.code == 0 and "5, missed" in outcome.out
+    assert outcome.code == 0 and "| 1 | 0 | 0 | 0 | 0 |" in outcome.out
     assert "Resuming" in checkpoint.parents[1].with_suffix(".log").read_text()
     assert [case["runs"][0]["best"] for case in results()["cases"]] == [0, 6] and results()["cases"][1]["runs"] == [
         done
@@ -152,6 +153,7 @@ def test_the_built_in_suites_are_sound():
 
 @pytest.mark.parametrize("file", sorted(Path(__file__).parents[3].glob("benchmarks/results/*/results.json")))
 def test_each_kept_report_is_that_of_its_results(file, monkeypatch):
-    monkeypatch.setattr(report.plot, "draw", lambda *_: file.with_name("curves.png").exists())
-    report.write(json.loads(file.read_text()), Path.cwd())
+    monkeypatch.setattr(figures, "save", lambda *_: None)
+    results = json.loads(file.read_text())
+    report.write(results | statistics.summarise(results["cases"]), Path.cwd())
     assert Path("report.md").read_text("utf-8") == file.with_name("report.md").read_text("utf-8")
