@@ -88,9 +88,10 @@ def make_from_spec(spec: EnvSpec, kwargs: dict[str, Any], proven: bool = False) 
             raise
         given = {key: value for key, value in kwargs.items() if key not in _FOR_GYMNASIUM}
         by_gymnasium = raised_in(error)[0] == gym.make.__module__
-        if by_gymnasium and error.__cause__ is None:  # its own check of what was made
+        # It raises a creator's TypeError again with a longer message, in older versions without naming the cause.
+        cause = error.__context__ if by_gymnasium else error
+        if by_gymnasium and "environment creator" not in str(error):  # its own check of what was made
             raise EnvError(f"Cannot make {spec.id}: {error}") from None
-        cause = error.__cause__ if by_gymnasium else error  # it raises a TypeError again, with a longer message
         creator, arguments = load_creator(spec), spec.kwargs | given
         refused = isinstance(error, TypeError) and refused_arguments(creator, arguments)
         others = {key: value for key, value in arguments.items() if key != "render_mode"}
