@@ -78,5 +78,8 @@ def _overridden(agent: Any, base: Any) -> set[str]:
 
 
 def _lists(recipe: dict[str, Any], env_id: str) -> bool:
-    bare = env_id.rpartition(":")[2]
-    return any(_FAMILIES[env](env_id) if env in _FAMILIES else fnmatch.fnmatchcase(bare, env) for env in recipe["envs"])
+    names = (env_id, env_id.rpartition(":")[2])  # a factory goes by its whole name, and an id also without its module
+    return any(
+        _FAMILIES[env](env_id) if env in _FAMILIES else any(fnmatch.fnmatchcase(x, env) for x in names)
+        for env in recipe["envs"]
+    )
