@@ -22,8 +22,9 @@ class A3C(Agent):
     """Asynchronous advantage actor-critic: an on-policy policy gradient, computed in parallel workers."""
 
     Settings = ActorCriticSettings
-    actions = ("discrete", "multi_discrete", "multi_binary", "box")
+    actions = ("discrete", "multi_discrete", "multi_binary", "box", "dict", "tuple")
     widths = (64, 64)
+    reads_global_state = True
     learns_in_workers = True
     settings: ActorCriticSettings
 
@@ -38,7 +39,7 @@ class A3C(Agent):
     def build(self) -> Plan:
         self.model = model = ActorCritic(self, cnn="four_conv")
         return Plan(
-            acting=model.scopes,
+            acting=model.acting,
             head=model.head,
             # Each worker differentiates `loss` on its own rollout, with the weights that it last received. The learner
             # applies those gradients as they arrive, and no worker waits for another. With one worker, this is A2C.

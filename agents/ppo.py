@@ -39,8 +39,9 @@ class PPO(Agent):
     """Proximal policy optimisation: several epochs of a clipped policy gradient on each rollout."""
 
     Settings = PPOSettings
-    actions = ("discrete", "multi_discrete", "multi_binary", "box")
+    actions = ("discrete", "multi_discrete", "multi_binary", "box", "dict", "tuple")
     widths = (64, 64)
+    reads_global_state = True
     settings: PPOSettings
 
     @classmethod
@@ -53,7 +54,7 @@ class PPO(Agent):
     def build(self) -> Plan:
         s, self.model = self.settings, ActorCritic(self)
         return Plan(
-            acting=self.model.scopes,
+            acting=self.model.acting,
             head=self.model.head,
             exploration=Recorded(),
             experience=Epochs(s.rollout_length, s.epochs, s.batch_size),

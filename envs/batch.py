@@ -21,7 +21,7 @@ class End(NamedTuple):
 
     `terminated` and `truncated` end an episode; with both flags set, the kind is `terminated`.
     `life` is a lost life in a game that goes on. `reset` marks a step that a vector environment
-    spent on resetting, which is no transition at all.
+    spent on resetting, or for which an agent of a team was absent, which is no transition at all.
     """
 
     env: int
@@ -31,6 +31,15 @@ class End(NamedTuple):
     info: dict[str, Any] | None = None  # the info of an episode's last step
 
 
+class TeamEpisode(NamedTuple):
+    """An episode of a multi-agent environment, which ends when its last agent leaves."""
+
+    env: int  # the copy, and not a row
+    score: float  # the mean return of the agents that took part
+    length: int  # in steps of the environment
+    infos: list[dict[str, Any]]  # of each agent's last step
+
+
 class Step(NamedTuple):
     """What to act on next, and what the last actions led to. Valid until the next step."""
 
@@ -38,6 +47,7 @@ class Step(NamedTuple):
     rewards: Sequence[Any] | np.ndarray  # raw: never clipped or scaled
     masks: Sequence[Any] | None  # the action mask of each, where the environment has masks
     ends: list[End]
+    team_episodes: list[TeamEpisode] | None = None  # only for teams, whose `ends` are those of single agents
 
 
 class EnvBatch(ABC):
@@ -47,6 +57,7 @@ class EnvBatch(ABC):
     num_envs: int
     observation_space: gym.Space[Any]  # of one environment
     action_space: gym.Space[Any]
+    gives_global_state = False  # whether observations hold a team's
 
     @abstractmethod
     def reset(self) -> Step:

@@ -99,6 +99,31 @@ class Cue(Probe):
         return choice * self.sign if last else 0.0, last, False
 
 
+class Tools(gym.Env[Any, Any]):
+    """One step: choose one of three tools, and a force. Each tool has its own right force, and the best return is 1.
+
+    The observation names a tool that is broken and earns nothing, and the mask takes away one of the other two. The
+    third earns 1 less the distance from its right force. The observation does not tell which tool that is, so a
+    policy whose force ignores its own choice earns at most 0.6.
+    """
+
+    FORCES = (-0.6, 0.0, 0.6)
+
+    def __init__(self) -> None:
+        self.observation_space = spaces.Discrete(3)
+        self.action_space = spaces.Dict(tool=spaces.Discrete(3), force=spaces.Box(-1, 1, (1,), np.float32))
+        self.broken = 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.broken, missing, _ = self.np_random.permutation(3).tolist()
+        return self.broken, {"action_mask": {"tool": (np.arange(3) != missing).astype(np.int8), "force": None}}
+
+    def step(self, action: Any) -> Result:
+        miss = abs(float(action["force"][0]) - self.FORCES[action["tool"]])
+        return self.broken, 0.0 if action["tool"] == self.broken else max(1 - miss, 0.0), True, False, {}
+
+
 def blind_cartpole(render_mode: str | None = None) -> gym.Env[Any, Any]:
     """CartPole with its two velocities hidden, which takes memory to balance."""
     env = gym.make("CartPole-v1", render_mode=render_mode).unwrapped
@@ -107,6 +132,6 @@ def blind_cartpole(render_mode: str | None = None) -> gym.Env[Any, Any]:
     return gym.wrappers.TransformObservation(env, lambda observation: observation[::2], space)
 
 
-for _name in ("Constant", "Counting", "Cue"):
+for _name in ("Constant", "Counting", "Cue", "Tools"):
     gym.register(f"Probe/{_name}-v0", f"{__name__}:{_name}")
 gym.register("Probe/BlindCartPole-v0", f"{__name__}:blind_cartpole", max_episode_steps=500)

@@ -21,19 +21,25 @@ def reward_warning(wrapper: str) -> str:
 
 
 class RewardTally:
-    """The sum of an environment's rewards.
+    """The sum of an environment's rewards, and for a team also each agent's.
 
     It replaces the object's `step`, since a wrapper would hide the attributes that the user's wrappers read and set.
     """
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         self.total, self._step = 0.0, env.step
+        self.by_agent: dict[Any, float] = {}
         env.step = self  # type: ignore[method-assign]
 
     def __call__(self, action: Any) -> Any:
         result = self._step(action)
         with contextlib.suppress(TypeError, ValueError, LookupError):  # the worker names a malformed result
-            self.total += float(np.asarray(result[1]).item())
+            if not isinstance(result[1], dict):
+                self.total += float(np.asarray(result[1]).item())
+                return result
+            for agent, reward in result[1].items():
+                self.total += (number := float(np.asarray(reward).item()))
+                self.by_agent[agent] = self.by_agent.get(agent, 0.0) + number
         return result
 
 

@@ -14,6 +14,7 @@ from rlkit.envs.batch import ONE_COPY, End, EnvBatch, Seeding, Step, derive_seed
 from rlkit.envs.calls import raised_in, refused_arguments
 from rlkit.envs.inspection import layers
 from rlkit.envs.masks import KEY
+from rlkit.envs.packing import pack, unpack
 from rlkit.envs.process import SILENT_ENDINGS, report_exit, reporting_exits
 from rlkit.errors import EnvError
 
@@ -68,7 +69,7 @@ class SequentialBatch(EnvBatch):
         return self._first_step(list(observations), list(infos))
 
     def step(self, actions: Sequence[Any] | np.ndarray) -> Step:
-        self._history.append(np.array(actions))
+        self._history.append(pack(self.action_space, actions))
         observations, rewards, infos = [], [], []
         ends: list[End] = []
         for index, env in enumerate(self.envs):
@@ -115,7 +116,9 @@ class SequentialBatch(EnvBatch):
             with reporting_exits(self.name, "step()"):
                 for actions in state["actions"][state["began"][index] :]:
                     try:
-                        observation, _, terminated, truncated, info = env.step(actions.copy()[index])
+                        observation, _, terminated, truncated, info = env.step(
+                            unpack(self.action_space, actions, index)
+                        )
                     except Exception:  # it ignores its seed, so this is another episode, where the move may be illegal
                         return None
                     if terminated or truncated:

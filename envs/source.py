@@ -26,18 +26,20 @@ from rlkit.envs.repeating import RepeatAction
 from rlkit.envs.rewards import RewardTally, RewardWatch, TaskReturn, reward_warning
 from rlkit.envs.sequential import SequentialBatch
 from rlkit.envs.stacking import stack_frames
+from rlkit.envs.team_batch import Rows, TeamBatch, is_team
 from rlkit.envs.vector import VectorBatch
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import EnvError
 
-EnvLike = str | Callable[..., gym.Env[Any, Any]] | VectorEnv
+EnvLike = str | Callable[..., Any] | VectorEnv  # a callable makes a Gymnasium or a PettingZoo environment
 
 
 class EnvSource:
     """A factory of single environments and of batches. It can be sent to a worker with cloudpickle.
 
     `id` is the text that finds the environment again: an id with its version, or `module:factory`. Only a source for
-    training has `train_wrappers`, which may be empty. Its `warnings` are complete once it has made a batch.
+    training has `train_wrappers`, which may be empty. Once it has made a batch, its `warnings` are complete, and
+    `agents` names the possible agents of a PettingZoo environment.
     """
 
     def __init__(
@@ -48,6 +50,7 @@ class EnvSource:
         self.vector = env if isinstance(env, VectorEnv) else None
         self.atari: Atari | None = None
         self.warnings: list[str] = []
+        self.agents: list[str] = []
         self._env: Any = env
         self._cap: int | None = None
         self._trains = train_wrappers is not None
@@ -106,6 +109,7 @@ class EnvSource:
         """Plain data for a policy or a run to store."""
         description: dict[str, Any] = {"id": self.id, "wrapping": dataclasses.asdict(self.wrapping)}
         description |= {"stacked": True} if self._stacked else {}
+        description |= {"agents": self.agents} if self.agents else {}
         return description | ({"atari": self.atari.protocol()} if self.atari else {})
 
     @property
@@ -117,6 +121,11 @@ class EnvSource:
     def frames(self) -> int:
         """How many frames each observation stacks, the newest last."""
         return self.atari.frames if self.atari else self.wrapping.frame_stack or 1
+
+    @property
+    def rows(self) -> int:
+        """How many rows of a batch each copy takes: one for each possible agent."""
+        return len(self.agents) or 1
 
     @property
     def time_limited(self) -> bool:
@@ -137,22 +146,16 @@ class EnvSource:
             source.atari = dataclasses.replace(self.atari, kwargs=kwargs)
         return source
 
-    def make_env(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
-        """One new copy, with all its wrappers."""
-        if self.vector is not None:
-            raise EnvError("A vector environment cannot make single ones. Pass an id or a callable.")
-        self._copies_process.restore()
-        env = self.atari.make_env(render_mode) if self.atari else self._make_bare(render_mode)
-        with contextlib.ExitStack() as on_failure:
-            on_failure.callback(env.close)
-            env = self._wrap(env)
-            on_failure.pop_all()
-        self._proven = True
-        return env
+    def make_env(self, render_mode: str | None = None) -> Any:
+        """One new copy, with all its wrappers: a Gymnasium environment, or a PettingZoo parallel one."""
+        env = self._make(render_mode)
+        return env.team if isinstance(env, Rows) else env
 
     def make_batch(self, num_envs: int, seed: int, threads: int = 1) -> EnvBatch:
         """`num_envs` new copies, or the user's vector environment."""
         wrapping = self.wrapping
+        if self.vector is not None or self.atari:
+            self._check_single()
         if self.vector is not None:
             self._inspect(self.vector, inspection.reward_wrappers(self.vector))
             return VectorBatch(
@@ -161,9 +164,10 @@ class EnvSource:
         if self.atari:
             return self.atari.make_batch(num_envs, seed, threads)
         batch = SequentialBatch(self.name, self._make_copy, num_envs, seed, wrapping.seeding, self.restore_process)
+        first = batch.envs[0]
         if self.id is None:
-            batch.name = type(batch.envs[0].unwrapped).__name__
-        return batch
+            batch.name = first.team.name if isinstance(first, Rows) else type(first.unwrapped).__name__
+        return TeamBatch(batch) if isinstance(first, Rows) else batch
 
     def restore_process(self) -> None:
         """Puts back the caller's working directory and `sys.argv`, once the copies are closed."""
@@ -202,10 +206,22 @@ class EnvSource:
         frames = wrapping.frame_stack or 4
         return Atari(env_id, wrapping.atari_size, frames, wrapping.life_loss, kwargs, wrapping.atari_start)
 
+    def _make(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
+        if self.vector is not None:
+            raise EnvError("A vector environment cannot make single ones. Pass an id or a callable.")
+        self._copies_process.restore()
+        env = self.atari.make_env(render_mode) if self.atari else self._make_bare(render_mode)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(env.close)
+            env = self._wrap_team(env) if is_team(env) else self._wrap(env)
+            on_failure.pop_all()
+        self._proven = True
+        return env
+
     def _make_copy(self) -> gym.Env[Any, Any]:
         try:
             with reporting_exits(self.name, "making it"):
-                return self.make_env()
+                return self._make()
         except Exception as error:
             if self._proven and isinstance(error, EnvError):  # the command line shows only the text of these
                 raise EnvError(f"{error} {ONE_COPY}") from error
@@ -225,10 +241,10 @@ class EnvSource:
             )
         else:
             env = self._env(**kwargs)
-        if not isinstance(env, gym.Env):
+        if not (isinstance(env, gym.Env) or is_team(env)):
             raise EnvError(
                 f"{self.name}: the factory must return a gymnasium.Env, but returned {env!r:.80}. "
-                "Pass a vector environment itself, not a factory for it."
+                "A PettingZoo environment will do too. Pass a vector environment itself, not a factory for it."
             )
         if id(env.unwrapped) in self._made:
             self._proven = False  # fewer copies would not help
@@ -240,6 +256,7 @@ class EnvSource:
 
     def _wrap(self, env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
         wrapping, bare, is_registered = self.wrapping, env.unwrapped, isinstance(self._env, EnvSpec)
+        self._check_single()
         for space in ("observation_space", "action_space"):
             if not isinstance(getattr(env, space, None), gym.Space):
                 raise EnvError(f"{type(env).__name__} has no {space}. Set it to a Gymnasium space in __init__.")
@@ -263,6 +280,23 @@ class EnvSource:
         self._inspect(env, changing)
         self._made[id(bare)] = bare
         return gym.wrappers.TimeLimit(env, self._cap) if self._cap else env
+
+    def _check_single(self) -> None:
+        if self.wrapping.agent_id or (self.wrapping.global_state and self._trains):
+            raise EnvError(
+                f"agent_id and global_state are for PettingZoo environments, and {self.name} is none. Turn them off."
+            )
+
+    def _wrap_team(self, env: Any) -> Rows:
+        from rlkit.envs.team import wrap_team  # PettingZoo is an extra
+
+        wrapping, bare = self.wrapping, env.unwrapped
+        team, tally = wrap_team(
+            env, wrapping, self._wrappers, self._train_wrappers if self._trains else None, self._cap
+        )
+        self.agents, self._stacked = [str(agent) for agent in team.possible_agents], self.frames > 1
+        self._made[id(bare)] = bare
+        return Rows(team, wrapping.agent_id, wrapping.global_state and self._trains, tally)
 
     def _wrap_for_training(self, task: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
         env, tally, observed, acted = task, RewardTally(task), task.observation_space, task.action_space

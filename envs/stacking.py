@@ -15,16 +15,17 @@ from rlkit.errors import EnvError
 
 def stack_frames(env: gym.Env[Any, Any], count: int) -> gym.Env[Any, Any]:
     """Frame stacking. Gymnasium's wrapper neither copies nor casts what it is given, so it gets checked copies."""
-    receive = functools.partial(_receive, type(env.unwrapped).__name__, env.observation_space)
+    receive = functools.partial(checked_copy, type(env.unwrapped).__name__, env.observation_space)
     return gym.wrappers.FrameStackObservation(gym.wrappers.TransformObservation(env, receive, None), count)
 
 
-def _receive(name: str, space: spaces.Space[Any], value: Any) -> Any:
+def checked_copy(name: str, space: spaces.Space[Any], value: Any) -> Any:
+    """A copy of an observation of the environment `name`, with the dtypes and shapes of its space."""
     try:
         if isinstance(space, spaces.Dict):
-            return {key: _receive(name, part, value[key]) for key, part in space.items()}
+            return {key: checked_copy(name, part, value[key]) for key, part in space.items()}
         if isinstance(space, spaces.Tuple):
-            return tuple(_receive(name, part, value[index]) for index, part in enumerate(space))
+            return tuple(checked_copy(name, part, value[index]) for index, part in enumerate(space))
         if space.shape is None:
             return copy.deepcopy(value)
         if (array := np.array(value, space.dtype)).shape == space.shape:

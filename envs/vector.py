@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space, iterate
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from rlkit.envs.batch import End, EnvBatch, Step
 from rlkit.envs.inspection import layers
@@ -49,12 +50,15 @@ class VectorBatch(EnvBatch):
 
     def step(self, actions: Sequence[Any] | np.ndarray) -> Step:
         with reporting_exits(self.name, "step()"):
+            if isinstance(space := self.action_space, spaces.Dict | spaces.Tuple):
+                batch: Any = create_empty_array(space, self.num_envs)
+                return self._step(concatenate(space, actions, batch))
             return self._step(np.array(actions))  # a copy, which the environment may change
 
     def close(self) -> None:
         pass
 
-    def _step(self, actions: np.ndarray) -> Step:
+    def _step(self, actions: Any) -> Step:
         batch, rewards, terminated, truncated, infos = self._env.step(actions)
         done = np.logical_or(terminated, truncated)
         finished = np.flatnonzero(done).tolist()

@@ -29,6 +29,8 @@ class Wrapping:
     find_masks: bool = False
     seeding: Seeding = "episode"
     action_repeat: int = 1
+    agent_id: bool = False
+    global_state: bool = False
 
     def __post_init__(self) -> None:
         if len(self.wrappers) > MOST_WRAPPERS:

@@ -15,8 +15,9 @@ from rlkit.learner.batches import Sequences
 from rlkit.losses import distributions
 from rlkit.networks.keras_backend import Tensors
 from rlkit.networks.layers import Constant, Dense, Layer
-from rlkit.policy.heads import Categorical, Gaussian
-from rlkit.spaces.actions import Choices
+from rlkit.policy.heads import Categorical, Gaussian, Head, Joint
+from rlkit.spaces.actions import Choices, Codec, Compound
+from rlkit.spaces.observations import STATE_INPUT
 from rlkit.system.backend import Tensor, tf
 
 
@@ -38,29 +39,34 @@ class ActorCriticSettings(OnPolicySettings):
 
 
 class ActorCritic:
-    """Builds an agent's networks `policy` and, unless they share a torso, `value`."""
+    """Builds an agent's networks `policy` and, unless they share a torso, `value`.
+
+    `scopes` are those that learn, and `acting` those that make up the policy. With a team's global state, `value` is a
+    centralised critic (MAPPO; Yu et al., 2022): it reads that beside the agent's observation, has no memory, and is
+    no part of the policy.
+    """
 
     def __init__(self, agent: Agent, cnn: str | None = None) -> None:
-        s, width = agent.settings, agent.codec.width
+        s = agent.settings
         choices = {"activation": "tanh", "cnn": cnn, "memory": s.memory and s.memory_size}
         torso = agent.torso(**choices)
         features = (torso[-1].name,)
-        discrete = isinstance(agent.codec, Choices)
-        policy: list[Layer] = [Dense("head", width, "columns", 0.01)]
-        policy += [] if discrete else [Constant("log_std", width, s.log_std, inputs=features)]
-        outputs = {"logits": "head"} if discrete else {"mean": "head", "log_std": "log_std"}
+        self.head, policy, outputs = _policy_head(agent.codec, features, s.log_std)
+        state = agent.encoder.inputs.get(STATE_INPUT)
         if s.shared:
+            if state:
+                raise SettingError("global_state needs a value function with a torso apart. Set shared to false.")
             if getattr(s, "critic_hidden", None) is not None or getattr(s, "critic_layers", None):
                 raise SettingError("critic_hidden and critic_layers need a torso apart. Set shared to false.")
             value = Dense("value_head", 1, "columns", inputs=features)
             agent.network("policy", [*torso, *policy, value], outputs | {"value": "value_head"})
         else:
             agent.network("policy", torso + policy, outputs)
-            agent.network(
-                "value", [*agent.torso(**choices, critic=True), Dense("head", 1, "columns")], {"value": "head"}
-            )
+            choices |= {"memory": None, "join": STATE_INPUT} if state else {}
+            critic = [*agent.torso(**choices, critic=True), Dense("head", 1, "columns")]
+            agent.network("value", critic, {"value": "head"}, **({STATE_INPUT: state.shape} if state else {}))
         self.scopes = ("policy",) if s.shared else ("policy", "value")
-        self.head = Categorical() if discrete else Gaussian()
+        self.acting = ("policy",) if state else self.scopes
         self._networks: list[Any] = [agent.networks[scope] for scope in self.scopes]
         self._codec, self._gae_lambda = agent.codec, s.gae_lambda
 
@@ -77,14 +83,38 @@ class ActorCritic:
 
     def advantages(self, batch: Sequences, outputs: Tensors) -> Tensor:
         """Generalised advantage estimates (GAE) [B] of a whole rollout, from its outputs."""
-        last_value = self._networks[-1](batch.last_obs, state=outputs.get("state"))["value"][:, 0]
-        value = tf.reshape(outputs["value"], batch.reward.shape)
-        next_value = batch.next_values(value, last_value)
+        critic, value = self._networks[-1], tf.reshape(outputs["value"], batch.reward.shape)
+        if self.acting == self.scopes:
+            next_value = batch.next_values(value, critic(batch.last_obs, state=outputs.get("state"))["value"][:, 0])
+        else:  # the policy has no value for the final observations
+            next_value = tf.reshape(critic(batch.next_obs)["value"], batch.reward.shape)
         estimates = losses.advantages(value, next_value, batch.reward, batch.discount, batch.reset, self._gae_lambda)
         return tf.reshape(estimates, [-1])
 
     def log_prob_and_entropy(self, batch: Sequences, outputs: Tensors) -> tuple[Tensor, Tensor]:
         """The log-probability of the batch's actions and the entropy, both [B], under the policy with these outputs."""
+        if isinstance(self._codec, Compound):
+            sizes = self._codec.choices.sizes if self._codec.choices else []
+            return distributions.joint(outputs, batch.action, sizes, batch.mask)
         if "logits" in outputs:
             return distributions.categorical(outputs["logits"], batch.action, self._codec.sizes, batch.mask)
         return distributions.gaussian(outputs["mean"], outputs["log_std"], batch.action)
+
+
+def _policy_head(codec: Codec, features: tuple[str, ...], log_std: float) -> tuple[Head, list[Layer], dict[str, str]]:
+    """The head that suits an action space, the layers that follow the torso, and the layer of each output."""
+    head: Head
+    if isinstance(codec, Compound):
+        head, widths = Joint(discrete=bool(codec.choices), continuous=bool(codec.dimensions)), codec.output_widths
+    elif isinstance(codec, Choices):
+        head, widths = Categorical(), {"logits": codec.width}
+    else:
+        head, widths = Gaussian(), {"mean": codec.width, "log_std": codec.width}
+    names = {x: x if x == "log_std" else f"head/{x}" if isinstance(head, Joint) else "head" for x in widths}
+    layers: list[Layer] = [
+        Constant(name, widths[x], log_std, inputs=features)
+        if x == "log_std"
+        else Dense(name, widths[x], "columns", 0.01, inputs=features)
+        for x, name in names.items()
+    ]
+    return head, layers, names

@@ -10,15 +10,18 @@ from rlkit.config import fields, registry
 from rlkit.config.run_settings import RunSettings
 from rlkit.config.synonyms import check_known
 from rlkit.envs import spaces
-from rlkit.errors import SpaceError
+from rlkit.envs.masks import leaves_of
+from rlkit.errors import SettingError, SpaceError
 from rlkit.spaces.actions import Ranges
-from rlkit.spaces.observations import Encoder
+from rlkit.spaces.observations import STATE_INPUT, Encoder, Space
 from rlkit.system.machine import has_bfloat16
 
 
 def fit_settings(cls: Any, observation_space: Any, action_space: Any, values: Mapping[str, Any]) -> tuple[Any, Encoder]:
     """The settings of the agent class `cls`, where `values` wins over its defaults; and the observations' encoder."""
     name, acted = cls.__name__, spaces.describe(action_space)
+    if "spaces" in acted:
+        _check_parts(acted, action_space)
     if acted["kind"] not in cls.actions:
         able = [other for other, found in registry.loadable()[0].items() if acted["kind"] in found.actions]
         remedy = f"Use {' or '.join(able)}." if able else "Wrap the environment to take Box or Discrete ones."
@@ -30,7 +33,9 @@ def fit_settings(cls: Any, observation_space: Any, action_space: Any, values: Ma
         )
     check_known(values, fields.hints(cls.Settings), name)
     given = fields.build(cls.Settings, values, name)
-    encoder = Encoder(spaces.describe(observation_space), given.obs_keys, given.image_layout)
+    encoder = Encoder(spaces.describe(observation_space), given.obs_keys, given.image_layout, global_state=True)
+    if STATE_INPUT in encoder.inputs and not getattr(cls, "reads_global_state", False):
+        raise SettingError(f"{name} has no value function that reads global_state. Use ppo or a3c, or turn it off.")
     suited = cls.defaults(encoder.image_side > 0, acted["kind"] == "box")
     _check_defaults(cls, suited)
     suited = {key: value for key, value in suited.items() if key in fields.hints(cls.Settings)}
@@ -40,6 +45,16 @@ def fit_settings(cls: Any, observation_space: Any, action_space: Any, values: Ma
     if found.precision == "auto":  # settled now, so that a run records it and resumes with it
         found = dataclasses.replace(found, precision="bfloat16" if has_bfloat16() else "float32")
     return found, encoder
+
+
+def _check_parts(acted: Space, action_space: Any) -> None:
+    """Refuses a Dict or Tuple that no agent can take."""
+    parts = [part for _, part in leaves_of(acted)]
+    if not parts or any(part["kind"] == "other" or 0 in part["shape"] for part in parts):
+        raise SpaceError(
+            f"No agent can take actions in {action_space}. Wrap the environment so that each part of its actions is "
+            "a Discrete, MultiDiscrete, MultiBinary or Box that is not empty."
+        )
 
 
 def _check_defaults(cls: Any, defaults: Mapping[str, Any]) -> None:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlkit.envs.team_inputs import GLOBAL_STATE
 from rlkit.errors import SpaceError
 from rlkit.experience.rollout import Recorder, Rollout, to_rewards
 from rlkit.policy.exploration import Actor, Exploration, Greedy
 from rlkit.policy.policy import Policy
+from rlkit.spaces.actions import Compound
 from rlkit.spaces.observations import Arrays
 
 
@@ -18,7 +21,7 @@ class _Acted(NamedTuple):
     inputs: Arrays
     masks: np.ndarray | None
     codes: np.ndarray
-    action: np.ndarray
+    action: Any
 
 
 class OwnLoop:
@@ -27,6 +30,7 @@ class OwnLoop:
     def __init__(self, policy: Policy, exploration: Exploration, length: int, seed: int) -> None:
         self._policy, self._exploration, self._length = policy, exploration, length
         self._actor = Actor(policy, 1, seed)
+        self._nested = isinstance(policy._codec, Compound)
         self._recorder = Recorder(source=-1)
         self._state = policy._model.initial_state(1)  # after the steps observed
         self._acted: _Acted | None = None
@@ -41,7 +45,7 @@ class OwnLoop:
             actor.state = self._state.copy() if goes_on else self._policy._model.initial_state(1)
         codes = (Greedy() if deterministic else self._exploration).choose(actor, inputs, masks, step)
         action = actor.codec.decode(codes)[0]
-        self._acted = _Acted(obs, inputs, masks, codes, np.array(action))
+        self._acted = _Acted(obs, inputs, masks, codes, copy.deepcopy(action) if self._nested else np.array(action))
         return action
 
     def observe(
@@ -56,6 +60,8 @@ class OwnLoop:
     ) -> Rollout | None:
         """Records a step, and gives a rollout when one is full."""
         recorder = self._recorder
+        if GLOBAL_STATE in self._policy._spec.observation_space.get("keys", ()):
+            raise SpaceError("This agent learns from a team's global_state, which observe cannot take. Resume its run.")
         following = self._encode(next_obs, next_mask)
         inputs, masks = self._as_seen(obs, next_obs), None
         try:
@@ -70,7 +76,7 @@ class OwnLoop:
         if self._acted and _equal(inputs, self._acted.inputs):
             masks = masks if self._acted.masks is None else self._acted.masks
             # The code as it was drawn, before it was clipped to the bounds.
-            codes = self._acted.codes if np.array_equal(action, self._acted.action) else codes
+            codes = self._acted.codes if self._is_same(action, self._acted.action) else codes
         if not len(recorder):
             recorder.begin(self._state)
         outputs: Arrays = {}
@@ -83,6 +89,9 @@ class OwnLoop:
             self._start_episode()
         self._actor.state = self._state
         return recorder.take(*following) if len(recorder) == self._length else None
+
+    def _is_same(self, action: Any, other: Any) -> bool:
+        return np.array_equal(*map(self._actor.codec.encode, (action, other)) if self._nested else (action, other))
 
     def _as_seen(self, obs: Any, next_obs: Any) -> Arrays:
         """`obs` as it was before the step, even if the environment writes each observation into the same arrays."""

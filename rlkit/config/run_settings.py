@@ -63,6 +63,10 @@ class RunSettings:
     find_masks: bool = setting(
         True, "Also take action masks from action_masks() and from a Dict observation's action_mask.", earlier=False
     )
+    agent_id: bool = setting(False, "In a PettingZoo team, add each agent's one-hot identity to its observation.")
+    global_state: bool = setting(
+        False, "In a PettingZoo team, a centralised critic as in MAPPO: the value function also reads state()."
+    )
     env_seeding: Seeding = setting(
         "auto",
         "Seed each environment at every episode, once or never. auto is episode, but once for Atari.",
@@ -144,4 +148,6 @@ class RunSettings:
             find_masks=self.find_masks,
             seeding=self.env_seeding,
             action_repeat=self.action_repeat,
+            agent_id=self.agent_id,
+            global_state=self.global_state,
         )

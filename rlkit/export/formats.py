@@ -13,7 +13,7 @@ from rlkit.config.fields import canonical
 from rlkit.errors import Error, FileError, SettingError, install_hint, suggest
 from rlkit.export.graph import Graph, check_policy
 from rlkit.policy.policy import Policy
-from rlkit.spaces.actions import Choices
+from rlkit.spaces.actions import choices_of
 from rlkit.system import backend, process
 from rlkit.system.backend import tf
 from rlkit.system.files import cannot_write, user_path, write_flushed
@@ -31,7 +31,7 @@ def export_policy(policy: Policy, file: str | os.PathLike[str], format: str | No
     check_policy(policy)
     path = user_path(file)
     format = _format(path, format)
-    if mask and not isinstance(policy._codec, Choices):
+    if mask and not choices_of(policy._codec):
         raise SettingError("This policy has continuous actions, which take no mask. Leave mask out.")
     for package in ("onnx", "tf2onnx") if format == "onnx" else ():
         if importlib.util.find_spec(package) is None:

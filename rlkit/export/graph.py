@@ -7,15 +7,18 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from typing import Any
 
 import numpy as np
 
 from rlkit.envs.masks import KEY as MASK_KEY
+from rlkit.envs.team_inputs import AGENT_ID, own_path
 from rlkit.errors import SettingError, SpaceError
+from rlkit.losses.distributions import shifted_mean
 from rlkit.networks.keras_backend import KerasNetwork, Tensors, prepare
 from rlkit.policy.policy import Policy
-from rlkit.spaces.actions import ILLEGAL, Choices, Ranges
+from rlkit.spaces.actions import ILLEGAL, Choices, Compound, Ranges, choices_of
 from rlkit.spaces.observations import Encoder, Leaf
 from rlkit.system.backend import Tensor, tf
 
@@ -45,15 +48,13 @@ class Graph:
         mask_leaves = Encoder(spec.observation_space, [MASK_KEY], "flat").leaves if self._entry else []
         read = {leaf.path for leaf in self._encoder.leaves}
         for leaf in [*self._encoder.leaves, *(leaf for leaf in mask_leaves if leaf.path not in read)]:
-            name = re.sub(r"\W", "_", "_".join(["observation", *map(str, leaf.path)]), flags=re.ASCII).lower()
-            while name in self.leaves:
-                name += "_"
-            self.leaves[name] = leaf
+            words = ["agent_id"] if leaf.path == (AGENT_ID,) else ["observation", *own_path(leaf.path)]
+            self.leaves[_name(words, self.leaves)] = leaf
         self.inputs = {name: (leaf.shape, leaf.dtype) for name, leaf in self.leaves.items()}
         if size := self.network.network.state_size:
             self.inputs["state"] = ((size,), "float32")
-        if isinstance(self._codec, Choices):
-            self.inputs["mask"] = ((self._codec.width,), "bool")
+        if choices := choices_of(self._codec):
+            self.inputs["mask"] = ((choices.width,), "bool")
 
     def __call__(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensors:
         self._check(inputs)
@@ -71,9 +72,12 @@ class Graph:
             outputs["next_state"] = outputs.pop("state")
         if "value" in outputs:
             outputs["value"] = outputs["value"][:, 0]
-        if isinstance(self._codec, Choices):
-            return self._choices(self._codec, outputs, inputs["mask"] if "mask" in inputs else self._entry_mask(inputs))
-        return self._ranges(self._codec, outputs)
+        if isinstance(self._codec, Ranges):
+            return self._ranges(self._codec, outputs)
+        mask = inputs["mask"] if "mask" in inputs else self._entry_mask(inputs)
+        if isinstance(self._codec, Compound):
+            return self._compound(self._codec, outputs, mask)
+        return self._choices(self._codec, outputs, mask)
 
     def _check(self, inputs: Mapping[str, Tensor]) -> None:
         if not self.leaves.keys() <= inputs.keys() <= self.inputs.keys():
@@ -98,36 +102,81 @@ class Graph:
         return tf.where(strays > 0, 1.0, flags)
 
     def _choices(self, codec: Choices, outputs: Tensors, mask: Tensor) -> Tensors:
-        groups = [outputs[self._head.needs[0]][:, group] for group in codec.groups]
-        if mask is not None:
-            legal = tf.cast(tf.cast(mask, "bool"), "float32")
-            for number, group in enumerate(codec.groups):
-                # Where no action is legal, the largest entry is 0, and so all are allowed.
-                allowed = legal[:, group] >= tf.reduce_max(legal[:, group], 1, keepdims=True)
-                groups[number] = tf.where(allowed, groups[number], ILLEGAL)
-        codes = tf.stack([tf.argmax(scores, 1) for scores in groups], 1)
-        outputs["action"] = tf.reshape(codes + codec.starts.astype(np.int64), [-1, *codec.shape])
+        groups = _masked(codec, outputs[self._head.needs[0]], mask)
+        outputs["action"] = _best(codec, groups)
         if "quantiles" in outputs:
             count = outputs["quantiles"].shape[1] // codec.width
             outputs["quantiles"] = tf.reshape(outputs["quantiles"], [-1, codec.width, count])
         if self._head.kind == "categorical":
             outputs["logits"] = tf.concat(groups, 1)
-            outputs["probs"] = tf.concat([tf.nn.softmax(scores) for scores in groups], 1)
+            outputs["probs"] = _probabilities(groups)
         return outputs
 
     def _ranges(self, codec: Ranges, outputs: Tensors) -> Tensors:
-        largest = np.finfo(np.float32).max
-        radius, centre, low, high = (
-            np.clip(x, -largest, largest).astype(np.float32)
-            for x in (codec.radius, codec.centre, codec.low, codec.high)
-        )
         best = outputs[self._head.needs[0]]
-        scaled = (tf.tanh(best) if self._head.kind == "squashed" else best) * radius + centre
-        action = tf.minimum(tf.maximum(scaled, low), high)
-        results = {"action": action if codec.dtype.kind == "f" else tf.round(action)}
-        if self._head.kind == "gaussian":
-            results |= {"mean": scaled, "std": tf.exp(outputs.pop("log_std")) * radius}
-        return outputs | {name: tf.reshape(x, [-1, *codec.shape]) for name, x in results.items()}
+        log_std = outputs.pop("log_std") if self._head.kind == "gaussian" else None
+        return outputs | _scaled(codec, tf.tanh(best) if self._head.kind == "squashed" else best, log_std)
+
+    def _compound(self, codec: Compound, outputs: Tensors, mask: Tensor) -> Tensors:
+        """Each part has outputs of its own, such as `action_tool` and `probs_tool`."""
+        groups = _masked(codec.choices, outputs["logits"], mask) if codec.choices else []
+        mean = outputs.get("mean")
+        if "shift" in outputs:
+            options = [tf.equal(tf.argmax(x, 1)[:, None], np.arange(x.shape[1], dtype=np.int64)) for x in groups]
+            mean = shifted_mean(mean, outputs["shift"], tf.concat([tf.cast(x, "float32") for x in options], 1))
+        results = {name: x for name, x in outputs.items() if name not in self._head.needs}
+        for part in codec.parts:
+            if part.is_discrete:
+                own = {"action": _best(part.codec, groups[part.columns]), "probs": _probabilities(groups[part.columns])}
+            else:
+                assert mean is not None
+                own = _scaled(part.codec, mean[:, part.outputs], outputs["log_std"][:, part.outputs])
+            suffix = _name(["action", *part.path], results).removeprefix("action")
+            results |= {name + suffix: x for name, x in own.items()}
+        return results
+
+
+def _name(words: list[Any], taken: Container[str]) -> str:
+    """A name that every format accepts."""
+    name = re.sub(r"\W", "_", "_".join(map(str, words)), flags=re.ASCII).lower()
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _masked(codec: Choices, scores: Tensor, mask: Tensor) -> list[Tensor]:
+    """The scores of each choice's options."""
+    groups = [scores[:, group] for group in codec.groups]
+    if mask is not None:
+        legal = tf.cast(tf.cast(mask, "bool"), "float32")
+        for number, group in enumerate(codec.groups):
+            # Where no action is legal, the largest entry is 0, and so all are allowed.
+            allowed = legal[:, group] >= tf.reduce_max(legal[:, group], 1, keepdims=True)
+            groups[number] = tf.where(allowed, groups[number], ILLEGAL)
+    return groups
+
+
+def _best(codec: Choices, groups: list[Tensor]) -> Tensor:
+    codes = tf.stack([tf.argmax(scores, 1) for scores in groups], 1)
+    return tf.reshape(codes + codec.starts.astype(np.int64), [-1, *codec.shape])
+
+
+def _probabilities(groups: list[Tensor]) -> Tensor:
+    return tf.concat([tf.nn.softmax(scores) for scores in groups], 1)
+
+
+def _scaled(codec: Ranges, code: Tensor, log_std: Tensor) -> Tensors:
+    """The `action` in the space's units, and with a `log_std` also the Gaussian's `mean` and `std`."""
+    largest = np.finfo(np.float32).max
+    radius, centre, low, high = (
+        np.clip(x, -largest, largest).astype(np.float32) for x in (codec.radius, codec.centre, codec.low, codec.high)
+    )
+    scaled = code * radius + centre
+    action = tf.minimum(tf.maximum(scaled, low), high)
+    results = {"action": action if codec.dtype.kind == "f" else tf.round(action)}
+    if log_std is not None:
+        results |= {"mean": scaled, "std": tf.exp(log_std) * radius}
+    return {name: tf.reshape(x, [-1, *codec.shape]) for name, x in results.items()}
 
 
 def _encode(leaf: Leaf, x: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from rlkit.errors import Error, FileError, SpaceError
 from rlkit.networks.description import Network
 from rlkit.policy.heads import HEADS
 from rlkit.policy.spec import PolicySpec
-from rlkit.spaces.actions import codec_for
+from rlkit.spaces.actions import Compound, codec_for
 from rlkit.spaces.observations import Arrays, Encoder, Space
 from rlkit.system import limits
 from rlkit.system.files import check_format, parse_json, write_atomically
@@ -212,9 +212,12 @@ def _size(shape: Sequence[int]) -> int:
 
 def _check_fit(spec: PolicySpec, statistics: Arrays, path: Path) -> None:
     """Refuses now what would otherwise fail, or broadcast, at the first action."""
-    network, width = spec.network, codec_for(spec.action_space).width
-    shapes = Encoder(spec.observation_space, spec.obs_keys, spec.image_layout).shapes
-    if shapes != network.inputs or any(network.shapes[network.outputs[k]] != (width,) for k in spec.head.needs):
+    network, codec = spec.network, codec_for(spec.action_space)
+    widths = codec.output_widths if isinstance(codec, Compound) else dict.fromkeys(spec.head.needs, codec.width)
+    found = {name: network.shapes[network.outputs[name]] for name in spec.head.needs}
+    encoder = Encoder(spec.observation_space, spec.obs_keys, spec.image_layout, global_state=True)
+    shapes = {name: each.shape for name, each in encoder.inputs.items()} | encoder.shapes
+    if encoder.shapes != network.inputs or found != {name: (width,) for name, width in widths.items()}:
         raise _damaged(path, "its network does not fit its spaces")
     for name in {key.partition("/")[0] for key in statistics}:
         shift, scale = statistics[f"{name}/shift"], statistics[f"{name}/scale"]

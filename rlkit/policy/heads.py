@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from rlkit.spaces.actions import ILLEGAL, Choices, Ranges
+from rlkit.spaces.actions import ILLEGAL, Choices, Compound, Ranges
 from rlkit.spaces.observations import Arrays
 
 LOG_STD_RANGE = (-20.0, 2.0)  # of a squashed Gaussian
@@ -112,6 +112,58 @@ class Deterministic(Head):
 
     def report(self, codec: Ranges, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
         return outputs | {"action": codec.decode(outputs["action"])}
+
+
+@dataclass(frozen=True)
+class Joint(Head):
+    """One distribution over a Dict or Tuple action: categorical choices, then a diagonal Gaussian given those choices.
+
+    A `discrete` action has `logits` [B, A], and a `continuous` one `mean` and `log_std` [B, D]. One that is both also
+    has `shift` [B, A · D]: what each option adds to the mean if it is chosen.
+    """
+
+    kind = "joint"
+
+    discrete: bool = True
+    continuous: bool = True
+
+    @property
+    def needs(self) -> tuple[str, ...]:  # type: ignore[override]
+        shift = ("shift",) * (self.discrete and self.continuous)
+        return ("logits",) * self.discrete + ("mean", "log_std") * self.continuous + shift
+
+    def best(self, codec: Compound, outputs: Arrays, masks: np.ndarray | None) -> np.ndarray:
+        return self._codes(codec, outputs, masks, None)
+
+    def sample(self, codec: Compound, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+        return self._codes(codec, outputs, masks, rng)
+
+    def report(self, codec: Compound, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+        """`probs/PART`, and `mean/PART` and `std/PART` given the most probable choices."""
+        codes, report = self.best(codec, outputs, masks), {k: x for k, x in outputs.items() if k not in self.needs}
+        for part in codec.parts:
+            if part.is_discrete:
+                legal = None if masks is None else masks[:, part.outputs]
+                own = Categorical().report(part.codec, {"logits": outputs["logits"][:, part.outputs]}, legal)
+            else:
+                gaussian = {"mean": codes[:, part.columns], "log_std": outputs["log_std"][:, part.outputs]}
+                own = Gaussian().report(part.codec, gaussian, None)
+            report |= {f"{name}/{part.name}": array for name, array in own.items()}
+        return report
+
+    def _codes(self, codec: Compound, outputs: Arrays, masks: Any, rng: np.random.Generator | None) -> np.ndarray:
+        codes, mean = [], outputs.get("mean")
+        if choices := codec.choices:
+            logits = outputs["logits"]
+            codes.append(choices.best(logits + rng.gumbel(size=logits.shape) if rng else logits, masks))
+            if mean is not None:
+                shift = outputs["shift"].reshape(len(mean), choices.width, -1)
+                options = codes[0] + [group.start for group in choices.groups]
+                mean = mean + shift[np.arange(len(mean))[:, None], options].sum(1)
+        if mean is not None:
+            noise = np.exp(outputs["log_std"]) * rng.standard_normal(mean.shape, np.float32) if rng else 0
+            codes.append(mean + noise)
+        return np.concatenate(codes, 1, dtype=np.float32)
 
 
 HEADS = {cls.kind: cls for cls in Head.__subclasses__()}

@@ -6,11 +6,12 @@ A discrete code counts from 0. A continuous code spans [-1, 1] wherever the dime
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlkit.envs.masks import leaves_of
 from rlkit.errors import SpaceError
 from rlkit.spaces.observations import Space
 
@@ -106,11 +107,134 @@ class Ranges:
         """Masks do not apply to continuous actions."""
 
 
-Codec = Choices | Ranges
+class Part(NamedTuple):
+    """One space within a Dict or Tuple."""
+
+    path: tuple[Any, ...]
+    codec: Any  # Choices or Ranges
+    columns: slice  # of the code
+    outputs: slice  # of `logits` and of a mask, or of `mean` and `log_std`
+
+    @property
+    def name(self) -> str:
+        return "/".join(map(str, self.path))
+
+    @property
+    def is_discrete(self) -> bool:
+        return isinstance(self.codec, Choices)
+
+
+class Compound:
+    """Dict and Tuple actions, nested to any depth.
+
+    A code is float32: first every discrete choice, then every continuous dimension, each in the order of the keys.
+    `choices` has all discrete parts as one MultiDiscrete, or is None. `dimensions` counts the continuous ones.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        codecs = {path: (Ranges if part["kind"] == "box" else Choices)(part) for path, part in leaves_of(space)}
+        sizes = [size for codec in codecs.values() if isinstance(codec, Choices) for size in codec.sizes]
+        joined = {"kind": "multi_discrete", "shape": [len(sizes)], "dtype": "int64", "starts": [0] * len(sizes)}
+        self.choices = Choices(joined | {"sizes": sizes}) if sizes else None
+        self.parts: list[Part] = []
+        choice = logit = dimension = 0
+        for path, codec in codecs.items():
+            if isinstance(codec, Choices):
+                columns, outputs = slice(choice, choice + len(codec.sizes)), slice(logit, logit + codec.width)
+                choice, logit = columns.stop, outputs.stop
+            else:
+                outputs = slice(dimension, dimension + codec.width)
+                columns, dimension = slice(len(sizes) + outputs.start, len(sizes) + outputs.stop), outputs.stop
+            self.parts.append(Part(path, codec, columns, outputs))
+        self.dimensions, self.width = dimension, choice + dimension
+        self._discrete = [part for part in self.parts if part.is_discrete]
+
+    @property
+    def output_widths(self) -> dict[str, int]:
+        """Of the outputs that `Joint` reads."""
+        logits = self.choices.width if self.choices else 0
+        widths = {"logits": logits, "mean": self.dimensions, "log_std": self.dimensions}
+        return {name: width for name, width in (widths | {"shift": logits * self.dimensions}).items() if width}
+
+    def decode(self, codes: np.ndarray) -> list[Any]:
+        """One member of the space for each row."""
+        return [_nest(self._space, iter(row)) for row in zip(*self._arrays(codes))]
+
+    def decode_batch(self, codes: np.ndarray) -> Any:
+        """Arrays with a row for each action, nested as the space is. Gymnasium's vector environments take these."""
+        return _nest(self._space, iter(self._arrays(codes)))
+
+    def encode(self, action: Any) -> np.ndarray:
+        code = np.empty(self.width, np.float32)
+        for part in self.parts:
+            value = action
+            try:
+                for key in part.path:
+                    value = value[key]
+            except (LookupError, TypeError):
+                raise SpaceError(f"The action {action!r:.80} lacks its part {part.name}.") from None
+            code[part.columns] = part.codec.encode(value)
+        return code
+
+    def masks(self, masks: Any) -> np.ndarray | None:
+        """Booleans [batch, logits], from masks that are nested as the space is, or joined into one array each."""
+        if masks is None or self.choices is None:
+            return None
+        if isinstance(masks, Mapping):
+            raise SpaceError("masks of a batch must be a list, with one mask for each observation")
+        return self.choices.masks([self._flags(mask) for mask in masks])
+
+    def _arrays(self, codes: np.ndarray) -> list[np.ndarray]:
+        columns = ((part, codes[:, part.columns]) for part in self.parts)
+        return [part.codec.decode(x.astype(np.int64) if part.is_discrete else x) for part, x in columns]
+
+    def _flags(self, mask: Any) -> Any:
+        """One flag for each logit. A part that the mask leaves out, or gives as None, allows everything."""
+        is_flat = isinstance(mask, np.ndarray) or (isinstance(mask, Sequence) and all(map(np.isscalar, mask)))
+        if mask is None or is_flat:
+            return mask
+        given, flags = dict(_unnest(self._space, mask, ())), []
+        for part in self._discrete:
+            try:
+                flags.append(part.codec.masks([given.get(part.path)])[0])
+            except SpaceError as error:
+                raise SpaceError(f"{error}, in the part {part.name}") from None
+        return np.concatenate(flags)
+
+
+Codec = Choices | Ranges | Compound
 
 
 def codec_for(space: Space) -> Codec:
+    if "spaces" in space:
+        return Compound(space)
     return Ranges(space) if space["kind"] == "box" else Choices(space)
+
+
+def choices_of(codec: Codec) -> Choices | None:
+    """The discrete choices within an action, to which masks apply."""
+    return codec.choices if isinstance(codec, Compound) else codec if isinstance(codec, Choices) else None
+
+
+def _nest(space: Space, values: Iterator[Any]) -> Any:
+    if "spaces" not in space:
+        return next(values)
+    parts = [_nest(part, values) for part in space["spaces"]]
+    return dict(zip(space["keys"], parts)) if space["kind"] == "dict" else tuple(parts)
+
+
+def _unnest(space: Space, mask: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    if mask is None or "spaces" not in space:
+        yield path, mask
+        return
+    keys = space["keys"]
+    if space["kind"] == "tuple" and isinstance(mask, Sequence) and len(mask) == len(keys):
+        mask = dict(enumerate(mask))
+    if not isinstance(mask, Mapping) or not mask.keys() <= set(keys):
+        raise SpaceError(f"action mask must be nested as the action is, with the keys {keys}, but has {mask!r:.80}")
+    for key, part in zip(keys, space["spaces"]):
+        yield from _unnest(part, mask.get(key), (*path, key))
 
 
 def _joined(mask: Any) -> np.ndarray:

@@ -70,8 +70,7 @@ class Normalizer:
         self._inputs = {k: v for k, v in encoder.inputs.items() if observations and k != "index"}
         self._rewards, self._clip, self._gamma, self.revision = rewards, clip, gamma, revision
         self._span = span  # the most units between a vector element's lowest and highest value
-        leaves = [leaf for leaf in encoder.leaves if leaf.input == "vector"]
-        self._boxes = np.array([leaf.space["kind"] == "box" for leaf in leaves for _ in range(leaf.width)])
+        self._boxes = {name: _box_columns(encoder, name) for name, spec in self._inputs.items() if not spec.is_image}
         self._images = {leaf.input: leaf for leaf in encoder.leaves if leaf.layout}
         self._one_unit = {name for name, leaf in self._images.items() if _has_one_unit(leaf)}
         self._moments: dict[str, Moments] = {}
@@ -124,7 +123,7 @@ class Normalizer:
             shift = np.zeros(spec.shape) if moments is None else moments.mean
             scale = np.full(spec.shape, spec.scale) if moments is None else self._scale(name, moments)
             if not spec.is_image:
-                shift, scale = shift * self._boxes, np.where(self._boxes, scale, 1.0)
+                shift, scale = shift * self._boxes[name], np.where(self._boxes[name], scale, 1.0)
             elif self.revision == 1:
                 shift, scale = shift.transpose(1, 2, 0), np.array([spec.scale * _FIXED_PIXEL_GAIN])
             else:
@@ -186,6 +185,12 @@ class Normalizer:
             carried = row * carry
         self._returns[str(rollout.source)] = np.asarray(carried)
         return returns
+
+
+def _box_columns(encoder: Encoder, name: str) -> np.ndarray:
+    """Which columns of a vector come from a Box, and so are normalised."""
+    leaves = [leaf for leaf in encoder.leaves if leaf.input == name]
+    return np.array([leaf.space["kind"] == "box" for leaf in leaves for _ in range(leaf.width)])
 
 
 def _has_one_unit(leaf: Leaf) -> bool:

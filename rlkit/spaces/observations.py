@@ -1,24 +1,29 @@
 """The observation encoder: turns observations of any space into the few arrays that a network reads.
 
 `vector` holds all plain numbers and one-hot codes, `index` the discrete values that go through an
-embedding, and each image has an entry of its own, channels first.
+embedding, and each image has an entry of its own, channels first. A team's `global_state` is a vector apart,
+which no torso reads.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlkit.envs.masks import leaves_of
+from rlkit.envs.team_inputs import AGENT_ID, GLOBAL_STATE, own_path
 from rlkit.errors import SpaceError, suggest
 
 Arrays = dict[str, np.ndarray]
 Space = dict[str, Any]  # as `rlkit.envs.spaces.describe` gives it
 
 _LEAST_SIDE = 5  # of an image
+STATE_INPUT = "global_state"
+MOST_STATE = 2**16  # values in it
 MOST_ONE_HOT = 64
 MOST_EMBEDDED = 2**24  # indices reach the learner as float32, which is exact up to here
 
@@ -51,7 +56,8 @@ class Leaf:
 
     @property
     def label(self) -> str:
-        return "observation" + "".join(f"[{key!r}]" for key in self.path)
+        name, keys = ("state()", self.path[1:]) if self.input == STATE_INPUT else ("observation", own_path(self.path))
+        return name + "".join(f"[{key!r}]" for key in keys)
 
     @property
     def width(self) -> int:
@@ -60,14 +66,20 @@ class Leaf:
 
 
 class Encoder:
-    """`keys` selects Dict entries, nested ones as `outer/inner`. `layout` overrides how images are read."""
+    """`keys` selects Dict entries, nested ones as `outer/inner`. `layout` overrides how images are read.
 
-    def __init__(self, space: Space, keys: Sequence[str] = (), layout: str = "auto") -> None:
+    A team's global state, if the space has one, is read only with `global_state`: training needs it, and acting not.
+    """
+
+    def __init__(
+        self, space: Space, keys: Sequence[str] = (), layout: str = "auto", global_state: bool = False
+    ) -> None:
         self.leaves: list[Leaf] = []
         self.inputs: dict[str, Input] = {}
         self.notices: list[str] = []
         self.vocabulary = 0
-        for path, part in _select(list(_walk(space, ())), keys):
+        parts = list(leaves_of(space))
+        for path, part in _select([part for part in parts if part[0][:1] != (GLOBAL_STATE,)], keys):
             self._add(path, part, layout)
         if not self.leaves:
             raise SpaceError(
@@ -83,11 +95,14 @@ class Encoder:
             self.inputs["vector"] = Input((width,), "float32")
         if count := sum(math.prod(leaf.shape) for leaf in self.leaves if leaf.input == "index"):
             self.inputs["index"] = Input((count,), "int32")
+        if global_state and GLOBAL_STATE in space.get("keys", ()):
+            self._add_state([part for part in parts if part[0][0] == GLOBAL_STATE])
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of the inputs as networks read them, with images channels last."""
-        return {k: (*v.shape[1:], v.shape[0]) if v.is_image else v.shape for k, v in self.inputs.items()}
+        """Of the inputs as torsos read them, with images channels last."""
+        inputs = {name: spec for name, spec in self.inputs.items() if name != STATE_INPUT}
+        return {k: (*v.shape[1:], v.shape[0]) if v.is_image else v.shape for k, v in inputs.items()}
 
     @property
     def image_side(self) -> int:
@@ -103,8 +118,23 @@ class Encoder:
             parts[leaf.input].append(_encode(leaf, observations))
         return {name: np.concatenate(arrays, axis=1) for name, arrays in parts.items()}
 
+    def _add_state(self, parts: list[tuple[tuple[Any, ...], Space]]) -> None:
+        """The global state is one flat vector, with one-hot codes for discrete values."""
+        for path, space in parts:
+            if "shape" in space and 0 not in space["shape"]:
+                offsets = np.cumsum([0, *space["sizes"][:-1]]) if "sizes" in space else None
+                dtype = "float32" if offsets is None else "int64"
+                self.leaves.append(Leaf(path, space, tuple(space["shape"]), STATE_INPUT, dtype, offsets=offsets))
+        width = sum(leaf.width for leaf in self.leaves if leaf.input == STATE_INPUT)
+        if not 1 <= width <= MOST_STATE:
+            raise SpaceError(
+                f"global_state reads state() as a vector of 1 to {MOST_STATE:,} numbers, and this one has {width:,}. "
+                "Wrap the environment so that it gives such a state, or set global_state=false."
+            )
+        self.inputs[STATE_INPUT] = Input((width,), "float32")
+
     def _add(self, path: tuple[Any, ...], space: Space, layout: str) -> None:
-        label = "/".join(map(str, path)) or "observation"
+        label = "/".join(map(str, own_path(path))) or "observation"
         if space["kind"] == "other":
             self.notices.append(f"Left out {label}: a {space['name']} space cannot be encoded.")
             return
@@ -137,16 +167,9 @@ class Encoder:
             self.leaves.append(Leaf(path, space, shape, "vector", "float32"))
 
 
-def _walk(space: Space, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Space]]:
-    if "spaces" in space:
-        for key, part in zip(space["keys"], space["spaces"]):
-            yield from _walk(part, (*path, key))
-    else:
-        yield path, space
-
-
 def _select(parts: list[tuple[tuple[Any, ...], Space]], keys: Sequence[str]) -> list[Any]:
     def prefixes(path: tuple[Any, ...]) -> set[str]:
+        path = () if path == (AGENT_ID,) else own_path(path)
         return {"/".join(map(str, path[: depth + 1])) for depth in range(len(path))}
 
     valid = sorted(set().union(*(prefixes(path) for path, _ in parts)))
@@ -154,7 +177,7 @@ def _select(parts: list[tuple[tuple[Any, ...], Space]], keys: Sequence[str]) -> 
         if key not in valid:
             remedy = suggest(key, valid) if valid else "It is not a Dict or Tuple, so leave obs_keys out."
             raise SpaceError(f"The observation has no key {key!r}. {remedy}")
-    return [part for part in parts if not keys or prefixes(part[0]) & set(keys)]
+    return [part for part in parts if not keys or part[0] == (AGENT_ID,) or prefixes(part[0]) & set(keys)]
 
 
 def _image_layout(space: Space, wanted: str) -> str | None:

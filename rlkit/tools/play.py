@@ -20,6 +20,7 @@ from rlkit.config.fields import setting
 from rlkit.config.run_settings import MOST_EPISODES, MOST_STEPS
 from rlkit.envs.masks import KEY
 from rlkit.envs.process import reporting_exits
+from rlkit.envs.team_batch import agent_spaces, is_team
 from rlkit.errors import EnvError, SettingError, install_hint
 from rlkit.policy.policy import Policy
 from rlkit.tools.video import check_video, write_video
@@ -65,10 +66,12 @@ def play(policy: Policy, env_id: str | None, video: Path | None, showing: Showin
         with warnings.catch_warnings():  # the error below says this better
             warnings.filterwarnings("ignore", ".*render_mode")
             env = stack.enter_context(contextlib.closing(source.make_env(mode)))
-        check_spaces(policy, env, env_id or "its environment")
+        check_spaces(
+            policy, agent_spaces(env, source.wrapping.agent_id) if is_team(env) else env, env_id or "its environment"
+        )
         if mode not in env.metadata.get("render_modes", ()):
             raise EnvError(f"{type(env.unwrapped).__name__} cannot be shown. Give it the render mode {mode}.")
-        moments = _episodes(policy, env, showing, cap, played)
+        moments = (_team_episodes if is_team(env) else _episodes)(policy, env, showing, cap, played)
         if video is None:
             with _drawing():
                 next(moments)  # opens the window
@@ -87,12 +90,30 @@ def _episodes(policy: Policy, env: Any, showing: Showing, cap: int, played: list
         score = 0.0
         yield
         for length in itertools.count(1):
-            action = policy.act(obs, info.get(KEY), deterministic=not showing.stochastic)
+            action = policy._act_for_one(obs, info.get(KEY), not showing.stochastic)
             obs, reward, terminated, truncated, info = env.step(action)
             score += float(np.asarray(reward).item())
             yield
             if terminated or truncated or length == cap:
                 played.append(Played(score, length, not (terminated or truncated)))
+                break
+
+
+def _team_episodes(policy: Policy, env: Any, showing: Showing, cap: int, played: list[Played]) -> Iterator[None]:
+    """The same for a PettingZoo environment. A score is the mean return of the agents that took part."""
+    for seed in range(showing.seed, showing.seed + showing.episodes):
+        obs, infos = env.reset(seed=seed)
+        policy.reset(seed)
+        returns: dict[Any, float] = {}
+        yield
+        for length in itertools.count(1):
+            masks = {agent: infos[agent].get(KEY) for agent in env.agents}
+            actions = policy._act_for_team({agent: obs[agent] for agent in env.agents}, masks, not showing.stochastic)
+            obs, rewards, _, _, infos = env.step(actions)
+            returns = {agent: returns.get(agent, 0.0) + rewards.get(agent, 0.0) for agent in returns | actions}
+            yield
+            if not env.agents or length == cap:
+                played.append(Played(float(np.mean(list(returns.values()))), length, bool(env.agents)))
                 break
 
 

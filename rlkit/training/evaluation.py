@@ -77,7 +77,9 @@ def evaluate(
         source = source_for(policy, env)
     else:
         trained = Wrapping.from_description(policy._spec.env)
-        source = EnvSource(env, Wrapping(find_masks=trained.find_masks, seeding=trained.seeding))
+        source = EnvSource(
+            env, Wrapping(find_masks=trained.find_masks, seeding=trained.seeding, agent_id=trained.agent_id)
+        )
     try:
         evaluator = Evaluator(policy, source, protocol.episodes, protocol.seed, protocol.max_steps, protocol.num_envs)
     except SpaceError as error:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlkit.envs.batch import End, EnvBatch, Step
+from rlkit.envs.batch import End, EnvBatch, Step, TeamEpisode
 from rlkit.envs.rewards import TASK_RETURN
 from rlkit.errors import EnvError, SpaceError
 from rlkit.experience.rollout import Recorder, Rollout, to_rewards
 from rlkit.policy.exploration import Actor, Exploration
 from rlkit.policy.policy import Policy
-from rlkit.spaces.observations import Arrays
+from rlkit.spaces.observations import Arrays, Encoder
 
 
 class Episode(NamedTuple):
@@ -38,6 +38,9 @@ class Worker:
     ) -> None:
         self.envs, self._exploration, self._info_keys = envs, exploration, info_keys
         self._encoder, self._codec = policy._encoder, policy._codec
+        if envs.gives_global_state:
+            spec = policy._spec
+            self._encoder = Encoder(spec.observation_space, spec.obs_keys, spec.image_layout, global_state=True)
         self._actor = Actor(policy, envs.num_envs, seed)
         self._recorder = Recorder(source)
         self._inputs: Arrays = {}
@@ -57,15 +60,15 @@ class Worker:
         for _ in range(length):
             codes = self._exploration.choose(actor, self._inputs, self._masks, step + taken)
             result = self.envs.step(self._codec.decode(codes))
-            taken += count
+            taken += count - sum(end.kind == "reset" for end in result.ends) if result.ends else count
             rewards = self._rewards(result.rewards, step + taken)
             recorder.add(self._inputs, self._masks, codes, rewards, actor.outputs if recorded else {})
             self._scores += rewards
             self._ticks += 1
             if result.ends:
-                taken -= sum(end.kind == "reset" for end in result.ends)
-                for end in result.ends:
-                    episodes += self._end(end, step, taken)
+                ended = [episode for end in result.ends for episode in self._end(end, step, taken)]
+                teams = result.team_episodes
+                episodes += ended if teams is None else [self._of_team(episode, taken) for episode in teams]
             self._receive(result, "step", step + taken)
         return recorder.take(self._inputs, self._masks), episodes
 
@@ -105,6 +108,12 @@ class Worker:
             self._actor.reset(end.env)
             self._scores[end.env], self._began[end.env] = 0, self._ticks
         return episodes
+
+    def _of_team(self, episode: TeamEpisode, taken: int) -> Episode:
+        numbers = [self._numbers(info) for info in episode.infos]
+        found = {key: [each[key] for each in numbers if key in each] for key in self._info_keys}
+        means = {key: float(np.mean(values)) for key, values in found.items() if values}
+        return Episode(episode.env, taken, episode.score, episode.length, means)
 
     def _numbers(self, info: dict[str, Any]) -> dict[str, float]:
         try:

@@ -28,6 +28,14 @@ RUN = {"num_envs": 2, "eval_episodes": 2, "summaries": "none", "progress": False
 BOUNDED = spaces.Box(np.float32([0, -0.01]), np.float32([500, 0.01]))
 
 
+def is_member(action, space):
+    if isinstance(space, spaces.Dict):
+        return action.keys() == space.keys() and all(is_member(action[key], part) for key, part in space.items())
+    if isinstance(space, spaces.Tuple):
+        return type(action) is tuple and len(action) == len(space) and all(map(is_member, action, space))
+    return action.dtype == space.dtype and np.asarray(action) in space
+
+
 class Strict(gym.Env):
     """Shows random observations for three steps, and asserts that each action is a member of its space."""
 
@@ -40,7 +48,7 @@ class Strict(gym.Env):
         return self.observation_space.sample(), {}
 
     def step(self, action):
-        assert action.dtype == self.action_space.dtype and np.asarray(action) in self.action_space
+        assert is_member(action, self.action_space)
         self.time += 1
         return self.observation_space.sample(), np.array([1.0]), False, self.time == 3, {}
 
@@ -63,15 +71,16 @@ images = st.builds(
     st.sampled_from([np.uint8, np.float64]),
 )  # fmt: skip
 texts = st.builds(spaces.Text, st.just(4))
-observation_spaces = st.recursive(
-    boxes | discretes | multiples | images | texts,
-    lambda parts: (
-        st.lists(parts, min_size=1, max_size=3).map(spaces.Tuple)
-        | st.dictionaries(st.sampled_from(["b", "a", "a/b", "image"]), parts, min_size=1).map(spaces.Dict)
-    ),
-    max_leaves=4,
-)
-action_spaces = boxes | discretes | multiples | st.builds(spaces.Tuple, st.tuples(discretes))
+
+
+def nested(parts):
+    dicts = st.dictionaries(st.sampled_from(["b", "a", "a/b", "image"]), parts, min_size=1)
+    return st.lists(parts, min_size=1, max_size=3).map(spaces.Tuple) | dicts.map(spaces.Dict)
+
+
+observation_spaces = st.recursive(boxes | discretes | multiples | images | texts, nested, max_leaves=4)
+plain_actions = boxes | discretes | multiples
+action_spaces = plain_actions | nested(st.recursive(plain_actions, nested, max_leaves=3))
 
 
 def refusal(name, observed, acted):
@@ -89,8 +98,7 @@ def test_each_agent_acts_within_the_space_or_refuses_at_once(observed, acted):
     able = [name for name in QUICK if refusals[name] is None]
     for message in filter(None, refusals.values()):
         assert any(name in message for name in able) or not able, message
-    if not able:
-        assert isinstance(acted, spaces.Tuple) or "nothing that rlkit can encode" in refusals["a3c"]
+    assert {"a3c", "ppo"} <= set(able) or "nothing that rlkit can encode" in refusals["a3c"]
     for name in able:
         agent = registry.find(name)(observed, acted, **QUICK[name], normalize_obs=True)
         envs = EnvSource(lambda: Strict(observed, acted)).make_batch(2, 0)
@@ -98,6 +106,10 @@ def test_each_agent_acts_within_the_space_or_refuses_at_once(observed, acted):
         agent._trainer.store(Worker(envs, agent._trainer.policy, agent.plan.exploration, 0).collect(8, 0)[0])
         envs.envs[0].step(agent.policy.act(observed.sample()))
         assert agent.steps == 16
+        if isinstance(acted, spaces.Dict | spaces.Tuple):
+            agent.policy.save("policy.safetensors")
+            assert is_member(rlkit.load_policy("policy.safetensors").act(observed.sample(), None, False), acted)
+            assert envs.rebuild(envs.get_state())  # which takes the recorded actions again
 
 
 @pytest.mark.parametrize("bound", [np.inf, np.finfo(np.float32).max])

@@ -1,0 +1,165 @@
+"""A batch of PettingZoo environments, in which each possible agent of each copy has a row."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from rlkit.envs.batch import End, EnvBatch, Step, TeamEpisode
+from rlkit.envs.masks import KEY
+from rlkit.envs.rewards import RewardTally
+from rlkit.envs.sequential import SequentialBatch
+from rlkit.envs.team_inputs import AGENT_ID, GLOBAL_STATE, extended
+from rlkit.errors import EnvError
+
+if TYPE_CHECKING:
+    from rlkit.envs.team import Team
+
+
+def is_team(env: Any) -> bool:
+    """Whether it is a PettingZoo environment. This does not import PettingZoo."""
+    return any(cls.__module__ == "pettingzoo.utils.env" for cls in type(env).__mro__)
+
+
+class AgentSpaces(NamedTuple):
+    """One agent's spaces, with the entries that rlkit adds to its observation."""
+
+    observation_space: gym.Space[Any]
+    action_space: gym.Space[Any]
+
+
+def agent_spaces(team: Team, agent_id: bool, global_state: bool = False) -> AgentSpaces:
+    entries: dict[str, Any] = {AGENT_ID: spaces.Discrete(len(team.possible_agents))} if agent_id else {}
+    if global_state:
+        entries[GLOBAL_STATE] = getattr(team, "state_space", None) or getattr(team.unwrapped, "state_space", None)
+        if not isinstance(entries[GLOBAL_STATE], gym.Space):
+            raise EnvError(f"{team.name} has no state_space. Give it one and state(), or set global_state=false.")
+    first = team.possible_agents[0]
+    observed = extended(team.observation_space(first), entries)
+    return AgentSpaces(spaces.Dict(observed) if entries else observed, team.action_space(first))
+
+
+class _Outcome(NamedTuple):
+    """What one step brought each row of one copy. `End.env` counts within the copy."""
+
+    rewards: list[float]
+    ends: list[End]
+
+
+class Rows(gym.Env[Any, Any]):
+    """A team as one environment, so that `SequentialBatch` can seed, reset and rebuild it.
+
+    Its observation is a list of each row's observation and mask, and its reward an `_Outcome`. The row of an absent
+    agent shows a teammate's observation, so that running statistics see only real ones, and its action is dropped.
+    With a `tally`, returns are those that it saw.
+    """
+
+    def __init__(self, team: Team, agent_id: bool, global_state: bool, tally: RewardTally | None) -> None:
+        self.team, self._agent_id, self.global_state, self._tally = team, agent_id, global_state, tally
+        self.agent_spaces = agent_spaces(team, agent_id, global_state)
+        self._rows = {agent: row for row, agent in enumerate(team.possible_agents)}
+        self.observation_space = self.agent_spaces.observation_space
+        self.action_space = spaces.Tuple([self.agent_spaces.action_space] * len(self._rows))
+        self._shown: list[tuple[Any, Any]] = []
+        self._state: Any = None
+        self._returns: dict[Any, float] = {}  # of each agent that has acted in this episode
+        self._last_infos: dict[Any, dict[str, Any]] = {}
+        self._length = 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observations, infos = self.team.reset(seed=seed)
+        self._returns, self._last_infos, self._length = {}, {}, 0
+        if self._tally:
+            self._tally.by_agent.clear()
+        self._read_state()
+        return self._show(observations, infos), {}
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        team = self.team
+        actions = {agent: action[self._rows[agent]] for agent in team.agents}
+        observations, rewards, terminated, truncated, infos = team.step(dict(actions))
+        self._length += 1
+        if not all(terminated.values()):  # otherwise nothing reads it, and there may be none
+            self._read_state()
+        outcome = _Outcome([0.0] * len(self._rows), [])
+        for agent, row in self._rows.items():
+            if agent in actions or agent in self._returns:
+                self._returns[agent] = self._returns.get(agent, 0.0) + rewards.get(agent, 0.0)
+            if agent not in actions:
+                outcome.ends.append(End(row, "reset"))
+                continue
+            outcome.rewards[row] = rewards[agent]
+            if terminated[agent] or truncated[agent]:
+                last = self._row(agent, observations, infos) if agent in observations else self._shown[row]
+                outcome.ends.append(End(row, "terminated" if terminated[agent] else "truncated", *copy.deepcopy(last)))
+                self._last_infos[agent] = dict(infos.get(agent, {}))
+        if team.agents:
+            return self._show(observations, infos), outcome, False, False, {}
+        returns = self._tally.by_agent if self._tally else self._returns
+        score = float(np.mean([returns.get(agent, 0.0) for agent in self._returns]))
+        return None, outcome, True, False, {"episode": (score, self._length, list(self._last_infos.values()))}
+
+    def close(self) -> None:
+        self.team.close()
+
+    def _read_state(self) -> None:
+        try:
+            self._state = self.team.state() if self.global_state else None
+        except NotImplementedError:
+            raise EnvError(f"{self.team.name} has no state(). Define it, or set global_state=false.") from None
+
+    def _row(self, agent: Any, observations: dict[Any, Any], infos: dict[Any, Any]) -> tuple[Any, Any]:
+        entries = {AGENT_ID: self._rows[agent]} if self._agent_id else {}
+        entries |= {GLOBAL_STATE: self._state} if self.global_state else {}
+        return extended(observations[agent], entries), infos[agent].get(KEY)
+
+    def _show(self, observations: dict[Any, Any], infos: dict[Any, Any]) -> list[tuple[Any, Any]]:
+        present = {agent: self._row(agent, observations, infos) for agent in self.team.agents}
+        spares = list(present.values())
+        self._shown = [present.get(agent) or spares[row % len(spares)] for agent, row in self._rows.items()]
+        return self._shown
+
+
+class TeamBatch(EnvBatch):
+    """The rows of all `copies`, which are `Rows`, side by side. `num_envs` counts the rows."""
+
+    def __init__(self, copies: SequentialBatch) -> None:
+        first: Any = copies.envs[0]
+        self._copies, self._size = copies, len(first.team.possible_agents)
+        self.name, self.num_envs = copies.name, copies.num_envs * self._size
+        self.observation_space, self.action_space = first.agent_spaces
+        self.gives_global_state, self._masked = first.global_state, False
+        if any(len(rows.action_space) != self._size for rows in copies.envs):  # type: ignore[arg-type]
+            copies.close()
+            raise EnvError(f"{self.name}: its copies have different numbers of possible_agents. Give all the same.")
+
+    def reset(self) -> Step:
+        return self._joined(self._copies.reset(), [0.0] * self.num_envs, [], [])
+
+    def step(self, actions: Sequence[Any] | np.ndarray) -> Step:
+        size = self._size
+        step = self._copies.step([actions[start : start + size] for start in range(0, self.num_envs, size)])
+        rewards = [reward for outcome in step.rewards for reward in outcome.rewards]
+        ends = [end._replace(env=n * size + end.env) for n, outcome in enumerate(step.rewards) for end in outcome.ends]
+        episodes = [TeamEpisode(end.env, *end.info["episode"]) for end in step.ends if end.info]
+        return self._joined(step, rewards, ends, episodes)
+
+    def close(self) -> None:
+        self._copies.close()
+
+    def get_state(self) -> dict[str, Any]:
+        return self._copies.get_state()
+
+    def rebuild(self, state: dict[str, Any]) -> Step | None:
+        step = self._copies.rebuild(state)
+        return step and self._joined(step, [0.0] * self.num_envs, [], [])
+
+    def _joined(self, step: Step, rewards: list[float], ends: list[End], episodes: list[TeamEpisode]) -> Step:
+        observations, masks = zip(*(row for rows in step.observations for row in rows))
+        self._masked = self._masked or any(mask is not None for mask in masks)
+        return Step(list(observations), rewards, masks if self._masked else None, ends, episodes)
