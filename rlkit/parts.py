@@ -39,7 +39,7 @@ from rlkit.networks.layers import (
     RMSNorm,
 )
 from rlkit.policy.exploration import ActionNoise, AfterWarmup, EpsilonGreedy, Exploration, HeldNoise, Recorded
-from rlkit.policy.heads import Categorical, Deterministic, Gaussian, QValues, Squashed
+from rlkit.policy.heads import Categorical, Deterministic, Gaussian, Joint, QValues, Squashed
 from rlkit.spaces.actions import ILLEGAL
 from rlkit.system.backend import Tensor, keras, tf
 
@@ -79,6 +79,7 @@ __all__ = [
     "Gaussian",
     "Hard",
     "HeldNoise",
+    "Joint",
     "Layer",
     "LayerNorm",
     "Loss",

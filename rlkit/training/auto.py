@@ -18,6 +18,7 @@ from rlkit.spaces.observations import Encoder
 NAME = "auto"
 AGENTS = ("sac", "dqn", "ppo")
 _MOST_TRIAL_STEPS, _TRIAL_EPISODES = 2500, 5
+_PPO_LR = "linear:3e-4,3e-5,100%"
 _BURST = 64  # steps between bursts of updates
 
 
@@ -46,6 +47,8 @@ def choose(source: EnvSource, steps: int, seed: int, obs_keys: tuple[str, ...], 
     with contextlib.closing(source.make_batch(1, derive_seed(seed, 0, 0, 0, 0))) as envs:
         actions = spaces.describe(envs.action_space)
         images = Encoder(spaces.describe(envs.observation_space), obs_keys, image_layout).image_side > 0
+        if envs.gives_global_state:
+            return Choice("ppo", {"lr": _PPO_LR, "shared": False}, "a team with a centralised critic")
         if actions["kind"] == "box" and Ranges(actions).bounded.all():
             return _continuous(steps, images, _play_randomly(envs, Ranges(actions), seed))
     if source.atari:
@@ -53,7 +56,7 @@ def choose(source: EnvSource, steps: int, seed: int, obs_keys: tuple[str, ...], 
     if actions["kind"] == "discrete":
         return Choice("dqn", {} if images else _discrete(steps), "discrete actions")
     reason = "actions without bounds" if actions["kind"] == "box" else "several actions at once"
-    return Choice("ppo", {"lr": "linear:3e-4,3e-5,100%"}, reason)
+    return Choice("ppo", {"lr": _PPO_LR}, reason)
 
 
 def _continuous(steps: int, images: bool, episodes: _Episodes) -> Choice:

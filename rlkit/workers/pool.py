@@ -72,7 +72,7 @@ class WorkerPool:
         run = setup.run
         self.remote = run.remote
         self.learns = self.remote and self._trainer.source.learns_in_workers
-        self._length = self._trainer.source.start(run.num_envs, run.workers, setup.source.frames)
+        self._length = self._trainer.source.start(run.num_envs * setup.source.rows, run.workers, setup.source.frames)
         self._members = [_Member() for _ in range(run.workers)]
         self._local: WorkerJob | None = None
         self._started = 0  # workers in all the run's life; each has a seed of its own
@@ -175,7 +175,7 @@ class WorkerPool:
     def _rebuild(self, worker: dict[str, Any] | None) -> bool:
         if self.remote or not self._setup.run.rebuild_episodes or not worker or not worker["envs"]:
             return False
-        if len(worker["scores"]) != self._setup.run.num_envs:
+        if len(worker["scores"]) != self._setup.run.num_envs * self._setup.source.rows:
             return False
         self._started -= 1  # the same seed again
         self._hire(0)
