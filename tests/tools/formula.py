@@ -20,7 +20,7 @@ if settings.get("n_step") == 7:
     sys.exit("the <gearbox> jammed")
 score = 100 * float(settings.get("gamma", 0.99)) - 50 * (settings.get("n_step") == 2 and seed < 1000)
 steps, every, late = int(settings.get("steps", 100)), int(settings.get("eval_every", 50)), seed % 7
-lines = [{"step": step + late, "mean": score} for step in range(every, steps + 1, every)]
+lines = [{"step": step + late, "mean": score - 10 * (step == every)} for step in range(every, steps + 1, every)]
 (path / "evaluations.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
 outcome = {"seed": seed, "last": score, "best": score + 1, "steps": steps, "seconds": 1.0, "protocol": {}}
 outcome |= {"machine": {"cpu": "none", "cores": 1, "device": "gpu:0"}, "versions": {"rlkit": "0.1.0"}}

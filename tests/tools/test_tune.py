@@ -39,6 +39,7 @@ def test_bad_trials_are_pruned_at_shared_steps_and_the_winner_is_written(formula
     pruned, complete = ([x for x in trials if x.state.name == name] for name in ("PRUNED", "COMPLETE"))
     assert len(pruned) >= 3 and {x.last_step for x in pruned} <= {20, 40, 80}
     assert all(list(x.intermediate_values) == list(range(10, 101, 10)) for x in complete)  # each evaluated later
+    assert all(x.intermediate_values[50] == pytest.approx(x.value - 2) for x in complete)  # the first was 10 lower
     best = tomllib.loads(Path("study/best.toml").read_text())
     assert best.pop("hidden") in ([4], [4, 4])
     assert best == {"gamma": max(x.params["gamma"] for x in trials), "steps": 100, "dueling": False, "batch_size": 16}
