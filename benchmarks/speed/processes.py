@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-PEERS = {"SB3": "stable_baselines3", "SBX": "sbx"}
+PEERS = {"SB3": "stable_baselines3", "SBX": "sbx", "RLtools": "rltools"}
 
 
 class Finished(NamedTuple):
