@@ -1,8 +1,12 @@
-"""The CPUs that this process may use."""
+"""The CPUs and GPUs that this process may use."""
 
 from __future__ import annotations
 
+import itertools
+import os
 import platform
+import shutil
+import subprocess
 from pathlib import Path
 
 import psutil
@@ -24,6 +28,16 @@ def affinity() -> list[int]:
 def has_cpu_quota() -> bool:
     """Whether it sees more cores than it can keep busy. Those are shared with others, so pinning would do harm."""
     return cores() < len(affinity())
+
+
+def gpus() -> list[str]:
+    """The NVIDIA cards that this process may use, as CUDA_VISIBLE_DEVICES names them."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None and shutil.which("nvidia-smi"):
+        found = subprocess.run(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True)
+        listed = "" if found.returncode else found.stdout.decode()
+    names = (listed or "").replace(",", " ").split()
+    return list(itertools.takewhile(lambda name: not name.startswith("-"), names))  # CUDA stops at -1
 
 
 def cpu_name() -> str:

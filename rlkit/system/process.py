@@ -128,6 +128,12 @@ def import_tensorflow() -> None:
                 config.experimental.set_memory_growth(gpu, True)
 
 
+def hide_gpus() -> None:
+    """Keeps TensorFlow from opening any GPU, if rlkit owns the process. It must come before the import."""
+    if _is_ours:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 def size_thread_pool(config: Any, threads: int) -> None:
     """Sizes TensorFlow's intra-op thread pool through `tf.config`, which is possible only until it first runs."""
     with contextlib.suppress(RuntimeError):

@@ -16,7 +16,7 @@ from rlkit.agent.transfer import NO_TRANSFER
 from rlkit.config.fields import canonical_keys
 from rlkit.config.files import read_config
 from rlkit.envs.source import EnvLike
-from rlkit.errors import FileError, SettingError
+from rlkit.errors import FileError, SettingError, install_hint
 from rlkit.learner.objective import UserTerm
 from rlkit.learner.optimizers import split_optimizer
 from rlkit.policy.file import Saved, check_storable
@@ -24,6 +24,7 @@ from rlkit.policy.loading import load_policy
 from rlkit.policy.policy import Policy
 from rlkit.system import backend, process
 from rlkit.system.files import user_path
+from rlkit.system.machine import gpus
 from rlkit.training.checkpoints import Checkpoints
 from rlkit.training.folder import RunFolder, to_toml
 from rlkit.training.hooks import Every, check_hooks
@@ -276,10 +277,17 @@ def _opened(setup: Setup) -> Iterator[tuple[Runtime, Progress]]:
 
 
 def _assemble(setup: Setup, runtime: Runtime, progress: Progress, fresh: bool) -> tuple[Agent, Loop]:
-    run = setup.run
+    run, asked = setup.run, setup.agent.devices or [setup.agent.device]
+    if all("gpu" not in name.lower() and name.lower() != "auto" for name in asked):
+        process.hide_gpus()
     if threads := learner_threads(setup):
         backend.limit_threads(threads)
     agent = setup.agent_factory(**({} if fresh else NO_TRANSFER))()
+    if asked == ["auto"] and "gpu" not in _device(agent) and gpus():
+        progress.warn(
+            "This machine has an NVIDIA card that TensorFlow cannot use, so the run learns on the CPU. "
+            f"{install_hint('tensorflow[and-cuda]', 'cuda')} With --device cpu, this notice is left out."
+        )
     policy = agent._trainer.policy
     policy._spec = dataclasses.replace(policy._spec, agent=setup.agent_name, env=setup.source.describe())
     check_storable(Saved(policy._spec, policy._model.weights, policy._model.statistics, {}))

@@ -7,7 +7,8 @@ from pathlib import Path
 import loky.backend.context
 import pytest
 
-from rlkit.system import machine
+import rlkit
+from rlkit.system import backend, machine, process
 from rlkit.tools import plot
 from rlkit.training.setup import resolve
 from rlkit.workers import threads
@@ -46,3 +47,15 @@ def test_a_suite_runs_as_many_trials_as_the_quota_allows_and_pins_none(cli, monk
     monkeypatch.setattr(os, "sched_setaffinity", lambda *_: pytest.fail("pinned"), raising=False)
     assert "3 runs to do on 2 cores" in cli("bench", "s.toml").err
     assert seen == [(1, "1"), (2, "1"), (1, "1")]
+
+
+@pytest.mark.parametrize(
+    ("device", "ours", "told", "visible"),
+    [("auto", True, True, "0"), ("cpu", True, False, ""), ("cpu", False, False, "0")],
+)
+def test_an_unusable_card_is_reported_and_device_cpu_hides_it(device, ours, told, visible, monkeypatch, capsys):
+    backend.find_device("auto")  # TensorFlow starts, and sees no card
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setattr(process, "_is_ours", ours)
+    rlkit.train("dqn", "CartPole-v1", steps=1, hidden=[2], eval_every=0, device=device, progress=False)
+    assert (("and-cuda" in capsys.readouterr().err), os.environ["CUDA_VISIBLE_DEVICES"]) == (told, visible)

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
-import shutil
-import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,22 +19,12 @@ class _Running(NamedTuple):
     gpu: str | None
 
 
-def gpus() -> list[str]:
-    """The NVIDIA cards that this process may use, as CUDA_VISIBLE_DEVICES names them."""
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if listed is None and shutil.which("nvidia-smi"):
-        found = subprocess.run(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True)
-        listed = "" if found.returncode else found.stdout.decode()
-    names = (listed or "").replace(",", " ").split()
-    return list(itertools.takewhile(lambda name: not name.startswith("-"), names))  # CUDA stops at -1
-
-
 class LocalPool:
     """The cores are divided among at most `jobs` runs, and each run gets the GPU that has the fewest."""
 
     def __init__(self, jobs: int | None, directory: Path) -> None:
         self._free = machine.affinity()[: machine.cores()]
-        self._cores, self._gpus, self._directory = len(self._free), gpus(), directory
+        self._cores, self._gpus, self._directory = len(self._free), machine.gpus(), directory
         self._jobs = jobs or self._cores
         self._running: dict[Job, _Running] = {}
         self.place = f"{self._cores} cores" + f" and {len(self._gpus)} GPUs" * bool(self._gpus)
