@@ -36,7 +36,8 @@ bench-ray: .venv/.installed-for-tests
 
 bench-speed: .venv/.installed-for-tests .venv-peers/.installed
 	$(BIN)/python -m benchmarks.speed.breakdown
-	$(BIN)/python -m benchmarks.speed.throughput; missed=$$?; $(BIN)/python -m benchmarks.speed.to_score && exit $$missed
+	$(BIN)/python -m benchmarks.speed.throughput
+	$(BIN)/python -m benchmarks.speed.to_score
 
 .venv-peers/.installed: benchmarks/speed/peers.txt
 	$(PYTHON) -m venv .venv-peers

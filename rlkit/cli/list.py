@@ -25,6 +25,7 @@ def main(words: Sequence[str]) -> None:
     agents, faults = registry.loadable()
     for fault in faults:
         say(fault)
+    print("auto: Picks one of the agents below, and its settings, to suit the environment and the step budget.")
     for name, agent in agents.items():
         print(f"{name}: {(agent.__doc__ or '').strip().partition(chr(10))[0]}")
         print(f"  actions: {', '.join(agent.actions)}")

@@ -148,7 +148,7 @@ def test_the_built_in_suites_are_sound():
     assert len(cases) > 12
     for case in cases:
         setup = resolve(case.agent, case.env, case.settings, {})
-        assert case.scale and (setup.run.recipe != "none" or case.row == "a3c-cartpole")
+        assert case.scale and (setup.run.recipe != "none" or case.row in ("a3c-cartpole", "auto"))
 
 
 @pytest.mark.parametrize("file", sorted(Path(__file__).parents[3].glob("benchmarks/results/*/results.json")))
