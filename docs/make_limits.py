@@ -10,6 +10,7 @@ from rlkit import agents
 from rlkit.config import fields
 from rlkit.config.run_settings import MOST_EPISODES, RunSettings
 from rlkit.envs.wrapping import MOST_WRAPPERS
+from rlkit.experience.replay import MOST_IN_A_BURST
 from rlkit.networks.description import KINDS, MOST_PARAMETERS
 from rlkit.spaces.observations import MOST_EMBEDDED
 from rlkit.system import limits
@@ -27,6 +28,7 @@ memory together than a machine has. `python docs/make_limits.py` writes this pag
 """
 FIXED = [
     ("Settings", "A count that has no row below, such as `steps` or `seed`", limits.MOST_COUNT),
+    ("Settings", "Transitions in one burst of updates: `updates` × `batch_size`", MOST_IN_A_BURST),
     ("Settings", "Items in a list", limits.MOST_ITEMS),
     ("Settings", "Depth of lists and tables, in Python and in TOML", limits.MOST_SETTING_DEPTH),
     ("Files", "A config, a recipe file or a suite", in_units(limits.MOST_CONFIG_BYTES)),

@@ -18,6 +18,8 @@ from rlkit.experience.prioritized import PrioritizedBuffer
 from rlkit.experience.rollout import Rollout
 from rlkit.experience.source import Burst, Context, Experience, Fields
 
+MOST_IN_A_BURST = 2**25  # transitions
+
 
 class Replay(Experience):
     """A replay buffer of `size` transitions, sampled in batches of `batch_size` with `n_step` returns.
@@ -67,10 +69,15 @@ class Replay(Experience):
         self.rng = np.random.default_rng(derive_seed(context.seed))
 
     def start(self, num_envs: int, workers: int, frames: int) -> int:
+        length = math.ceil(self.update_every / num_envs)
+        if (drawn := self.updates * (length * num_envs // self.update_every) * self.batch_size) > MOST_IN_A_BURST:
+            raise SettingError(
+                f"A burst would hold {drawn:,} transitions, and may hold {MOST_IN_A_BURST:,}. "
+                "Lower updates or batch_size, or raise update_every to num_envs."
+            )
         if self.buffer is None:
             self._check_memory(self._make_buffer(1, frames).row_bytes)
             self.buffer = self._make_buffer(self.size, frames)
-        length = math.ceil(self.update_every / num_envs)
         self._credit, self._due = self._steps_owed(), deque()
         self._merged = length * num_envs // self.update_every
         return length
@@ -124,7 +131,7 @@ class Replay(Experience):
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.rng.bit_generator.state = state["rng"]
-        self._credit, self._due = state["credit"] if self.buffer else 0, deque()
+        self._credit, self._due = min(state["credit"], self.buffer.total) if self.buffer else 0, deque()
 
     def _check_memory(self, row_bytes: int) -> None:
         """Shows the estimate, and again if the data raise it by more than a tenth."""

@@ -63,9 +63,9 @@ class KerasNetwork(BuiltNetwork):
         super().__init__(layer.kind for layer in network.layers)
         self.network, self._options = network, (precision, revision)
         heads = [*network.outputs.values(), *(x.inputs[0] for x in network.layers if isinstance(x, kinds.Dueling))]
-        # oneDNN keeps a convolutional network in bfloat16 throughout. XLA gains only in the matmuls themselves.
+        # oneDNN keeps a convolutional network in bfloat16 throughout. In a dense one, only the matmuls gain.
         self._narrow: set[str] = set()
-        if precision == "bfloat16" and "conv" not in self.kinds and revision > 1:
+        if precision == "bfloat16" and self.kinds.isdisjoint(("conv", "gru")) and revision > 1:
             kernels = {x.name: network.weights[x.name]["kernel"] for x in network.layers if isinstance(x, kinds.Dense)}
             self._narrow = {name for name, shape in kernels.items() if min(shape) >= bfloat16.LEAST_SIDE} - set(heads)
             precision = "float32"

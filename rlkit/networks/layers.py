@@ -7,16 +7,15 @@ so it follows changes made to them in place. It never writes to its input.
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from rlkit.config.fields import setting
-from rlkit.errors import SettingError
+from rlkit.networks.activations import sigmoid
+from rlkit.networks.windows import window_counts, windows_of, with_border
 
 Shape = tuple[int, ...]
 Weights = dict[str, np.ndarray]
@@ -30,35 +29,6 @@ NORM_EPSILON = 1e-5
 MOST_WINDOW = 1024  # pixels: the side of a window, or its stride
 _CACHED_VALUES = 2**17
 _SMALL_MATMUL = 10**6  # OpenBLAS multiplies up to this size without first repacking its operands
-_HALF, _LEAK = (np.array(number, np.float32) for number in (0.5, 0.2))
-
-
-@functools.lru_cache(maxsize=64)
-def _zeros(shape: Shape) -> np.ndarray:
-    """NumPy compares with an array several times faster than with a scalar."""
-    return np.zeros((1, *shape), np.float32)
-
-
-def _elu(x: np.ndarray) -> np.ndarray:
-    y = np.minimum(x, _zeros(x.shape[1:]))
-    np.exp(y, out=y)  # without AVX-512, NumPy's expm1 takes ten times as long
-    y -= 1
-    return np.maximum(x, y, out=y)
-
-
-def _sigmoid(x: np.ndarray) -> np.ndarray:
-    return np.tanh(x * _HALF) * _HALF + _HALF
-
-
-ACTIVATIONS: dict[str, Forward | None] = {
-    "linear": None,
-    "relu": lambda x: np.maximum(x, _zeros(x.shape[1:])),
-    "elu": _elu,
-    "tanh": np.tanh,
-    "sigmoid": _sigmoid,
-    "silu": lambda x: x * _sigmoid(x),
-    "leaky_relu": lambda x: np.maximum(x, x * _LEAK),
-}
 
 
 @dataclass(frozen=True)
@@ -150,7 +120,7 @@ class Conv(Layer):
     gain: float = 1.0
 
     def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
-        sides = _window_counts(self.name, shape, self.kernel, self.stride, self.padding)
+        sides = window_counts(self.name, shape, self.kernel, self.stride, self.padding)
         kernel = (self.kernel, self.kernel, shape[2], self.filters)
         return (*sides, self.filters), {"kernel": kernel, "bias": (self.filters,)}
 
@@ -161,8 +131,8 @@ class Conv(Layer):
         block = max(_SMALL_MATMUL // kernel.size, 24)
 
         def forward(x: np.ndarray) -> np.ndarray:
-            x = _padded(x, height, width, self.kernel, self.stride)
-            windows = _windows(x, height, width, self.kernel, self.stride)
+            x = with_border(x, height, width, self.kernel, self.stride)
+            windows = windows_of(x, height, width, self.kernel, self.stride)
             y = np.empty((len(x), height * width * self.filters), np.float32)
             for start in range(0, len(x), chunk):  # so that the copied windows stay in the cache
                 patches = windows[start : start + chunk].reshape(-1, len(kernel))
@@ -182,12 +152,12 @@ class _Pool(Layer):
     padding: Literal["valid", "same"] = "valid"
 
     def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
-        return (*_window_counts(self.name, shape, self.size, self.stride or self.size, self.padding), shape[2]), {}
+        return (*window_counts(self.name, shape, self.size, self.stride or self.size, self.padding), shape[2]), {}
 
     def _reduced(self, x: np.ndarray, function: np.ufunc, fill: float) -> np.ndarray:
         """Combines the elements of each window, one position in the window at a time."""
         stride, (height, width, _) = self.stride or self.size, self.shapes(x.shape[1:])[0]
-        windows = _windows(_padded(x, height, width, self.size, stride, fill), height, width, self.size, stride)
+        windows = windows_of(with_border(x, height, width, self.size, stride, fill), height, width, self.size, stride)
         return functools.reduce(function, (windows[:, :, :, i, j] for i, j in np.ndindex(self.size, self.size)))
 
 
@@ -289,7 +259,7 @@ class GRU(Layer):
 
         def forward(x: np.ndarray, state: np.ndarray) -> np.ndarray:
             new, old = x.dot(kernel) + bias[0], state.dot(recurrent) + bias[1]
-            gates = _sigmoid(new[:, : 2 * n] + old[:, : 2 * n])
+            gates = sigmoid(new[:, : 2 * n] + old[:, : 2 * n])
             candidate = np.tanh(new[:, 2 * n :] + gates[:, n:] * old[:, 2 * n :])
             return candidate + gates[:, :n] * (state - candidate)
 
@@ -410,32 +380,3 @@ class KerasModel(Layer):
 
 def _unit_rms(x: np.ndarray) -> np.ndarray:
     return x / np.sqrt(np.square(x).mean(-1, keepdims=True) + NORM_EPSILON)
-
-
-def _window_counts(name: str, shape: Shape, size: int, stride: int, padding: str) -> Shape:
-    if len(shape) != 3:
-        raise SettingError(f"The layer {name!r} needs an image, but its input has shape {shape}. Use dense.")
-    counts = tuple(math.ceil((side if padding == "same" else side - size + 1) / stride) for side in shape[:2])
-    if min(counts) < 1:
-        raise SettingError(
-            f"The layer {name!r} has a {size}x{size} window, but its input is {shape[0]}x{shape[1]}. "
-            "Use a smaller window, smaller strides before it, or padding = 'same'."
-        )
-    return counts
-
-
-def _padded(x: np.ndarray, height: int, width: int, size: int, stride: int, fill: float = 0.0) -> np.ndarray:
-    """The images `x`, with as much of a border as so many windows need."""
-    rows, columns = (max((n - 1) * stride + size - side, 0) for n, side in zip((height, width), x.shape[1:]))
-    if not rows and not columns:
-        return x
-    padded = np.full((len(x), x.shape[1] + rows, x.shape[2] + columns, x.shape[3]), fill, np.float32)
-    padded[:, rows // 2 : rows // 2 + x.shape[1], columns // 2 : columns // 2 + x.shape[2]] = x
-    return padded
-
-
-def _windows(x: np.ndarray, height: int, width: int, size: int, stride: int) -> np.ndarray:
-    """A view [batch, height, width, size, size, channels] of the windows of `x`."""
-    batch, row, column, channel = x.strides
-    shape = (len(x), height, width, size, size, x.shape[3])
-    return as_strided(x, shape, (batch, stride * row, stride * column, row, column, channel))

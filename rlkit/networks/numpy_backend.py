@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from rlkit.networks.activations import ACTIVATIONS
 from rlkit.networks.description import Network
-from rlkit.networks.layers import ACTIVATIONS, Add, Forward, KerasModel, Layer, Shape, Weights
+from rlkit.networks.layers import Add, Forward, KerasModel, Layer, Shape, Weights
 from rlkit.spaces.normalizer import NORMALIZED_LIMIT
 from rlkit.spaces.observations import Arrays, Input
 

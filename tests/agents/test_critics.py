@@ -92,7 +92,7 @@ def test_a_shared_encoder_learns_from_the_critics_alone_and_is_part_of_the_polic
         "warmup": 64,
     }
     settings |= {"temperature": 0.01} if name == "sac" else {}
-    run = rlkit.train(name, Lamp, steps=600, updates=16, eval_every=0, **settings)
+    run = rlkit.train(name, Lamp, steps=1000, updates=16, eval_every=0, **settings)
     assert [path for path in run.agent.variables if path.endswith("conv1/kernel")] == ["encoder/torso/conv1/kernel"]
     assert rlkit.evaluate(run.policy, Lamp, episodes=20).mean > 0.9
     assert {"encoder" in "".join(step.variables) for step in run.agent._trainer.learner.steps} == {True, False}

@@ -42,3 +42,9 @@ def test_the_estimate_takes_in_masks_and_short_episodes_and_refuses_them_in_time
     monkeypatch.setattr(memory, "available_bytes", lambda: 10**8)
     with pytest.raises(SettingError, match=r"1\.04 GB.*Set replay_size"):
         masked()
+
+
+def test_counts_that_are_absurd_only_together_are_refused():
+    agent = DQN(spaces.Box(0, 1, (1,)), spaces.Discrete(2), batch_size=10**6, updates=10**5)
+    with pytest.raises(SettingError, match=r"burst would hold 100,000,000,000.*Lower updates"):
+        agent.act([0])

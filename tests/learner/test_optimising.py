@@ -151,7 +151,9 @@ def test_batch_norm_moves_once_an_update_and_never_in_acting(bench):
     assert bench.weights(agent)["q/online/torso/n/moving_mean"].tolist() == [1, 2]
 
 
-@pytest.mark.parametrize(("name", "more"), [("dqn", {"dueling": True}), ("a3c", {"memory": "gru", "memory_size": 3})])
+@pytest.mark.parametrize(
+    ("name", "more"), [("dqn", {"dueling": True, "hidden": (32, 32)}), ("a3c", {"memory": "gru", "memory_size": 3})]
+)
 @pytest.mark.parametrize("precision", ["float16", "bfloat16"])
 def test_mixed_precision_takes_nearly_the_same_step(bench, name, more, precision):
     steps = []
