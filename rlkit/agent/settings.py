@@ -70,11 +70,8 @@ class AgentSettings:
     precision: Literal["float32", "bfloat16", "float16", "auto"] = setting(
         "float32", "Mixed precision while learning; weights stay in float32. auto is bfloat16 on a CPU that has it."
     )
-    parallel_objectives: bool | None = setting(
-        None,
-        "Run the actor's and the critics' bursts side by side, each against the other's weights from the burst's start."
-        " By default, in runs with a core to spare.",
-        earlier=False,
+    parallel_objectives: bool = setting(
+        False, "Run the actor's and the critics' bursts on a core each, against the other's weights from their start."
     )
     device: str = setting("auto", "Where to learn: cpu, gpu or gpu:N. auto takes a GPU if there is one.")
     devices: tuple[str, ...] = setting((), "Instead, several devices that split each batch, such as gpu:0 gpu:1.")

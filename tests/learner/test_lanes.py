@@ -12,6 +12,7 @@ import rlkit
 from rlkit.agent import fitting
 from rlkit.networks import bfloat16
 from rlkit.system import backend
+from rlkit.system.machine import affinity
 
 NOISY = [
     {"name": "d", "kind": "dense", "units": 3},
@@ -79,11 +80,14 @@ def test_automatic_precision_is_bfloat16_only_where_the_cpu_has_it(bench, monkey
     assert bench.make(precision="auto").settings.precision == expected
 
 
+@pytest.mark.skipif(len(affinity()) < 2, reason="TensorFlow then has one thread for both calls")
 def test_a_keras_torso_acts_while_an_earlier_call_is_still_running(bench):
     keras, release = backend.keras, threading.Event()
     policy = bench.make(torso=keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)])).policy
     expected = policy.outputs([1, 2])["q"]
-    burst = tf.function(lambda: tf.numpy_function(lambda: release.wait(60), [], tf.bool)).get_concrete_function()
+    burst = tf.function(
+        lambda: tf.numpy_function(lambda: release.wait(60), [], tf.bool), autograph=False
+    ).get_concrete_function()
     with backend.asynchronous():
         released = burst()
         found = policy.outputs([1, 2])["q"]

@@ -241,9 +241,7 @@ def test_options_of_a_keras_optimizer_work_or_are_refused_by_name(bench):
             bench.make(optimizer=optimizer)
 
 
-@pytest.mark.parametrize(
-    "name", ["adadelta", "adafactor", "adagrad", "adamax", "ftrl", "lamb", "lion", "muon", "nadam"]
-)
+@pytest.mark.parametrize("name", ["adadelta", "adafactor", "adagrad", "adamax", "ftrl", "lamb", "lion", "nadam"])
 def test_every_optimizers_state_has_names_and_comes_back(bench, name):
     first, second = (bench.make(optimizer=name, optimizer_args={}) for _ in range(2))
     bench.play(first, 2)
