@@ -15,6 +15,7 @@ from rlkit.learner.batches import Sequences
 from rlkit.losses import distributions
 from rlkit.networks.keras_backend import Tensors
 from rlkit.networks.layers import Constant, Dense, Layer
+from rlkit.networks.torsos import critic_choices
 from rlkit.policy.heads import Categorical, Gaussian, Head, Joint
 from rlkit.spaces.actions import Choices, Codec, Compound
 from rlkit.spaces.observations import STATE_INPUT
@@ -63,7 +64,7 @@ class ActorCritic:
         else:
             agent.network("policy", torso + policy, outputs)
             choices |= {"memory": None, "join": STATE_INPUT} if state else {}
-            critic = [*agent.torso(**choices, critic=True), Dense("head", 1, "columns")]
+            critic = [*agent.torso(**choices, **critic_choices(s)), Dense("head", 1, "columns")]
             agent.network("value", critic, {"value": "head"}, **({STATE_INPUT: state.shape} if state else {}))
         self.scopes = ("policy",) if s.shared else ("policy", "value")
         self.acting = ("policy",) if state else self.scopes

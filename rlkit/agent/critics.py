@@ -15,6 +15,7 @@ from rlkit.learner.batches import Transitions
 from rlkit.learner.objective import Loss
 from rlkit.networks.keras_backend import KerasNetwork, Tensors
 from rlkit.networks.layers import Dense
+from rlkit.networks.torsos import critic_choices
 from rlkit.system.backend import Tensor, tf
 
 
@@ -61,7 +62,10 @@ class Critics:
         self._pessimism = pessimism
         norm = agent.settings.critic_norm and f"{agent.settings.critic_norm}_norm"
         encoder = SharedEncoder(agent)
-        layers = [*encoder.torso(join="action", norm=norm, critic=True), Dense("head", self._width)]
+        layers = [
+            *encoder.torso(join="action", norm=norm, **critic_choices(agent.settings)),
+            Dense("head", self._width),
+        ]
         inputs = encoder.inputs | {"action": (agent.num_actions,)}
         self.scopes = tuple(f"critic/online/{number}" for number in range(count))
         self._online = [agent.network(x, layers, {"q": "head"}, **inputs) for x in self.scopes]

@@ -109,6 +109,12 @@ def describe_torso(
     return layers
 
 
+def critic_choices(settings: AgentSettings) -> dict[str, Any]:
+    """The keywords of a critic's torso. There are none unless it differs, for agents that override `torso`."""
+    given = [getattr(settings, name, None) is not None for name in ("critic_hidden", "critic_blocks")]
+    return {"critic": True} if any(given) or getattr(settings, "critic_layers", None) else {}
+
+
 def describe_encoder(settings: AgentSettings, encoder: Encoder) -> list[Layer]:
     """The convolutions of every image, and a small normalised projection of their outputs, named `norm`."""
     cnn = _cnn(settings, encoder, None)

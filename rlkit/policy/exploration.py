@@ -78,7 +78,10 @@ class AfterWarmup(Exploration):
     warmup: int
 
     def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
-        return actor.uniform(inputs) if step < self.warmup else super().choose(actor, inputs, masks, step)
+        if step < self.warmup:
+            actor.advance(inputs)
+            return actor.uniform()
+        return super().choose(actor, inputs, masks, step)
 
     def without_random_start(self) -> Exploration:
         return replace(self, warmup=0)
@@ -119,7 +122,8 @@ class ActionNoise(Exploration):
 
     def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
         if step < self.warmup:
-            return actor.uniform(inputs)
+            actor.advance(inputs)
+            return actor.uniform()
         actor.noise *= 1 - self.pull
         actor.noise += self.deviation(step) * actor.rng.standard_normal(actor.noise.shape, np.float32)
         return np.minimum(np.maximum(actor.forward(inputs)["action"] + actor.noise, -1), 1)
@@ -154,9 +158,8 @@ class Actor:
         if self.state is not None:
             self.forward(inputs)
 
-    def uniform(self, inputs: Arrays) -> np.ndarray:
+    def uniform(self) -> np.ndarray:
         """Uniformly random continuous actions."""
-        self.advance(inputs)
         return self.rng.uniform(-1, 1, self.noise.shape).astype(np.float32)
 
     def reset(self, env: int) -> None:

@@ -112,6 +112,9 @@ def test_subclasses_of_our_agents_keep_what_those_used():
             return parts.Loss({"huber": parts.losses.huber(self.value(batch.obs, batch.action) - next_value)})
 
     class Robust(DDPG):
+        def torso(self, join=None, norm=None):
+            return super().torso(join=join, norm=norm)
+
         def build(self):
             plan, self.critics = super().build(), Huber(self, 1)
             return plan
