@@ -79,7 +79,7 @@ class Learner:
         self._lanes = split_into_lanes(self.steps, networks, targets) if parted else []
         self._size = sum(math.prod(variable.shape) for variable in published)
         self._prepare = self._fused(functions.prepare)  # XLA converts pixels in one pass, and the graph in three
-        for network in networks.values():
+        for network in networks.values() if settings.revision > 1 else ():  # which would change the rounding
             network.fuse = self._fused
         self.compiled: dict[Any, Compiled] = {}
         self.skipped = 0
