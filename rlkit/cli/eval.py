@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import json
+import math
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import rlkit
 from rlkit.cli.parsing import Parser
 from rlkit.errors import printable
+from rlkit.system.files import user_path
+from rlkit.training.folder import RunFolder
+from rlkit.workers.worker import SUCCESS
 
 
 def main(words: Sequence[str]) -> None:
@@ -17,17 +22,27 @@ def main(words: Sequence[str]) -> None:
     parser.add_policy_arguments(episodes=10)
     parser.add_argument("--max-steps", metavar="N", help="truncate episodes here [10,000 without a time limit]")
     parser.add_argument("--num-envs", metavar="N", default=10, help="the most environments that play at once [10]")
-    parser.add_argument("--json", action="store_true", help="print the mean, standard deviation and returns as JSON")
+    parser.add_argument("--json", action="store_true", help="print the mean, std, returns and info as JSON")
     given = parser.parse(words)
     policy = rlkit.load_policy(given.run, last=given.last)
     with warnings.catch_warnings(record=True) as notices:
         protocol = {name: getattr(given, name) for name in ("episodes", "seed", "max_steps", "num_envs")}
+        protocol["info_keys"] = _info_keys(given.run)
         result = rlkit.evaluate(policy, given.env, deterministic=not given.stochastic, **protocol)
     for notice in notices:
         print(printable(str(notice.message)), file=sys.stderr)
     if given.json:
-        print(json.dumps({"mean": result.mean, "std": result.std, "returns": result.returns}))
+        info = {key: mean if math.isfinite(mean) else None for key, mean in result.info.items()}
+        print(json.dumps({"mean": result.mean, "std": result.std, "returns": result.returns, "info": info}))
     else:
-        print(
-            f"Mean return {result.mean:.2f}, standard deviation {result.std:.2f}, over {len(result.returns)} episodes"
-        )
+        scores = f"Mean return {result.mean:.2f}, standard deviation {result.std:.2f}"
+        success = f", success rate {result.info[SUCCESS]:.0%}" if SUCCESS in result.info else ""
+        print(f"{scores}{success}, over {len(result.returns)} episodes")
+
+
+def _info_keys(run: str) -> Any:
+    """Those of the run, or of the run whose folder or `snapshots` holds this policy file."""
+    path = user_path(run)
+    holder = path.parent.parent if path.parent.name == "snapshots" else path.parent
+    folder = RunFolder(path if path.is_dir() else holder)
+    return folder.config().get("info_keys", ()) if (folder.path / "run.json").exists() else ()

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from rlkit.policy.exploration import Exploration, Greedy
 from rlkit.policy.policy import Policy
 from rlkit.spaces.observations import Encoder
 from rlkit.system.process import OneBlasThread
-from rlkit.workers.worker import Episode, Worker
+from rlkit.workers.worker import Episode, Worker, info_means
 
 CAP = 10_000  # steps of an episode, where the environment is not known to have a time limit
 NUM_ENVS = 10  # that play side by side, by default
@@ -30,11 +30,15 @@ NUM_ENVS = 10  # that play side by side, by default
 
 @dataclass(frozen=True)
 class Evaluation:
-    """An evaluation's result: each episode's undiscounted return and length, and how many the step cap ended."""
+    """An evaluation's result: each episode's undiscounted return and length, and how many the step cap ended.
+
+    `info` has the mean of `is_success` and of each of `info_keys`, over the episodes whose last info had that key.
+    """
 
     returns: list[float]
     lengths: list[int]
     capped: int = 0
+    info: dict[str, float] = field(default_factory=dict)
 
     @property
     def mean(self) -> float:
@@ -51,6 +55,7 @@ class _Protocol:
     seed: int = setting(0, "", low=0)
     max_steps: int | None = setting(None, "", low=1, high=MOST_STEPS)
     num_envs: int = setting(NUM_ENVS, "", low=1, high=1024)
+    info_keys: tuple[str, ...] = ()
 
 
 def evaluate(
@@ -62,16 +67,18 @@ def evaluate(
     deterministic: bool = True,
     max_steps: int | None = None,
     num_envs: int = NUM_ENVS,
+    info_keys: Sequence[str] = (),
 ) -> Evaluation:
     """Evaluates a policy on whole episodes, in up to `num_envs` copies of an environment.
 
     An id or `module:factory`, by default the one trained on, is wrapped as in training; a callable is not.
     Episodes are truncated at `max_steps`, by default 10,000 where the environment is not known to have a time limit.
+    `info_keys` names numbers in the info of each episode's last step, whose means the result has beside `is_success`.
     """
     if not isinstance(policy, Policy):
         raise SettingError(f"Expected a policy, but received {policy!r:.80}. Load one with rlkit.load_policy.")
     given = {"episodes": episodes, "seed": seed, "max_steps": max_steps, "num_envs": num_envs}
-    protocol = build(_Protocol, given, "evaluate")
+    protocol = build(_Protocol, given | {"info_keys": info_keys}, "evaluate")
     by_id = env is None or isinstance(env, str)
     if by_id:
         source = source_for(policy, env)
@@ -86,7 +93,7 @@ def evaluate(
         wrap = "" if by_id else " To wrap a callable as in training, pass `lambda: policy.make_env(make)`."
         raise SpaceError(f"{error}{wrap}") from None
     with contextlib.closing(evaluator), OneBlasThread():
-        result, _ = evaluator.run(deterministic)
+        result, _ = evaluator.run(deterministic, protocol.info_keys)
     if result.capped:
         warnings.warn(evaluator.cap_notice(result), stacklevel=2)
     return result
@@ -139,7 +146,8 @@ class Evaluator:
                 played[episode.env].append(episode)
         counted = [episode for episodes, quota in zip(played, self._quotas) for episode in episodes[:quota]]
         lengths = [episode.length for episode in counted]
-        return Evaluation([episode.score for episode in counted], lengths, lengths.count(self._cap or 0)), counted
+        returns = [episode.score for episode in counted]
+        return Evaluation(returns, lengths, lengths.count(self._cap or 0), info_means(counted)), counted
 
     def get_state(self) -> dict[str, Any]:
         """The state of its environments as the last evaluation left them."""

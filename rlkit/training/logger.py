@@ -19,7 +19,7 @@ from rlkit.scopes import any_scope_vars
 from rlkit.summary import Writer
 from rlkit.system.files import cannot_write
 from rlkit.workers.pool import WorkerPool
-from rlkit.workers.worker import Episode
+from rlkit.workers.worker import Episode, info_means
 
 _FROM_A_BATCH = {"gradients", "losses", "activations", "images"}
 _LEAST_SECONDS_BETWEEN_HISTOGRAMS = 10
@@ -33,9 +33,8 @@ def shown_variables(agent: Agent, run: RunSettings) -> dict[str, Any]:
 
 def episode_means(family: str, episodes: Sequence[Episode]) -> dict[str, float]:
     columns: dict[str, list[float]] = {"return": [e.score for e in episodes], "length": [e.length for e in episodes]}
-    for key in {key for episode in episodes for key in episode.info}:
-        columns[f"info/{key}"] = [episode.info[key] for episode in episodes if key in episode.info]
-    return {f"{family}/{name}": sum(values) / len(values) for name, values in columns.items() if values}
+    means = {f"{family}/{name}": sum(values) / len(values) for name, values in columns.items() if values}
+    return means | {f"{family}/info/{key}": mean for key, mean in info_means(episodes).items()}
 
 
 class RunLogger:

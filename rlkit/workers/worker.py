@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from rlkit.policy.exploration import Actor, Exploration
 from rlkit.policy.policy import Policy
 from rlkit.spaces.observations import Arrays, Encoder
 
+SUCCESS = "is_success"  # the key of an info that says whether a goal was reached
+
 
 class Episode(NamedTuple):
     env: int
@@ -24,8 +27,15 @@ class Episode(NamedTuple):
     info: dict[str, float]
 
 
+def info_means(episodes: Sequence[Episode]) -> dict[str, float]:
+    """The mean of each key of `info`, over the episodes that have it."""
+    keys = sorted({key for episode in episodes for key in episode.info})
+    columns = {key: [episode.info[key] for episode in episodes if key in episode.info] for key in keys}
+    return {key: sum(values) / len(values) for key, values in columns.items()}
+
+
 class Worker:
-    """A rollout collector. `info_keys` names the numbers to keep from the info of each episode's last step."""
+    """A rollout collector. From the info of each episode's last step it keeps `info_keys`, and `is_success`."""
 
     def __init__(
         self,
@@ -111,16 +121,19 @@ class Worker:
 
     def _of_team(self, episode: TeamEpisode, taken: int) -> Episode:
         numbers = [self._numbers(info) for info in episode.infos]
-        found = {key: [each[key] for each in numbers if key in each] for key in self._info_keys}
+        found = {key: [each[key] for each in numbers if key in each] for key in (*self._info_keys, SUCCESS)}
         means = {key: float(np.mean(values)) for key, values in found.items() if values}
         return Episode(episode.env, taken, episode.score, episode.length, means)
 
     def _numbers(self, info: dict[str, Any]) -> dict[str, float]:
         try:
-            return {key: float(np.asarray(info[key]).item()) for key in self._info_keys if key in info}
+            numbers = {key: float(np.asarray(info[key]).item()) for key in self._info_keys if key in info}
         except (TypeError, ValueError):
             found = {key: info.get(key) for key in self._info_keys}
             raise EnvError(f"{self.envs.name}: info_keys must name numbers, but found {found!r:.80}.") from None
+        with contextlib.suppress(KeyError, TypeError, ValueError):  # it was not asked for, so it may be anything
+            numbers[SUCCESS] = float(np.asarray(info[SUCCESS]).item())
+        return numbers
 
     def _receive(self, result: Step, method: str, step: int) -> None:
         self._inputs, self._masks = self._encode(result.observations, result.masks, method, step)

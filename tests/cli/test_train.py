@@ -174,7 +174,7 @@ def test_stop_at_and_eval(cli):
 
     def returns(*flags):
         result = json.loads(cli("eval", "a", "--json", "--episodes", 12, *flags).out)
-        assert list(result) == ["mean", "std", "returns"] and len(result["returns"]) == 12
+        assert list(result) == ["mean", "std", "returns", "info"] and len(result["returns"]) == 12
         assert result["mean"] == pytest.approx(sum(result["returns"]) / 12)
         return result["returns"]
 

@@ -60,14 +60,17 @@ def write(results: dict[str, Any], folder: Path) -> None:
 
 def summary_table(entries: Sequence[Entry], published: bool = False) -> str:
     extras = [key for key in ("target", "published") if published and any(x[key] not in (None, "") for x in entries)]
+    rates = [[run["success"] for run in entry["runs"] if "success" in run] for entry in entries]
     rows = []
-    for entry in entries:
+    for entry, own in zip(entries, rates):
         done = len(scores(entry))
         planned = len({*entry["seeds"], *(run["seed"] for run in entry["runs"])})
         cells = [x for p in POLICIES for x in ((with_interval(entry[p]), entry[p]["median"]) if done else ("", ""))]
+        cells += [f"{np.median(own):.1%}" if own else ""] * any(rates)
         seeds = done if done == planned else f"{done} of {planned}"
         rows.append([entry["name"], entry["env"], seeds, *cells, *(entry[key] for key in extras)])
     titles = ["Row", "Environment", "Seeds", "IQM of last", "Median last", "IQM of best", "Median best"]
+    titles += ["Median success of last"] * any(rates)
     return table(titles + [key.title() for key in extras], rows)
 
 
@@ -116,8 +119,9 @@ def _figures(entries: Sequence[Entry], scaled: dict[str, list[list[float]]], fol
 def _details(entries: Sequence[Entry]) -> list[str]:
     runs = [(entry["name"], run) for entry in entries for run in entry["runs"]]
     done = [(name, run) for name, run in runs if "error" not in run]
-    keys, machine = ("seed", "last", "best", "steps", "seconds"), ("cores", "device")
-    rows = [[name, *(run[key] for key in keys), *map(run["machine"].get, machine)] for name, run in done]
+    success = ("success",) * any("success" in run for _, run in done)
+    keys, machine = ("seed", "last", "best", *success, "steps", "seconds"), ("cores", "device")
+    rows = [[name, *map(run.get, keys), *map(run["machine"].get, machine)] for name, run in done]
     parts = ["## Every seed", table(["Row", *(key.title() for key in keys + machine)], rows)]
     if failures := [[name, run["seed"], run["error"]] for name, run in runs if "error" in run]:
         parts += ["## Failed runs", table(["Row", "Seed", "Error"], failures)]

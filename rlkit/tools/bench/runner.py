@@ -25,7 +25,7 @@ from rlkit.training.folder import to_toml
 from rlkit.training.setup import resolve
 
 _SECONDS_BETWEEN_REPORTS = 120  # drawing 57 games takes a while
-_OF_A_RUN = ("seed", "last", "best", "steps", "seconds", "error")
+_OF_A_RUN = ("seed", "last", "best", "success", "steps", "seconds", "error")
 
 
 @dataclass(frozen=True)

@@ -112,4 +112,5 @@ def in_words(job: Job, outcome: Outcome) -> str:
     if "error" in outcome:
         return f"{job.name}: failed. {outcome['error']} See {job.log}"
     scores = f"last {outcome['last']:.5g}, best {outcome['best']:.5g}"
+    scores += f", success rate {outcome['success']:.0%}" if "success" in outcome else ""
     return f"{job.name}: {scores}, {outcome['steps']:,} steps in {outcome['seconds']:.0f} s"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import json
+import math
 import os
 import signal
 import sys
@@ -21,6 +22,7 @@ from rlkit.training.evaluation import evaluate
 from rlkit.training.folder import RunFolder
 from rlkit.training.logs import read_lines
 from rlkit.workers.runtimes.launching import when_orphaned
+from rlkit.workers.worker import SUCCESS
 
 EVALUATION_SEED = 2026  # added to the run's
 _POINTS = 40
@@ -41,11 +43,13 @@ def score(case: dict[str, Any], seed: int, path: Path) -> dict[str, Any]:
     cap = None if config["eval_max_steps"] == "none" else config["eval_max_steps"]
     protocol = {"episodes": case["episodes"], "deterministic": not config["eval_stochastic"], "max_steps": cap}
     by_step = {policy.info["step"]: policy for policy in policies.values()}  # the last may be the best
-    means = {step: evaluate(p, seed=EVALUATION_SEED + seed, **protocol).mean for step, p in by_step.items()}
+    results = {step: evaluate(p, seed=EVALUATION_SEED + seed, **protocol) for step, p in by_step.items()}
+    success = results[policies["last"].info["step"]].info.get(SUCCESS, math.nan)
     (end,) = collections.deque(read_lines(path / "metrics.jsonl"), maxlen=1)
     return {
         "seed": seed,
-        **{name: round(means[policy.info["step"]], 4) for name, policy in policies.items()},
+        **{name: round(results[policy.info["step"]].mean, 4) for name, policy in policies.items()},
+        **({"success": round(success, 4)} if math.isfinite(success) else {}),
         "steps": end["step"],
         "seconds": round(end["seconds"], 1),
         "protocol": protocol
