@@ -4,6 +4,7 @@
 `title="NAME"` is saved as that file. `bash` blocks, for installing and for long trainings, are not run.
 """
 
+import json
 import re
 import runpy
 import shlex
@@ -40,13 +41,45 @@ def test_examples_run(page, cli, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", re.sub(r"\]\(.*?\)", "", target.read_text("utf-8")), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], name
 
 
 def test_the_reference_is_that_of_the_settings():
     written = runpy.run_path(ROOT / "docs/make_reference.py")["reference"]()
     assert (ROOT / "docs/reference.md").read_text("utf-8") == written, "Run `python docs/make_reference.py`."
+
+
+def test_the_tables_are_those_of_the_recorded_results():
+    filled = runpy.run_path(ROOT / "docs/make_results.py")["filled"]
+    for page in PAGES:
+        assert page.read_text("utf-8") == filled(page.read_text("utf-8")), "Run `python docs/make_results.py`."
+
+
+def test_a_table_says_which_rows_and_seeds_have_no_score(monkeypatch):
+    filled = runpy.run_path(ROOT / "docs/make_results.py")["filled"]
+    monkeypatch.setitem(filled.__globals__, "RESULTS", Path.cwd())
+    runs = [{"seed": 1, "last": -3.05, "best": 14.6, "steps": 100_000, "seconds": 120}, {"seed": 2, "error": "Killed"}]
+    common = {"row": "a", "agent": "dqn", "settings": {}, "seeds": [1, 2, 3], "scale": None, "published": ""}
+    cases = [
+        common | {"name": "pong", "env": "ALE/Pong-v5", "runs": runs},
+        common | {"name": "boxing", "env": "ALE/Boxing-v5", "runs": []},
+        common | {"name": "hidden", "env": "CartPole-v1", "runs": runs},
+    ]
+    Path("some").mkdir()
+    Path("some/results.json").write_text(json.dumps({"cases": cases}))
+    asked = ("scores some a !hid*", "pooled some", "scores absent")
+    lines = filled("".join(f"<!-- table: {words} -->\nstale\n<!-- end -->\n" for words in asked)).splitlines()
+    assert [line for line in lines if line.startswith(("| `", "No ", "stale"))] == [
+        "| `pong` | 1 (2 failed) (3 not run) | −3.05 | 0.50 | 14.6 | 100k | 2.0 min |",
+        "No results yet for `boxing`.",
+        "| `dqn` | Human-normalised | 1 | 1 | 0.50 | 0.50 | 0.50 |",
+        "No results yet.",
+    ]
 
 
 def test_no_two_pages_train_in_one_folder():

@@ -1,0 +1,287 @@
+"""Fills the manual's tables of measurements from benchmarks/results/. Run it as `python docs/make_results.py`.
+
+A page asks for a table with two lines, and whatever stands between them is replaced:
+
+    <!-- table: scores mujoco auto -->
+    <!-- end -->
+
+    scores SUITE [ROW...]       every seed of each row, from benchmarks/results/SUITE/results.json
+    pooled SUITE [ROW...]       each variant's IQM, median and mean across environments, with 95% intervals
+    throughput [WORKLOAD...]    and the other names in TABLES, from benchmarks/results/*.json
+
+A ROW or a WORKLOAD is a name or a pattern such as `dqn-*`, and `!auto` leaves one out. Without any, all are shown.
+Scores on Atari games are human-normalised, and others are scaled if their suite has a scale for them. Rows and seeds
+that have not run are left out, and the table says so.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from statistics import mean, median
+from typing import Any
+
+from rlkit.tools.bench import atari57, statistics
+from rlkit.tools.bench.labels import Entry, labels
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "benchmarks/results"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+MARKED = re.compile(r"^(<!-- table: ([^\n]+?) -->\n)(?:(?!<!-- table).*\n)*?(<!-- end -->)$", re.M)
+SIDES = ("rlkit", "SB3", "SBX", "RLtools")
+
+
+def read(name: str) -> dict[str, Any]:
+    return json.loads((RESULTS / f"{name}.json").read_text("utf-8"))
+
+
+def is_chosen(names: Sequence[str], patterns: Sequence[str]) -> bool:
+    def matches(some: Iterable[str]) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in some for name in names)
+
+    wanted = [pattern for pattern in patterns if not pattern.startswith("!")]
+    return matches(wanted or ["*"]) and not matches(pattern[1:] for pattern in patterns if pattern.startswith("!"))
+
+
+def table(rows: Sequence[dict[str, str]]) -> str:
+    """Markdown, with a column for each title under which some row has text."""
+    titles = [title for title in rows[0] if any(row[title] for row in rows)]
+    lines = [titles, *([re.sub(r"(?<![^\s(])-(?=\d)", "−", row[title]) for title in titles] for row in rows)]
+    header, *body = (f"| {' | '.join(line)} |" for line in lines)
+    return "\n".join([header, "|---" * len(titles) + "|", *body])
+
+
+def number(value: float) -> str:
+    """Whole from 100 up, and otherwise three significant digits."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def count(steps: float) -> str:
+    return f"{steps / 1e6:.3g}M" if steps >= 999_500 else f"{steps / 1e3:.3g}k" if steps >= 1000 else f"{steps:g}"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.1f} min"
+
+
+# Suites.
+
+
+def cases(suite: str, patterns: Sequence[str]) -> list[Entry]:
+    found = read(f"{suite}/results")["cases"] if (RESULTS / suite / "results.json").exists() else []
+    labelled = [case | {"label": label} for case, label in zip(found, labels(found))]
+    return [case for case in labelled if is_chosen([case["name"], case["row"]], patterns)]
+
+
+def scaled_scores(case: Entry) -> tuple[str, list[float]]:
+    """The name of the case's scale, and its last policies' scores on it."""
+    human = atari57.human_scale(case["env"])
+    scale = human or case["scale"]
+    return "Human-normalised" if human else "Scaled", statistics.scores(case, scale=scale) if scale else []
+
+
+def seeds(case: Entry, done: Sequence[int]) -> str:
+    in_a_row = len(done) > 2 and list(done) == list(range(done[0], done[-1] + 1))
+    text = f"{done[0]}–{done[-1]}" if in_a_row else ", ".join(map(str, done))
+    failed = {run["seed"] for run in case["runs"]} - set(done)
+    lacking = {"failed": failed, "not run": set(case["seeds"]) - set(done) - failed}
+    return text + "".join(f" ({', '.join(map(str, sorted(x)))} {why})" for why, x in lacking.items() if x)
+
+
+def scores(suite: str, *patterns: str) -> str:
+    rows, unscored = [], []
+    for case in cases(suite, patterns):
+        if not (runs := [run for run in case["runs"] if "error" not in run]):
+            unscored.append(f"`{case['name']}`")
+            continue
+        steps, (scale, scaled) = [count(run["steps"]) for run in runs], scaled_scores(case)
+        rows.append(
+            {
+                "Row": f"`{case['name']}`",
+                "Seeds": seeds(case, [run["seed"] for run in runs]),
+                "Last policy": "; ".join(number(run["last"]) for run in runs),
+                **{x: f"{mean(scaled):.2f}" if scaled and x == scale else "" for x in ("Scaled", "Human-normalised")},
+                "Best policy": "; ".join(number(run["best"]) for run in runs),
+                "Steps": "; ".join(steps) if len(set(steps)) > 1 else steps[0],
+                "Wall time": "; ".join(duration(run["seconds"]) for run in runs),
+                "Published": case["published"],
+            }
+        )
+    if not rows:
+        return "No results yet."
+    return table(rows) + (f"\n\nNo results yet for {', '.join(unscored)}." if unscored else "")
+
+
+def pooled(suite: str, *patterns: str) -> str:
+    groups: dict[tuple[str, str], list[list[float]]] = {}
+    for case in cases(suite, patterns):
+        scale, scaled = scaled_scores(case)
+        if scaled:
+            groups.setdefault((case["label"], scale), []).append(scaled)
+    rows = []
+    for (label, scale), strata in groups.items():
+        row = {"Variant": f"`{label}`", "Last policies": scale, "Environments": str(len(strata))}
+        row["Runs"] = str(sum(map(len, strata)))
+        for title in ("IQM", "Median", "Mean"):
+            value, interval = statistics.estimate(strata, title.lower()).values()
+            row[title] = f"{value:.2f}" + (" ({:.2f} to {:.2f})".format(*interval) if interval else "")
+        rows.append(row)
+    return table(rows) if rows else "No results yet."
+
+
+# The scripts in benchmarks/.
+
+
+def to_score() -> str:
+    tasks = {"dqn": "DQN to 475 on CartPole", "ddpg": "DDPG to -200 on Pendulum"}
+    rows = []
+    for agent, result in read("to_score").items():
+        row = {"Task": tasks[agent]}
+        for side, runs in result["runs"].items():
+            short = sum(not run["reached"] for run in runs)
+            row[side] = f"{median(run['seconds'] for run in runs):.1f} s" + f" ({short} unfinished)" * bool(short)
+        rows.append(row | {"Against the faster peer": f"{result['ratio']:.1f}×"})
+    return table(rows)
+
+
+def workloads(file: str, patterns: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
+    """In order of their environments."""
+    found = [(name, result) for name, result in read(file).items() if "-" in name and is_chosen([name], patterns)]
+    return sorted(found, key=lambda item: item[0].split("-")[::-1])
+
+
+def throughput(*patterns: str) -> str:
+    rows = []
+    for name, result in workloads("throughput", patterns):
+        medians, ratio, ratios = result["medians"], result["ratio"], result["ratios"]
+        row = {side: f"{medians[side]['steps_per_second']:,.0f}" if side in medians else "" for side in SIDES}
+        row["Ratio"] = f"{ratio:.{1 if ratio >= 1 else 2}f}×"
+        rows.append({"Workload": name, **row, "Range of the rounds": f"{min(ratios):.2f}–{max(ratios):.2f}"})
+    return table(rows)
+
+
+def footprint(*patterns: str) -> str:
+    columns = {
+        "Seconds to start": ("start_seconds", ".1f"),
+        "Peak MB": ("megabytes", ",.0f"),
+        "Private MB": ("private_megabytes", ",.0f"),
+    }
+    rows = []
+    for name, result in workloads("throughput", patterns):
+        medians = [result["medians"][side] for side in SIDES[:3] if side in result["medians"]]
+        row = {title: "; ".join(format(x[key], form) for x in medians) for title, (key, form) in columns.items()}
+        rows.append({"Workload": name} | {f"{title}: rlkit; SB3; SBX": text for title, text in row.items()})
+    return table(rows)
+
+
+def breakdown() -> str:
+    parts = ("environment", "acting", "learning", "rest", "floor_of_learning")
+    return table(
+        [
+            {"Workload": name} | {part.replace("_", " ").capitalize(): number(result[part]) for part in parts}
+            for name, result in workloads("breakdown", ())
+        ]
+    )
+
+
+def acting() -> str:
+    measures = {
+        "One action": ("act_us", "{:.0f} µs"),
+        "From a cold start to the first action": ("cold_start_s", "{:.2f} s"),
+        "Peak memory by then": ("peak_mib", "{:.0f} MiB"),
+    }
+    rows, results = [], read("acting")
+    for title, (key, form) in measures.items():
+        ours, theirs, ratio = (results[key][side] for side in ("rlkit", "sb3", "ratio"))
+        rows.append({"": title, "rlkit": form.format(ours), "SB3": form.format(theirs), "Ratio": f"{ratio:.1f}"})
+    return table(rows)
+
+
+def summaries() -> str:
+    rows = []
+    for name, result in workloads("summaries", ()):
+        time, size = f"{result['share']:.1%}", f"{result['megabytes_per_million_steps']:.2f}"
+        rows.append({"Workload": name, "Fraction of the time": time, "MB for a million steps": size})
+    return table(rows)
+
+
+def scaling(file: str = "scaling") -> str:
+    rows = []
+    for name, result in read(file).items():
+        if "speed_up" in result:
+            one, many = (result[side]["steps_per_second"] for side in ("one", "many"))
+            speeds = {"1 worker": number(one), f"{result['workers']} workers": number(many)}
+            rows.append({"Agent": name.split(",")[0].upper(), **speeds, "Ratio": f"{many / one:.1f}"})
+    return table(rows)
+
+
+def exchanges() -> str:
+    rows = []
+    for name, result in read("cluster").items():
+        if name.endswith(", one exchange"):
+            out, back = result["bytes_to_worker"] / 1000, result["bytes_from_worker"] / 1000
+            steps, worker, learner = result["steps"], result["worker_ms"], result["learner_ms"]
+            rows.append(
+                {
+                    "Work": name.split(",")[0],
+                    "Steps; updates": f"{steps:,}; {result['updates']:g}",
+                    "kB out; back": f"{out:,.0f}; {back:,.0f}",
+                    "Worker, ms": f"{worker:.1f}",
+                    "Learner, ms": f"{learner:.1f}",
+                    "Workers to saturate": f"{1 + worker / learner:.0f}",
+                    "If a step took 5 ms more": f"{1 + (worker + 5 * steps) / learner:.0f}",
+                    "Mbit/s by then": f"{8 * (out + back) / learner:,.0f}",
+                }
+            )
+    return table(rows)
+
+
+def memory() -> str:
+    rows = []
+    for agent, result in read("memory").items():
+        third, last = (f"{result['megabytes_by_tenth'][tenth]:.1f} MB" for tenth in (2, -1))
+        rows.append({"Agent": agent.upper(), "Steps": count(result["steps"]), "Third tenth": third, "Last tenth": last})
+    return table(rows)
+
+
+def tuning() -> str:
+    study = read("tuning")
+    searched = {f"trial {trial['trial']}": trial["score"] for trial in study["trials"]}
+    finals: dict[str, dict[str, float]] = {}
+    for run in study["finals"]:
+        finals.setdefault(run["name"], {})[f"Seed {run['seed']}"] = run["last"]
+    rows = []
+    for name, by_seed in finals.items():
+        found = {"In the search": searched.get(name), **by_seed, "Mean on fresh seeds": mean(by_seed.values())}
+        rows.append({"Settings": name.capitalize()} | {k: "" if x is None else f"{x:.0f}" for k, x in found.items()})
+    return table(rows)
+
+
+TABLES: dict[str, Callable[..., str]] = {
+    make.__name__: make
+    for make in (
+        *(scores, pooled, to_score, throughput, footprint, breakdown),
+        *(acting, summaries, scaling, exchanges, memory, tuning),
+    )
+}
+
+
+def filled(page: str) -> str:
+    """A page's text with each of its marked tables written anew."""
+
+    def fill(marked: re.Match[str]) -> str:
+        name, *arguments = marked[2].split()
+        if name not in TABLES:
+            raise ValueError(f"There is no table {name!r}. Choose from {', '.join(TABLES)}.")
+        return f"{marked[1]}\n{TABLES[name](*arguments)}\n\n{marked[3]}"
+
+    text, found = MARKED.subn(fill, page)
+    if found != page.count("<!-- table"):
+        raise ValueError("Each `<!-- table: NAME ... -->` needs a line of its own, and an `<!-- end -->` after it.")
+    return text
+
+
+if __name__ == "__main__":
+    for path in PAGES:
+        path.write_text(filled(path.read_text("utf-8")), "utf-8")
