@@ -1,4 +1,4 @@
-"""DQN (Mnih et al., 2015), with double Q-learning, dueling heads, n-step returns and quantiles."""
+"""DQN (Mnih et al., 2015), with double Q-learning, dueling heads, n-step returns and distributional heads."""
 
 from __future__ import annotations
 
@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rlkit.agent.compat import Alias
+from rlkit.errors import SettingError
 from rlkit.parts import (
+    ILLEGAL,
     Agent,
     Dense,
     Dueling,
     EpsilonGreedy,
+    Expectation,
     Layer,
     Loss,
     Mean,
@@ -30,6 +33,8 @@ from rlkit.parts import (
     tf,
 )
 
+_BOUND = 5.0  # the atoms span ± this, and rewards are scaled so that returns do too
+
 
 @dataclass(frozen=True)
 class DQNSettings(OffPolicySettings):
@@ -39,9 +44,22 @@ class DQNSettings(OffPolicySettings):
     quantiles: int | None = setting(
         None, "Distributional DQN (QR-DQN) with so many quantiles of each return.", low=2, high=10_000
     )
+    atoms: int | None = setting(
+        None, "A categorical (C51) head with so many atoms. Rewards are then scaled to its support.", low=2, high=1000
+    )
+    munchausen: float | None = setting(
+        None, "Munchausen DQN's α, usually 0.9: the weight of the log-policy in the reward.", low=0, high=1
+    )
+    munchausen_temperature: float = setting(0.03, "Its τ: that policy is the softmax of Q / τ.", above=0)
+    norm: Literal["layer", "rms"] | None = setting(None, "Layer norm or RMS norm in the hidden dense layers.")
     epsilon: Schedule = setting("linear:1,0.05,20%", "ε of ε-greedy exploration.", low=0, high=1)
     target_period: int = setting(500, "Steps between hard updates (copies) of the target network.", low=1)
     tau: float | None = setting(None, "Instead, τ of a Polyak (soft) target update after each update.", above=0, high=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.atoms and self.quantiles:
+            raise SettingError("atoms and quantiles each give the distribution of the return. Keep one of them.")
 
 
 class DQN(Agent):
@@ -63,12 +81,18 @@ class DQN(Agent):
         return {"num_envs": 4, "lr": 5e-4, "normalize_obs": True}
 
     def build(self) -> Plan:
-        s, size = self.settings, self.settings.quantiles or 1
+        s = self.settings
+        size = s.atoms or s.quantiles or 1
         head: list[Layer] = [Dense("head", (s.dueling + self.num_actions) * size)]
         head += [Dueling("dueling", size)] if s.dueling else []
-        outputs = {"q": "mean", "quantiles": head[-1].name} if s.quantiles else {"q": head[-1].name}
-        head += [Mean("mean", size)] if s.quantiles else []
-        self.q = self.network("q/online", self.torso() + head, outputs)
+        outputs = {"q": head[-1].name}
+        if s.atoms or s.quantiles:
+            outputs = {"q": "mean", "atom_logits" if s.atoms else "quantiles": head[-1].name}
+            head.append(Expectation("mean", size, _BOUND) if s.atoms else Mean("mean", size))
+        if s.atoms:
+            self.normalizer.bound_returns(_BOUND)
+        torso = self.torso(norm=f"{s.norm}_norm") if s.norm else self.torso()
+        self.q = self.network("q/online", torso + head, outputs)
         self.q_target = self.target("q/target", follows="q/online")
         return Plan(
             acting=("q/online",),
@@ -86,20 +110,40 @@ class DQN(Agent):
     def loss(self, batch: Transitions) -> Loss:
         s, action = self.settings, batch.action[:, 0]
         next_out = self.q_target(batch.next_obs)
-        online_next_q = self.q(batch.next_obs)["q"] if s.double else next_out["q"]  # it picks the next action
-        next_q = losses.greedy_value(next_out["q"], online_next_q, batch.next_mask)
+        reward, next_policy = self.backup(batch, next_out["q"])
+
+        def after(values: Tensor) -> Tensor:
+            """Values [B, A, K], averaged over the next action."""
+            return tf.reduce_sum(values * next_policy[..., None], 1)
 
         out = self.q(batch.obs, training=True)
         q = losses.select(out["q"], action)
-        error = losses.td_error(q, batch.reward, batch.discount, next_q)
-        if s.quantiles:
-            next_quantiles = losses.greedy_value(self.by_action(next_out["quantiles"]), online_next_q, batch.next_mask)
-            targets = batch.reward[:, None] + batch.discount[:, None] * next_quantiles
+        error = losses.td_error(q, reward, batch.discount, tf.reduce_sum(next_out["q"] * next_policy, 1))
+        if s.atoms:
+            support = tf.linspace(-_BOUND, _BOUND, s.atoms)
+            probs = after(tf.nn.softmax(self.by_action(next_out["atom_logits"])))
+            target = losses.categorical_projection(reward[:, None] + batch.discount[:, None] * support, probs, support)
+            td = losses.cross_entropy(losses.select(self.by_action(out["atom_logits"]), action), target)
+        elif s.quantiles:
+            targets = reward[:, None] + batch.discount[:, None] * after(self.by_action(next_out["quantiles"]))
             td = losses.quantile(losses.select(self.by_action(out["quantiles"]), action), targets)
         else:
             td = losses.huber(error) if s.loss == "huber" else losses.squared(error)
         metrics = {"q": q, "td_error": tf.abs(error)}
         return Loss({"td": td}, metrics, out | {"td_error": error}, batch.weight, error)
 
-    def by_action(self, quantiles: Tensor) -> Tensor:
-        return tf.reshape(quantiles, [-1, self.num_actions, self.settings.quantiles])
+    def backup(self, batch: Transitions, next_q: Tensor) -> tuple[Tensor, Tensor]:
+        """The reward [B] of the TD target, and the probability [B, A] with which it takes each next action."""
+        s = self.settings
+        if s.munchausen is not None:
+            q, masks = self.q_target(batch.obs)["q"], (batch.mask, batch.next_mask)
+            bonus, policy, entropy = losses.munchausen(
+                q, batch.action[:, 0], next_q, s.munchausen, s.munchausen_temperature, *masks
+            )
+            return batch.reward + bonus + batch.discount * entropy, policy
+        online_next_q = self.q(batch.next_obs)["q"] if s.double else next_q  # it picks the next action
+        legal_q = online_next_q if batch.next_mask is None else tf.where(batch.next_mask, online_next_q, ILLEGAL)
+        return batch.reward, tf.one_hot(tf.argmax(legal_q, 1), self.num_actions)
+
+    def by_action(self, values: Tensor) -> Tensor:
+        return tf.reshape(values, [-1, self.num_actions, self.settings.atoms or self.settings.quantiles])

@@ -1,6 +1,6 @@
 """Tiny tasks with known answers, which show in seconds whether an agent learns the right thing.
 
-Importing this module registers them, so `rlkit.envs.probes:Probe/Cue-v0` works as an environment id.
+Importing this module registers them with Gymnasium. rlkit does that itself for an id such as `Probe/Cue-v0`.
 """
 
 from __future__ import annotations
@@ -124,6 +124,49 @@ class Tools(gym.Env[Any, Any]):
         return self.broken, 0.0 if action["tool"] == self.broken else max(1 - miss, 0.0), True, False, {}
 
 
+class BitFlip(gym.Env[Any, Any]):
+    """Flip one of `bits` bits at each step, until they match a random goal (Andrychowicz et al., 2017).
+
+    Each step earns -1 but the one that gets there, and there are `bits` steps. Without hindsight, an agent hardly
+    ever sees a success.
+    """
+
+    def __init__(self, bits: int = 15) -> None:
+        keys = ("observation", "achieved_goal", "desired_goal")
+        self.observation_space = spaces.Dict({key: spaces.MultiBinary(bits) for key in keys})
+        self.action_space = spaces.Discrete(bits)
+        self.bits, self.goal, self.time = np.zeros(bits, np.int8), np.zeros(bits, np.int8), 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.goal, self.time = self.bits, 0
+        while (self.bits == self.goal).all():
+            self.bits, self.goal = self.np_random.integers(0, 2, (2, len(self.bits)), np.int8)
+        return self._observe(), {}
+
+    def step(self, action: Any) -> Result:
+        self.bits[action], self.time = 1 - self.bits[action], self.time + 1
+        reached = bool(self.compute_terminated(self.bits, self.goal, {}))
+        out_of_time = not reached and self.time >= len(self.bits)
+        return self._observe(), reached - 1.0, reached, out_of_time, {"is_success": reached}
+
+    def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> Any:
+        return self.compute_terminated(achieved_goal, desired_goal, info) - 1.0
+
+    def compute_terminated(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> Any:
+        return (achieved_goal == desired_goal).all(-1)
+
+    def _observe(self) -> dict[str, np.ndarray]:
+        return {"observation": self.bits.copy(), "achieved_goal": self.bits.copy(), "desired_goal": self.goal.copy()}
+
+
+def blind_pendulum(render_mode: str | None = None) -> gym.Env[Any, Any]:
+    """Pendulum with its velocity hidden."""
+    env = gym.make("Pendulum-v1", render_mode=render_mode).unwrapped
+    space = spaces.Box(-1, 1, (2,), np.float32)
+    return gym.wrappers.TransformObservation(env, lambda observation: observation[:2], space)
+
+
 def blind_cartpole(render_mode: str | None = None) -> gym.Env[Any, Any]:
     """CartPole with its two velocities hidden, which takes memory to balance."""
     env = gym.make("CartPole-v1", render_mode=render_mode).unwrapped
@@ -132,6 +175,7 @@ def blind_cartpole(render_mode: str | None = None) -> gym.Env[Any, Any]:
     return gym.wrappers.TransformObservation(env, lambda observation: observation[::2], space)
 
 
-for _name in ("Constant", "Counting", "Cue", "Tools"):
+for _name in ("Constant", "Counting", "Cue", "Tools", "BitFlip"):
     gym.register(f"Probe/{_name}-v0", f"{__name__}:{_name}")
 gym.register("Probe/BlindCartPole-v0", f"{__name__}:blind_cartpole", max_episode_steps=500)
+gym.register("Probe/BlindPendulum-v0", f"{__name__}:blind_pendulum", max_episode_steps=200)

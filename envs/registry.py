@@ -28,6 +28,8 @@ def find_env(text: str) -> EnvSpec | Callable[..., Any]:
     """The spec of `Id` or `module:Id`, in a form that another process can make, or the callable `module:factory`."""
     module, _, name = text.rpartition(":")
     home = _import(module, text) if module else None
+    if name.startswith("Probe/") and registered_spec(name) is None:
+        _import("rlkit.envs.probes", text)
     if home and name not in gym.registry and hasattr(home, name):
         if not callable(getattr(home, name)) or module.partition(".")[0] in sys.stdlib_module_names:
             raise EnvError(f"{text!r} makes no environment. Name a class or a function of yours that does.")

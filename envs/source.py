@@ -19,6 +19,7 @@ from rlkit.envs.atari import Atari, is_atari
 from rlkit.envs.atari_twin import FRAME_SKIP
 from rlkit.envs.batch import ONE_COPY, EnvBatch
 from rlkit.envs.calls import refused_arguments
+from rlkit.envs.feedback import BatchWithPrevious, WithPrevious
 from rlkit.envs.masking import with_masks_in_info
 from rlkit.envs.process import ProcessState, reporting_exits
 from rlkit.envs.registry import find_env, find_wrapper, load_creator, make_from_spec
@@ -62,11 +63,12 @@ class EnvSource:
             self.name = env
         elif isinstance(env, VectorEnv):
             self.name = type(env.unwrapped).__name__
-            repeats = wrapping.action_repeat > 1
-            if wrapping.kwargs or wrapped or repeats or wrapping.frame_stack or wrapping.max_episode_steps:
+            changed = wrapping.action_repeat > 1 or wrapping.previous_action_reward
+            if wrapping.kwargs or wrapped or changed or wrapping.frame_stack or wrapping.max_episode_steps:
                 raise EnvError(
-                    "env_kwargs, wrappers, train_wrappers, action_repeat, frame_stack and max_episode_steps cannot be "
-                    "applied to a vector environment that is already made. Apply them when you make it."
+                    "env_kwargs, wrappers, train_wrappers, action_repeat, previous_action_reward, frame_stack and "
+                    "max_episode_steps cannot be applied to a vector environment that is already made. "
+                    "Apply them when you make it."
                 )
         elif isinstance(env, gym.Env) or not callable(env):
             raise EnvError(
@@ -162,7 +164,8 @@ class EnvSource:
                 self.name, self.vector, None if wrapping.seeding == "never" else seed, wrapping.find_masks
             )
         if self.atari:
-            return self.atari.make_batch(num_envs, seed, threads)
+            games = self.atari.make_batch(num_envs, seed, threads)
+            return BatchWithPrevious(games) if wrapping.previous_action_reward else games
         batch = SequentialBatch(self.name, self._make_copy, num_envs, seed, wrapping.seeding, self.restore_process)
         first = batch.envs[0]
         if self.id is None:
@@ -271,6 +274,8 @@ class EnvSource:
         changing = inspection.reward_wrappers(env)[: -len(of_the_task) or None]
         if tally and not changing:  # any wrapper may add a bonus, which shows only when it steps
             RewardWatch(env, tally, ", ".join(wrapping.wrappers))
+        if wrapping.previous_action_reward:  # the task's own reward, which evaluations give too
+            env = WithPrevious(env)
         if self._train_wrappers:
             env = self._wrap_for_training(env)
         if self.frames > 1 and not self.atari:
@@ -291,6 +296,8 @@ class EnvSource:
         from rlkit.envs.team import wrap_team  # PettingZoo is an extra
 
         wrapping, bare = self.wrapping, env.unwrapped
+        if wrapping.previous_action_reward:
+            raise EnvError("previous_action_reward is not available for PettingZoo environments. Leave it out.")
         team, tally = wrap_team(
             env, wrapping, self._wrappers, self._train_wrappers if self._trains else None, self._cap
         )

@@ -31,6 +31,7 @@ class Wrapping:
     action_repeat: int = 1
     agent_id: bool = False
     global_state: bool = False
+    previous_action_reward: bool = False
 
     def __post_init__(self) -> None:
         if len(self.wrappers) > MOST_WRAPPERS:

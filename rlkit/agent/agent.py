@@ -12,7 +12,7 @@ from rlkit.agent.own_loop import OwnLoop
 from rlkit.agent.plan import Plan
 from rlkit.agent.plan_defaults import completed
 from rlkit.agent.scoped import Scoped
-from rlkit.agent.settings import AgentSettings
+from rlkit.agent.settings import AgentSettings, OffPolicySettings
 from rlkit.agent.trainer import Trainer
 from rlkit.agent.transfer import start_from_file
 from rlkit.config import fields
@@ -47,7 +47,7 @@ class Agent:
 
     Keyword arguments are the fields of its `Settings`, and these objects: `torso` is a Keras model that reads the
     observation; `optimizer` may be a Keras optimizer; `losses` and `metrics` map names to functions of the batch and
-    the networks' outputs.
+    the networks' outputs; `goal_env` is the environment whose `compute_reward` hindsight replay calls.
     """
 
     Settings: ClassVar[Any] = AgentSettings
@@ -66,6 +66,7 @@ class Agent:
         torso: Any = None,
         losses: Mapping[str, UserTerm] | None = None,
         metrics: Mapping[str, UserTerm] | None = None,
+        goal_env: Any = None,
         **values: Any,
     ) -> None:
         values, optimizer = split_optimizer(fields.canonical_keys(values))
@@ -90,7 +91,7 @@ class Agent:
             if torso is not None and not isinstance(torso, KerasModel):
                 self._own_torso, self._torso_weights = keras_torso.describe(torso, self.encoder.shapes, self.seed)
             self.plan = plan = completed(self, self.build())
-            context = self._context(len(devices))
+            context = self._context(len(devices), goal_env)
             if s.init_from:
                 self.notices += start_from_file(scoped.online(), self.normalizer, s)
             scoped.sync_targets()
@@ -117,6 +118,9 @@ class Agent:
     def torso(self, **choices: Any) -> list[Layer]:
         """The layers that read the observation, as the settings describe them. `describe_torso` has the choices."""
         choices.setdefault("widths", self.widths)
+        s = self.settings
+        if isinstance(s, OffPolicySettings) and s.added_gru and not choices.get("encoded"):
+            choices.setdefault("memory", s.added_gru)
         return torsos.describe_torso(self.settings, self.encoder, self._own_torso, **choices)
 
     def network(
@@ -212,7 +216,7 @@ class Agent:
             self._own_loop = OwnLoop(trainer.policy, self.plan.exploration, trainer.source.start(1, 1, 1), seed)
         return self._own_loop
 
-    def _context(self, devices: int) -> Context:
+    def _context(self, devices: int, goal_env: Any) -> Context:
         s, plan, codec = self.settings, self.plan, self.codec
         described = {scope: getattr(self.networks.get(scope), "network", None) for scope in plan.acting}
         if unfit := [scope for scope, network in described.items() if network is None]:
@@ -225,7 +229,7 @@ class Agent:
         action = Input((len(codec.sizes),), "int32") if isinstance(codec, Choices) else Input((codec.width,), "float32")
         return Context(
             self.encoder.inputs, action, codec.width, s.gamma, self.seed, devices, plan.draws, self.normalizer,
-            Policy(spec, keras_torso.bind), self.notices.append,
+            Policy(spec, keras_torso.bind), self.notices.append, goal_env,
         )  # fmt: skip
 
 
@@ -237,11 +241,4 @@ def reset_vars(agent: Agent, scope: Scope, keep: float = 0.0) -> None:
     """
     if not isinstance(agent, Agent):
         raise SettingError(f"reset_vars takes an agent, such as run.agent, but received {agent!r:.80}.")
-    trainer = agent._trainer
-    trainer.finish()
-    with tf.device(trainer.learner._device):
-        paths = trainer.scoped.reset(scope, keep)
-        for step in trainer.learner.steps:
-            for optimizer in step.optimizers:
-                optimizer.reset(paths)
-    trainer.refresh()
+    agent._trainer.reset(scope, keep)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rlkit.config.fields import setting
+from rlkit.config.fields import canonical, setting
 from rlkit.config.schedules import Schedule
 from rlkit.errors import SettingError
 from rlkit.networks.layers import Activation, Initializer
@@ -23,7 +23,7 @@ class AgentSettings:
         0, "Normalised residual blocks, which follow one linear layer as wide as the last of hidden.", low=0, high=100
     )
     activation: Activation | None = setting(None, "The torso's activation function. By default it suits the torso.")
-    cnn: Literal["four_conv", "nature", "small", "tiny"] | None = setting(
+    cnn: Literal["four_conv", "impala", "nature", "small", "tiny"] | None = setting(
         None, "The convolutional network (CNN) that reads images. By default they suit the image's size."
     )
     layers: tuple[dict[str, Any], ...] = setting((), "The torso as a list of named layers.")
@@ -112,6 +112,40 @@ class OffPolicySettings(AgentSettings):
     priority_beta: Schedule = setting(
         "linear:0.4,1,100%", "PER's β, the exponent of the importance-sampling weights.", low=0, high=1
     )
+    n_step_schedule: Schedule | None = setting(
+        None, "A schedule in place of n_step, which starts again at each reset.", low=1, high=10_000
+    )
+    gamma_schedule: Schedule | None = setting(
+        None, "A schedule in place of gamma in TD targets, which starts again at each reset.", low=0, high=1
+    )
+    reset_every: int | None = setting(None, "Steps between periodic resets of the weights; replay stays.", low=1)
+    reset_keep: dict[str, float] = setting(
+        {},
+        "SCOPE=FRACTION: what to reset, and how much it keeps. By default all, and convolutions keep half.",
+        low=0,
+        high=1,
+    )
+
+    memory: Literal["gru"] | None = setting(None, "A recurrent policy: end the torso in a GRU, and replay sequences.")
+    memory_size: int = setting(128, "The GRU's hidden size.", low=1)
+    sequence_length: int = setting(
+        8, "With memory, steps in each replayed sequence. A batch holds batch_size / this of them.", low=1, high=10_000
+    )
+    burn_in: int = setting(
+        8, "With memory, steps before each sequence that only refresh the stored state.", low=0, high=10_000
+    )
+
+    her: bool = setting(False, "Hindsight experience replay (HER), for environments with goals and compute_reward.")
+    her_goals: Literal["future", "final", "episode"] = setting(
+        "future", "HER's new goal: one achieved later in the episode, at its end, or anywhere in it."
+    )
+    her_fraction: float = setting(0.8, "The fraction of each batch that HER relabels.", low=0, high=1)
+
+    @property
+    def added_gru(self) -> int | None:
+        """The size of the GRU that `memory` puts after the torso. It adds none to `layers` that have their own."""
+        has_one = any(canonical(str(table.get("kind"))) == "gru" for table in self.layers)
+        return self.memory_size if self.memory == "gru" and not has_one else None
 
 
 @dataclass(frozen=True)

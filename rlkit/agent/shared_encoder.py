@@ -1,7 +1,8 @@
-"""One image encoder for an actor and its critics, as in DrQ-v2 (Yarats et al., 2022)."""
+"""One encoder for an actor and its critics: of images, as in DrQ-v2 (Yarats et al., 2022), or of the history."""
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 from rlkit.agent.agent import Agent
@@ -9,14 +10,15 @@ from rlkit.errors import SettingError
 from rlkit.learner.batches import Transitions
 from rlkit.networks.keras_backend import Tensors
 from rlkit.networks.layers import Layer
-from rlkit.networks.torsos import describe_encoder
+from rlkit.networks.torsos import describe_encoder, describe_torso
 from rlkit.system.backend import tf
 
 
 class SharedEncoder:
     """Under the setting `shared_encoder`, the network `encoder`, which only the critics' loss trains.
 
-    Actor and critics then read its `features` in place of the images. Without that setting it changes nothing.
+    Actor and critics then read its `features` in place of the images. Under `memory`, it is the torso with its GRU,
+    and so holds all the recurrent state. Without either setting it changes nothing.
     """
 
     def __init__(self, agent: Agent) -> None:
@@ -24,12 +26,18 @@ class SharedEncoder:
         self._network: Any = None
         self.scopes: tuple[str, ...] = ()
         self.inputs: dict[str, tuple[int, ...]] = {}  # for `Agent.network`
-        if getattr(agent.settings, "shared_encoder", False):
-            if not agent.encoder.image_side or agent.settings.layers or agent._own_torso:
+        s = agent.settings
+        if getattr(s, "memory", None) == "gru":
+            plain = dataclasses.replace(s, hidden=None, blocks=0)  # those are for the actor and the critics
+            layers = describe_torso(plain, agent.encoder, agent._own_torso, widths=(s.memory_size,), memory=s.added_gru)
+        elif getattr(s, "shared_encoder", False):
+            if not agent.encoder.image_side or s.layers or agent._own_torso:
                 raise SettingError("shared_encoder needs images and the default torso. Leave it out.")
-            layers = describe_encoder(agent.settings, agent.encoder)
-            self._network = agent.networks.get("encoder") or agent.network("encoder", layers, {"features": "norm"})
-            self.scopes, self.inputs = ("encoder",), {"features": self._network.network.shapes["norm"]}
+            layers = describe_encoder(s, agent.encoder)
+        else:
+            return
+        self._network = agent.networks.get("encoder") or agent.network("encoder", layers, {"features": layers[-1].name})
+        self.scopes, self.inputs = ("encoder",), {"features": self._network.network.shapes[layers[-1].name]}
 
     def torso(self, **choices: Any) -> list[Layer]:
         """The agent's torso, from the features on."""

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from rlkit.agent.plan import Plan
+from rlkit.agent.resets import reset_scopes
 from rlkit.agent.scoped import Scoped
-from rlkit.agent.settings import AgentSettings
+from rlkit.agent.settings import AgentSettings, OffPolicySettings
 from rlkit.config.schedules import Schedule
 from rlkit.experience.on_policy import Rollouts
 from rlkit.experience.rollout import Rollout
@@ -20,8 +21,9 @@ from rlkit.learner.learner import Functions, Inspection, Learner
 from rlkit.learner.targets import TargetUpdate
 from rlkit.learner.train_step import TrainStep
 from rlkit.networks.keras_backend import prepare
+from rlkit.scopes import Scope
 from rlkit.spaces.observations import Arrays
-from rlkit.system.backend import Tensor
+from rlkit.system.backend import Tensor, tf
 
 
 class Trainer:
@@ -47,6 +49,9 @@ class Trainer:
         self.steps = self.updates = self.version = 0
         self._target_update = plan.target_update or TargetUpdate()
         self._last_copy = 0  # the step of the last hard target update
+        self._reset_every, self._resets, self._period = 0, [], 0  # `_period` counts the periodic resets so far
+        if isinstance(settings, OffPolicySettings) and settings.reset_every:
+            self._reset_every, self._resets = settings.reset_every, reset_scopes(scoped, settings.reset_keep)
         self._notify = context.notify
         self._schedules = {name: x for name, x in vars(settings).items() if isinstance(x, Schedule)}
         paths = dict.fromkeys([*self.policy.weights, *(scoped.variables if self.source.learns_in_workers else ())])
@@ -81,6 +86,10 @@ class Trainer:
         """Starts the bursts that are due. The last may still be running on return."""
         for burst in self.source.bursts(self.steps):
             due = self.steps if burst.step is None else burst.step
+            if self._reset_every and due // self._reset_every > self._period:
+                self._period = due // self._reset_every
+                for scope, keep in self._resets:
+                    self.reset(scope, keep)
             if self._target_update.before_burst(due, self._last_copy):
                 self._last_copy = due
                 self.learner.run(self.scoped.sync_targets)
@@ -104,6 +113,16 @@ class Trainer:
         if burst.indices is not None:
             self.source.feedback(burst.indices, errors.reshape(burst.indices.shape))
         return True
+
+    def reset(self, scope: Scope, keep: float) -> None:
+        """Carries out `reset_vars`."""
+        self.finish()
+        with tf.device(self.learner._device):
+            paths = self.scoped.reset(scope, keep)
+            for step in self.learner.steps:
+                for optimizer in step.optimizers:
+                    optimizer.reset(paths)
+        self.refresh()
 
     def receive(self, parameters: np.ndarray) -> None:
         """Takes new published weights, from the learner here or from that of another process."""
@@ -143,6 +162,7 @@ class Trainer:
             "updates": self.updates,
             "last_copy": self._last_copy,
             "resets": self.scoped.resets,
+            "reset_period": self._period,
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
@@ -157,6 +177,7 @@ class Trainer:
         self.source.set_state(state["experience"])
         self.steps, self.updates = state["steps"], state["updates"]
         self._last_copy, self.scoped.resets = state["last_copy"], state["resets"]
+        self._period = state.get("reset_period", 0)
         self.refresh()
 
     def _scheduled(self) -> Arrays:

@@ -57,6 +57,9 @@ class RunSettings:
     frame_stack: int | None = setting(
         None, "Frame stacking: observations in a stack. By default 4 for Atari, else none.", low=1, high=MOST_FRAMES
     )
+    previous_action_reward: bool = setting(
+        False, "Add the previous action and reward to each observation, which helps a recurrent policy."
+    )
     max_episode_steps: int | None = setting(
         None, "Truncate episodes here, not at the id's own limit.", low=1, high=MOST_STEPS
     )
@@ -150,4 +153,5 @@ class RunSettings:
             action_repeat=self.action_repeat,
             agent_id=self.agent_id,
             global_state=self.global_state,
+            previous_action_reward=self.previous_action_reward,
         )

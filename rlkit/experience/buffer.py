@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,9 @@ from rlkit.experience.rollout import Rollout
 from rlkit.spaces.observations import Arrays, Input
 
 _ROWS_TO_PROJECT = 1000  # enough to tell how long episodes are
+_MASKS = ("mask", "next/mask")
+# From some rows of a batch and the slots that their returns have reached, to the rewards and discounts there.
+Judge = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class ReplayBuffer:
@@ -40,6 +43,10 @@ class ReplayBuffer:
         self._following = np.zeros(capacity, np.int64)  # a slot, or -1
         self._tails: Arrays = {}  # by source: the last transition of each episode under way
 
+    def add_columns(self, columns: Mapping[str, Input]) -> None:
+        """Makes a new buffer store more for each transition."""
+        self._columns |= {name: np.zeros((self.capacity, *spec.shape), spec.dtype) for name, spec in columns.items()}
+
     def __len__(self) -> int:
         return self.total - self._oldest
 
@@ -54,19 +61,19 @@ class ReplayBuffer:
 
     def projected_row_bytes(self, masks: np.ndarray | None) -> int:
         """`row_bytes` with what only the data show: masks like these, and the first observation of each episode."""
-        mask_bytes = 0 if masks is None or "next/mask" in self._columns else masks.shape[-1]
+        mask_bytes = 0 if masks is None else sum(masks.shape[-1] for name in _MASKS if name not in self._columns)
         heads = sum(store.head_bytes for store in self._images.values()) if len(self) >= _ROWS_TO_PROJECT else 0
         return self.row_bytes + mask_bytes + heads // max(len(self), 1)
 
-    def add(self, rollout: Rollout, rewards: np.ndarray) -> None:
-        """Stores the steps of a rollout, with `rewards` in place of its own."""
-        rows = {"action": rollout.actions, "reward": rewards, "discount": rollout.discounts}
+    def add(self, rollout: Rollout, rewards: np.ndarray, more: Arrays | None = None) -> None:
+        """Stores the steps of a rollout, with `rewards` in place of its own, and `more` for the added columns."""
+        rows = {"action": rollout.actions, "reward": rewards, "discount": rollout.discounts} | (more or {})
         rows["previous"] = self._link(rollout)
         next_obs, next_masks = rollout.successors()
         for name, array in rollout.observations.items():
             rows[name], rows[f"next/{name}"] = array[:-1], next_obs[name]
-        if next_masks is not None:
-            rows["next/mask"] = next_masks
+        if rollout.masks is not None and next_masks is not None:
+            rows["mask"], rows["next/mask"] = rollout.masks[:-1], next_masks
         if rollout.valid is None:
             rows = {name: array.reshape(-1, *array.shape[2:]) for name, array in rows.items()}
         else:
@@ -83,27 +90,59 @@ class ReplayBuffer:
 
         A return stops early at the end of an episode, and at the newest transition.
         """
-        columns = self._columns
-        first = last = numbers % self.capacity
-        reward, discount = columns["reward"][first], gamma * columns["discount"][first]
+        slots = numbers % self.capacity
+        batch, _, last = self.returns(slots, n_step, gamma)
+        following = {f"next/{name}": x for name, x in self.observations(last, after=True).items()}
+        return batch | self.observations(slots, after=False) | following
+
+    def returns(
+        self, slots: np.ndarray, n_step: int, gamma: float, judge: Judge | None = None
+    ) -> tuple[Arrays, np.ndarray, np.ndarray]:
+        """What `gather` gives but the inputs; how many steps each return has; and the slot of the last of them."""
+        columns, last, taken = self._columns, slots.copy(), np.ones(len(slots), np.int64)
+        judge = judge or (lambda _, at: (columns["reward"][at], columns["discount"][at]))
+        rows = np.arange(len(slots))
+        reward, goes_on = judge(rows, slots)
+        discount = gamma * goes_on
         for _ in range(n_step - 1):
-            following = self._following[last]
-            go = (following >= 0) & (discount > 0)
-            last = np.where(go, following, last)
-            reward += go * discount * columns["reward"][last]
-            discount = np.where(go, discount * gamma * columns["discount"][last], discount)
-        batch = {"action": columns["action"].take(first, 0), "reward": reward, "discount": discount}
-        for name in self._plain:
-            batch[name], batch[f"next/{name}"] = (
-                columns[name].take(first, 0),
-                columns[f"next/{name}"].take(last, 0),
-            )
+            rows = rows[(self._following[last[rows]] >= 0) & (discount[rows] > 0)]
+            last[rows], taken[rows] = self._following[last[rows]], taken[rows] + 1
+            more, goes_on = judge(rows, last[rows])
+            reward[rows] += discount[rows] * more
+            discount[rows] = discount[rows] * gamma * goes_on
+        batch = {"action": columns["action"].take(slots, 0), "reward": reward, "discount": discount}
+        return (
+            batch | {name: columns[name][at] for name, at in zip(_MASKS, (slots, last)) if name in columns},
+            taken,
+            last,
+        )
+
+    def observations(self, slots: np.ndarray, after: bool) -> Arrays:
+        """Each input before the transitions in `slots`, which may have any shape, or after them."""
+        found = {name: self._columns["next/" * after + name].take(slots, 0) for name in self._plain}
         for name, store in self._images.items():
-            batch[name] = store.gather(first, columns["previous"], after=False)
-            batch[f"next/{name}"] = store.gather(last, columns["previous"], after=True)
-        if "next/mask" in columns:
-            batch["next/mask"] = columns["next/mask"][last]
-        return batch
+            stacks = store.gather(slots.ravel(), self._columns["previous"], after)
+            found[name] = stacks.reshape(*slots.shape, *stacks.shape[1:])
+        return found
+
+    def chains(self, numbers: np.ndarray, back: int, forward: int) -> np.ndarray:
+        """The slots [M, back + 1 + forward] around each transition in its episode, with -1 where none is held."""
+        chains = np.empty((back + 1 + forward, len(numbers)), np.int64)
+        chains[back] = numbers % self.capacity
+        for row in range(back, 0, -1):
+            previous = self._columns["previous"][chains[row]]
+            chains[row - 1] = np.where((chains[row] >= 0) & (previous >= self._oldest), previous % self.capacity, -1)
+        for row in range(back, back + forward):
+            chains[row + 1] = np.where(chains[row] >= 0, self._following[chains[row]], -1)
+        return chains.T
+
+    def column(self, name: str) -> np.ndarray:
+        """What is stored under `name`, by slot. A transition's slot is its number modulo the capacity."""
+        return self._columns[name]
+
+    def numbers(self, slots: np.ndarray) -> np.ndarray:
+        """The numbers of the transitions in these slots."""
+        return self._oldest + (slots - self._oldest) % self.capacity
 
     def rows(self, numbers: range) -> Arrays:
         """A copy of the stored rows with these numbers."""
@@ -152,8 +191,9 @@ class ReplayBuffer:
 
     def _write(self, start: int, rows: Arrays) -> None:
         slots = np.arange(start, start + len(rows["reward"])) % self.capacity
-        if "next/mask" in rows and "next/mask" not in self._columns:
-            self._columns["next/mask"] = np.ones((self.capacity, rows["next/mask"].shape[1]), bool)
+        for name in _MASKS:
+            if name in rows and name not in self._columns:
+                self._columns[name] = np.ones((self.capacity, rows[name].shape[1]), bool)
         for name, column in self._columns.items():
             column[slots] = rows.get(name, True)  # only a mask can be absent, and then all is legal
         linked = rows["previous"] >= self._oldest

@@ -55,7 +55,7 @@ class PrioritizedBuffer(ReplayBuffer):
         return super().row_bytes + self._tree.leaves.itemsize
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        return self._oldest + (self._tree.find(rng.random(count)) - self._oldest) % self.capacity
+        return self.numbers(self._tree.find(rng.random(count)))
 
     def weights(self, numbers: np.ndarray, beta: float) -> np.ndarray:
         """Importance weights, of which the largest along the last axis is 1."""

@@ -52,6 +52,7 @@ class Context:
     normalizer: Normalizer
     policy: Policy  # the one that acts
     notify: Callable[[str], None]  # shows the user a line
+    goal_env: Any = None  # for hindsight: what has `compute_reward`
 
     def check_split(self, what: str, size: int) -> None:
         """Refuses a batch that the devices cannot split equally."""

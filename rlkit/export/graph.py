@@ -104,9 +104,8 @@ class Graph:
     def _choices(self, codec: Choices, outputs: Tensors, mask: Tensor) -> Tensors:
         groups = _masked(codec, outputs[self._head.needs[0]], mask)
         outputs["action"] = _best(codec, groups)
-        if "quantiles" in outputs:
-            count = outputs["quantiles"].shape[1] // codec.width
-            outputs["quantiles"] = tf.reshape(outputs["quantiles"], [-1, codec.width, count])
+        for name in sorted(outputs.keys() & {"quantiles", "atom_logits"}):
+            outputs[name] = tf.reshape(outputs[name], [-1, codec.width, outputs[name].shape[1] // codec.width])
         if self._head.kind == "categorical":
             outputs["logits"] = tf.concat(groups, 1)
             outputs["probs"] = _probabilities(groups)

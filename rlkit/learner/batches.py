@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlkit.errors import SettingError
+from rlkit.networks.history import History, Recalled
 from rlkit.networks.keras_backend import Tensors
 from rlkit.system.backend import Tensor, tf
 
@@ -26,16 +27,18 @@ class Transitions(NamedTuple):
     discount: Tensor  # [B]: γ to the power of those steps, or 0 after a termination
     next_obs: Tensors  # [B, ...]: after those steps; an episode's true final observation where it ended
     next_mask: Tensor  # [B, A], or None
-    weight: Tensor  # [B]: importance weights under prioritized replay; or None
+    weight: Tensor  # [B]: importance weights, under prioritized replay or with memory; or None
     noise: Tensor  # [B, draws, D], standard normal; or None
     scheduled: Tensors  # the present value of each setting that is a schedule
     extras: Tensors = _NO_EXTRAS  # [B, ...]: whatever else the experience source gives
+    mask: Tensor = None  # [B, A]: the actions that were legal in `obs`; or None
 
     def part(self, index: int, count: int) -> Transitions:
         """One of `count` equal parts."""
         size = self.reward.shape[0] // count
         rows = {name: x for name, x in self._asdict().items() if name != "scheduled"}
-        return self._replace(**_map(lambda x: x[index * size : (index + 1) * size], rows))
+        recalled = {name: x.part(index, count) for name, x in rows.items() if isinstance(x, Recalled)}
+        return self._replace(**_map(lambda x: x[index * size : (index + 1) * size], rows) | recalled)
 
 
 class Sequences(NamedTuple):
@@ -129,15 +132,32 @@ def read_batch(feed: Feed, index: Tensor, sequences: bool, prepare: Callable[[Te
     fields = feed.shared | own | {"scheduled": feed.schedules}
     fields["kept" if sequences else "extras"] = fields.pop("extras", {})
     rows, cls = fields.pop("rows", None), Sequences if sequences else Transitions
-    shifts = fields.pop("shifts", {})
+    shifts = dict(fields.pop("shifts", {}))
+    history, recall = fields.pop("history", None), fields.pop("recall", None)
     if unknown := fields.keys() - set(cls._fields):
         raise SettingError(f"{cls.__name__} has no field {min(unknown)!r}. Put arrays of your own under `extras`.")
     batch: Any = cls._make(map(fields.get, cls._fields))
     batch = batch if rows is None else batch.take(rows)
     read = {name: prepare(getattr(batch, name), feed.statistics) for name in _OBSERVATIONS if name in fields}
+    if history is not None:
+        read |= _recalled(history, recall, shifts.pop("history", None), lambda x: prepare(x, feed.statistics))
     for name, offsets in shifts.items():  # after normalising, which takes off each pixel's own mean
         read[name] = {key: _shifted(x, offsets) if len(x.shape) == 4 else x for key, x in read[name].items()}
     return batch._replace(**read)
+
+
+def _recalled(
+    history: Tensors, recall: Tensors, offsets: Tensor, prepare: Callable[[Tensors], Tensors]
+) -> dict[str, Any]:
+    """`obs` and `next_obs` from the sequences of `SequenceReader`. All images of a sequence move by its offsets."""
+    count, steps = next(iter(history.values())).shape[:2]
+    inputs = prepare(_map(lambda x: tf.reshape(x, [-1, *x.shape[2:]]), history))
+    if offsets is not None:
+        inputs = _map(lambda x: _shifted(x, tf.repeat(offsets, steps, 0)) if len(x.shape) == 4 else x, inputs)
+    whole = History(
+        _map(lambda x: tf.reshape(x, [count, steps, *x.shape[1:]]), inputs), recall["state"], recall.get("padding")
+    )
+    return {"obs": Recalled(whole, recall["at"]), "next_obs": Recalled(whole, recall["next_at"])}
 
 
 def _shifted(images: Tensor, offsets: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ shape, and none lets a gradient reach its target. A discount includes γ, and is
 from rlkit.losses.categorical import categorical_projection, cross_entropy
 from rlkit.losses.policy_gradients import clipped_surrogate, policy_gradient
 from rlkit.losses.returns import advantages, explained_variance, lambda_returns, standardised
-from rlkit.losses.td import greedy_value, huber, quantile, select, squared, td_error
+from rlkit.losses.td import greedy_value, huber, munchausen, quantile, select, squared, td_error
 
 __all__ = [
     "advantages",
@@ -18,6 +18,7 @@ __all__ = [
     "greedy_value",
     "huber",
     "lambda_returns",
+    "munchausen",
     "policy_gradient",
     "quantile",
     "select",

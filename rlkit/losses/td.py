@@ -30,6 +30,30 @@ def greedy_value(values: Tensor, chooser: Tensor, mask: Tensor = None) -> Tensor
     return select(values, tf.argmax(chooser if mask is None else tf.where(mask, chooser, ILLEGAL), 1))
 
 
+def munchausen(
+    q: Tensor,
+    action: Tensor,
+    next_q: Tensor,
+    alpha: float,
+    temperature: float,
+    mask: Tensor = None,
+    next_mask: Tensor = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The parts of Munchausen DQN's target (Vieillard et al., 2020), from the target network's q and next_q [B, A].
+
+    With π the softmax of q / τ over the legal actions, they are the bonus on the reward, α · max(τ log π(action), −1)
+    [B]; the next π [B, A], which weighs the next values; and τ times its entropy [B], which is added to them.
+    """
+
+    def log_policy(values: Tensor, legal: Tensor) -> Tensor:
+        scores = tf.stop_gradient(values) / temperature
+        return tf.nn.log_softmax(scores if legal is None else tf.where(legal, scores, ILLEGAL))
+
+    bonus = alpha * tf.maximum(temperature * select(log_policy(q, mask), action), -1.0)
+    next_policy = tf.exp(next_log_policy := log_policy(next_q, next_mask))
+    return bonus, next_policy, -temperature * tf.reduce_sum(next_policy * next_log_policy, 1)
+
+
 def squared(error: Tensor) -> Tensor:
     """The squared loss, error² / 2."""
     return 0.5 * tf.square(error)

@@ -16,6 +16,7 @@ from rlkit.errors import SettingError
 from rlkit.networks import bfloat16, keras_torso
 from rlkit.networks import layers as kinds
 from rlkit.networks.description import Network
+from rlkit.networks.history import Recalled
 from rlkit.networks.scan import LONGEST_UNROLLED, scan
 from rlkit.scopes import scope_layers, scope_vars
 from rlkit.spaces.normalizer import NORMALIZED_LIMIT
@@ -85,7 +86,7 @@ class KerasNetwork(BuiltNetwork):
         """The outputs for inputs [batch, ...], and for a recurrent network the next `state`.
 
         With `state` [N, size] and `resets` [T, N], the batch is T steps of N environments, and the state is
-        cleared after each step that is flagged.
+        cleared after each step that is flagged. Observations from sequence replay bring their own history.
         """
         values, states = self._forward(inputs, training, state, resets)
         outputs = {key: tf.cast(values[name], "float32") for key, name in self.network.outputs.items()}
@@ -107,6 +108,13 @@ class KerasNetwork(BuiltNetwork):
         self, inputs: Mapping[str, Tensor], training: bool, state: Tensor, resets: Tensor
     ) -> tuple[Tensors, list[Tensor]]:
         """Every layer's output, and each recurrent layer's next state."""
+        if self.network.states and state is None:
+            if not isinstance(inputs, Recalled):
+                raise SettingError(
+                    "A network with a gru layer needs a state. Pass it one, or under sequence replay, "
+                    "call it on batch.obs or batch.next_obs as they are."
+                )
+            return inputs.through(self._forward, training), []
         values = dict(inputs)
         states = []
         if training:
@@ -167,6 +175,9 @@ class KerasNetwork(BuiltNetwork):
                 return tf.reshape(x[:, :1] + x[:, 1:] - tf.reduce_mean(x[:, 1:], 1, keepdims=True), [-1, width])
             case kinds.Mean():
                 return tf.reduce_mean(tf.reshape(x, [-1, *self.network.shapes[layer.name], layer.size]), 2)
+            case kinds.Expectation():
+                logits = tf.reshape(tf.cast(x, "float32"), [-1, *self.network.shapes[layer.name], layer.atoms])
+                return tf.reduce_sum(tf.nn.softmax(logits) * layer.support, 2)
             case kinds.Constant():
                 return tf.zeros_like(x[:, :1], "float32") + built.weights[0]
             case kinds.Embedding():

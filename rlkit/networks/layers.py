@@ -350,6 +350,32 @@ class Mean(Layer):
 
 
 @dataclass(frozen=True)
+class Expectation(Layer):
+    """The means of categorical distributions, from runs of logits for `atoms` values evenly spaced within ±`bound`."""
+
+    kind = "expectation"
+    atoms: int = field(metadata={"low": 2})
+    bound: float = 1.0
+
+    @property
+    def support(self) -> np.ndarray:
+        return np.linspace(-self.bound, self.bound, self.atoms, dtype=np.float32)
+
+    def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
+        return (shape[0] // self.atoms,), {}
+
+    def bind(self, weights: Weights, shape: Shape) -> Forward:
+        support = self.support
+
+        def forward(x: np.ndarray) -> np.ndarray:
+            x = x.reshape(len(x), -1, self.atoms)
+            odds = np.exp(x - x.max(2, keepdims=True))
+            return odds.dot(support) / odds.sum(2)
+
+        return forward
+
+
+@dataclass(frozen=True)
 class Constant(Layer):
     """A learnt vector that does not depend on the input, such as a Gaussian's log standard deviation."""
 

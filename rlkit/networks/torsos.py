@@ -20,6 +20,7 @@ from rlkit.networks.layers import (
     KerasModel,
     Layer,
     LayerNorm,
+    Residual,
     RMSNorm,
     Shape,
 )
@@ -31,12 +32,15 @@ if TYPE_CHECKING:
 # Each convolution as (filters, kernel, stride), then the padding, the activation and the dense width.
 CNNS: dict[str, tuple[list[tuple[int, int, int]], Any, str, int]] = {
     "four_conv": ([(32, 3, 2)] * 4, "same", "elu", 256),
+    "impala": ([(16, 3, 2), (32, 3, 2), (32, 3, 2)], "same", "relu", 256),  # a residual block follows each
     "nature": ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], "valid", "relu", 512),
     "small": ([(16, 4, 2), (32, 4, 2), (32, 3, 1)], "valid", "relu", 256),
     "tiny": ([(16, 3, 1), (32, 3, 1)], "valid", "relu", 128),
 }
 _ENCODED_WIDTH = 64
-USER_KINDS = [kind for kind in KINDS if kind not in ("embedding", "dueling", "mean", "constant", "keras")]
+USER_KINDS = [
+    kind for kind in KINDS if kind not in ("embedding", "dueling", "mean", "expectation", "constant", "keras")
+]
 
 
 def describe_torso(
@@ -58,7 +62,7 @@ def describe_torso(
     `widths`, `activation` and `cnn` are the agent's choices for where the settings make none. `memory` is the
     size of a GRU at the end, `join` an input that enters before the dense layers, and `norm` a kind of layer
     to put before each of their activations. With `critic`, the settings whose names begin with `critic_` win.
-    With `encoded`, the input `features` takes the place of the images.
+    With `encoded`, the input `features` takes the place of the images, and of any torso of the user's.
     """
     hidden, blocks = settings.hidden, settings.blocks
     if critic and getattr(settings, "critic_blocks", None) is not None:
@@ -70,7 +74,7 @@ def describe_torso(
         return [*layers, GRU("torso/gru", memory)] if memory else layers
     side, cnn = 0 if encoded else encoder.image_side, _cnn(settings, encoder, cnn)
     layers = []
-    if own or settings.layers:
+    if (own or settings.layers) and not encoded:
         if own and settings.layers:
             raise SettingError("torso and layers each give the whole torso. Keep one of them.")
         layers += [own] if own else _from_tables(settings.layers, settings, encoder)
@@ -165,8 +169,14 @@ def _branch(name: str, shape: Shape, settings: AgentSettings, encoder: Encoder, 
         kernel = kernel if padding == "same" else min(kernel, *shape[:2])  # so that it fits any image
         window = (kernel, stride, padding, settings.init, _gain(settings))
         inputs = (layers[-1].name if layers else name,)
-        layers.append(Conv(f"{scope}/conv{number}", filters, *window, inputs=inputs, activation=activation))
-        shape = layers[-1].shapes(shape)[0]
+        conv = Conv(f"{scope}/conv{number}", filters, *window, inputs=inputs, activation=activation)
+        shape = conv.shapes(shape)[0]
+        if cnn == "impala":  # its blocks begin with the activation, so only the last needs one after it
+            last: Any = activation if number == len(convolutions) else "linear"
+            block = Residual(f"{scope}/block{number}", None, activation, settings.init, activation=last)
+            layers += [dataclasses.replace(conv, activation="linear"), block]
+        else:
+            layers.append(conv)
     return layers
 
 

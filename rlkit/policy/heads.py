@@ -47,7 +47,10 @@ class QValues(Head):
         return codec.best(np.where(rng.random((len(q), 1)) < self.noise, rng.random(q.shape), q), masks)
 
     def report(self, codec: Choices, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
-        return {k: x.reshape(len(x), codec.width, -1) if k == "quantiles" else x for k, x in outputs.items()}
+        return {
+            k: x.reshape(len(x), codec.width, -1) if k in ("quantiles", "atom_logits") else x
+            for k, x in outputs.items()
+        }
 
 
 class Categorical(Head):

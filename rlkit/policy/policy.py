@@ -108,9 +108,9 @@ class Policy:
     def outputs(self, obs: Any, mask: Any = None) -> dict[Any, Any]:
         """What the network computes for one observation, without advancing the recurrent state.
 
-        DQN gives `q`, and any `quantiles`. A3C and PPO give `probs`, or `mean` and `std`, and `value`. DDPG, TD3 and
-        SAC give `action`; SAC also the `mean` and `log_std` before its tanh. Each part of a Dict or Tuple action has
-        its own, as in `probs/tool`.
+        DQN gives `q`, and any `quantiles` or `atom_logits`. A3C and PPO give `probs`, or `mean` and `std`, and
+        `value`. DDPG, TD3 and SAC give `action`; SAC also the `mean` and `log_std` before its tanh. Each part of a
+        Dict or Tuple action has its own, as in `probs/tool`.
         """
         reports, _ = self._reports(obs, mask)
         return dict(zip(obs, reports)) if self._roster else reports[0]

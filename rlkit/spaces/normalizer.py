@@ -77,17 +77,28 @@ class Normalizer:
         self._returns: Arrays = {}  # the discounted return so far in each environment, by source
         self.reward_scale = 1.0
         self._return_bound: float | None = None
+        self._pooled: tuple[slice, ...] = ()
 
     def bound_returns(self, bound: float) -> None:
         """Scales rewards from now on, and further where a discounted return seen so far would exceed ± `bound`."""
         self._rewards, self._return_bound = True, bound
+
+    def pool(self, these: slice, those: slice) -> None:
+        """Gives two runs of the vector's columns the same statistics: those of both together."""
+        self._pooled = (these, those)
 
     def measure(self, rollout: Rollout) -> dict[str, Moments]:
         moments = {}
         for name, spec in self._inputs.items():
             rows = rollout.observations[name][:-1]
             if not spec.is_image:
-                moments[name] = Moments.of(rows := rows.reshape(-1, *spec.shape))
+                rows = rows.reshape(-1, *spec.shape)
+                if self._pooled and name == "vector":
+                    these, those = self._pooled
+                    swapped = rows.copy()
+                    swapped[:, these], swapped[:, those] = rows[:, those], rows[:, these]
+                    rows = np.concatenate([rows, swapped])
+                moments[name] = Moments.of(rows)
                 if self._span:
                     moments[name] = moments[name]._replace(
                         low=rows.min(0).astype(float), high=rows.max(0).astype(float)

@@ -11,7 +11,7 @@ from typing import Any
 
 from rlkit.agent.agent import Agent
 from rlkit.agent.fitting import fit_settings
-from rlkit.agent.settings import AgentSettings
+from rlkit.agent.settings import AgentSettings, OffPolicySettings
 from rlkit.config import fields, registry
 from rlkit.config.recipes import find_recipe
 from rlkit.config.run_settings import RunSettings
@@ -26,6 +26,7 @@ from rlkit.errors import SettingError
 from rlkit.networks.description import read_layer
 from rlkit.networks.torsos import USER_KINDS
 from rlkit.training import auto
+from rlkit.training.goal_env import find_goal_env
 
 AGENT_OBJECTS = ("torso", "losses", "metrics", "optimizer")
 # A recipe's value for the key makes no sense once the user has given one of these.
@@ -57,6 +58,7 @@ class Setup:
     images: bool
     objects: dict[str, Any]  # the Python-only arguments
     choice: str | None = None  # what `auto` chose and why, if it did
+    goal_env: Any = None  # with her, a closed copy of the environment, for its compute_reward
 
     def config(self) -> dict[str, Any]:
         return fields.plain(self.run) | fields.plain(self.agent)
@@ -64,6 +66,7 @@ class Setup:
     def agent_factory(self, **changes: Any) -> functools.partial[Agent]:
         objects = {name: value for name, value in self.objects.items() if name in AGENT_OBJECTS}
         arguments = vars(self.agent) | objects | {"seed": self.run.seed} | changes
+        arguments |= {} if self.goal_env is None else {"goal_env": self.goal_env}
         return functools.partial(self.agent_class, *self.spaces, **arguments)
 
 
@@ -106,6 +109,9 @@ def resolve(
         of_agent["image_layout"] = "stacked"
     agent_settings, encoder = fit_settings(cls, *spaces, of_agent)
     images = encoder.image_side > 0
+    goal_env = None
+    if isinstance(agent_settings, OffPolicySettings) and agent_settings.her:
+        goal_env = find_goal_env(sample, encoder, wrapping)
     suited = cls.defaults(images, type(spaces[1]).__name__ == "Box")
     run = fields.build(RunSettings, {k: v for k, v in suited.items() if k in run_keys} | of_run, name)
     eval_source = source.for_evaluation() if eval_env is None else _source(eval_env, wrapping)
@@ -117,7 +123,8 @@ def resolve(
             f"{name}'s workers compute the gradients, so devices has none to split. Keep one of the two."
         )
     evaluated = eval_source if run.eval_every else None
-    return Setup(name, cls, fix_schedules(agent_settings, run.steps), run, source, evaluated, spaces, images, objects)
+    fixed = fix_schedules(agent_settings, run.steps)
+    return Setup(name, cls, fixed, run, source, evaluated, spaces, images, objects, goal_env=goal_env)
 
 
 def idle_settings(setup: Setup, given: Collection[str]) -> list[str]:

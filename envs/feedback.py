@@ -1,0 +1,80 @@
+"""Adds the previous action and reward to each observation, which a recurrent network can use."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from rlkit.envs.batch import EnvBatch, Step
+from rlkit.errors import EnvError
+
+ACTION, REWARD = "previous_action", "previous_reward"
+
+
+class _Joiner:
+    """A Dict observation gains two entries. Any other becomes the entry `observation` beside them."""
+
+    def __init__(self, observed: gym.Space[Any], acted: gym.Space[Any]) -> None:
+        self._acted, self._is_dict = acted, isinstance(observed, spaces.Dict)
+        entries = dict(observed.spaces) if isinstance(observed, spaces.Dict) else {"observation": observed}
+        if taken := sorted(entries.keys() & {ACTION, REWARD}):
+            raise EnvError(f"The observation already has the entry {taken[0]}. Leave previous_action_reward out.")
+        self._width = spaces.flatdim(acted)
+        added = {
+            key: spaces.Box(-np.inf, np.inf, (width,), np.float32)
+            for key, width in [(ACTION, self._width), (REWARD, 1)]
+        }
+        self.space = spaces.Dict(entries | added)
+
+    def __call__(self, observation: Any, action: Any = None, reward: Any = 0.0) -> dict[str, Any]:
+        """Discrete actions are one-hot. An episode's first observation has zeros."""
+        flat = np.zeros(self._width) if action is None else spaces.flatten(self._acted, action)
+        added = {ACTION: np.array(flat, np.float32), REWARD: np.array(reward, np.float32).reshape(-1)}
+        return (dict(observation) if self._is_dict else {"observation": observation}) | added
+
+
+class WithPrevious(gym.Wrapper[Any, Any, Any, Any]):
+    """For one environment."""
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        super().__init__(env)
+        self._join = _Joiner(env.observation_space, env.action_space)
+        self.observation_space = self._join.space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self._join(observation), info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return self._join(observation, action, reward), reward, terminated, truncated, info
+
+
+class BatchWithPrevious(EnvBatch):
+    """For a batch of Atari games, which takes no wrappers."""
+
+    def __init__(self, games: EnvBatch) -> None:
+        self._games, self._join = games, _Joiner(games.observation_space, games.action_space)
+        self.name, self.num_envs = games.name, games.num_envs
+        self.observation_space, self.action_space = self._join.space, games.action_space
+
+    def reset(self) -> Step:
+        step = self._games.reset()
+        return step._replace(observations=list(map(self._join, step.observations)))
+
+    def step(self, actions: Sequence[Any] | np.ndarray) -> Step:
+        step = self._games.step(actions)
+        observations, ends = list(map(self._join, step.observations, actions, step.rewards)), []
+        for end in step.ends:
+            if end.kind != "life":
+                observations[end.env] = self._join(step.observations[end.env])
+                end = end._replace(observation=self._join(end.observation, actions[end.env], step.rewards[end.env]))
+            ends.append(end)
+        return step._replace(observations=observations, ends=ends)
+
+    def close(self) -> None:
+        self._games.close()

@@ -1,0 +1,58 @@
+"""Observations that carry their history, so that a recurrent network can be called on a batch of transitions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from rlkit.system.backend import Tensor, tf
+
+Tensors = dict[str, Tensor]
+# From inputs [T × S, ...], `training`, a state and resets [T, S] to each layer's output and each GRU's last state.
+Unroll = Callable[[Tensors, bool, Tensor, Tensor], tuple[Tensors, list[Tensor]]]
+
+
+class History(NamedTuple):
+    """S sequences of observations."""
+
+    inputs: Tensors  # [S, W, ...]: the burn-in, and then the rest
+    state: Tensor  # [S, size], before the first
+    padding: Tensor  # [S, burn-in]: the steps before the episode's start, after which the state is cleared; or None
+
+
+class Recalled(dict[str, Tensor]):
+    """The observations [S × L, ...] at the places `at` [S, L] of a history, counted from the end of its burn-in."""
+
+    def __init__(self, history: History, at: Tensor) -> None:
+        self._history, self._at = history, at
+        self._burn_in = 0 if history.padding is None else history.padding.shape[1]
+        self._rest = {name: _time_first(x[:, self._burn_in :]) for name, x in history.inputs.items()}
+        super().__init__(self._pick(self._rest))
+
+    def part(self, index: int, count: int) -> Recalled:
+        """One of `count` equal parts of the sequences."""
+        size = self._at.shape[0] // count
+
+        def cut(x: Any) -> Any:
+            return x if x is None else x[index * size : (index + 1) * size]
+
+        return Recalled(tf.nest.map_structure(cut, self._history), cut(self._at))
+
+    def through(self, unroll: Unroll, training: bool) -> Tensors:
+        """Each layer's output at these observations. No gradient flows into the burn-in."""
+        inputs, state, padding = self._history
+        if padding is not None:
+            before = {name: _time_first(x[:, : self._burn_in]) for name, x in inputs.items()}
+            state = tf.stop_gradient(tf.concat(unroll(before, False, state, tf.transpose(padding))[1], 1))
+        steps = next(iter(inputs.values())).shape[1] - self._burn_in
+        return self._pick(unroll(self._rest, training, state, tf.zeros([steps, state.shape[0]], "bool"))[0])
+
+    def _pick(self, values: Tensors) -> Tensors:
+        count = self._at.shape[0]
+        rows = tf.reshape(self._at * count + tf.range(count)[:, None], [-1])
+        return {name: tf.gather(x, rows) for name, x in values.items()}
+
+
+def _time_first(x: Tensor) -> Tensor:
+    """From [S, T, ...] to [T × S, ...]."""
+    return tf.reshape(tf.transpose(x, [1, 0, *range(2, len(x.shape))]), [-1, *x.shape[2:]])
