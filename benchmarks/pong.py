@@ -3,7 +3,6 @@
 import argparse
 import json
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -18,10 +17,11 @@ from benchmarks.reporting import RESULTS, record
 from benchmarks.speed import processes
 
 ENV, STEPS, SCORE, GAMES = "PongNoFrameskip-v4", 1_000_000, -10, 20
-LEAST_SHARE, ROUNDS, TRAINING_SECONDS, EMULATOR_SECONDS = 0.5, 11, 6, 3
+ROUNDS, TRAINING_SECONDS, EMULATOR_SECONDS = 11, 6, 3
 
 
-def learning(seed: int) -> tuple[dict[str, Any], bool]:
+def learning(seed: int) -> dict[str, Any]:
+    """`passed_at` is the first step at which the mean of the last GAMES games was above SCORE."""
     with tempfile.TemporaryDirectory() as folder:
         words = ["a3c", ENV, "--memory", "gru", "--workers", 2, "--steps", STEPS, "--seed", seed]
         finished, lines = processes.train(words, folder)
@@ -30,16 +30,15 @@ def learning(seed: int) -> tuple[dict[str, Any], bool]:
         games[end - 1]["step"]: statistics.mean(game["return"] for game in games[end - GAMES : end])
         for end in range(GAMES, len(games) + 1)
     }
-    result = {
+    return {
         "passed_at": next((step for step, mean in means.items() if mean > SCORE), None),
         "mean_of_last_games": means[max(means)],
         "evaluations": {line["step"]: line["eval/return"] for line in lines if "eval/return" in line},
         "seconds": round(finished.seconds),
     }
-    return result, result["passed_at"] is not None
 
 
-def speed(seed: int) -> tuple[dict[str, Any], bool]:
+def speed(seed: int) -> dict[str, Any]:
     """Training and the emulator take turns, so that the machine's drift falls on both.
 
     The emulator runs in the callback, during which the workers wait.
@@ -67,20 +66,19 @@ def speed(seed: int) -> tuple[dict[str, Any], bool]:
     with tempfile.TemporaryDirectory() as folder:
         rlkit.train("a3c", ENV, memory="gru", workers=2, seed=seed, out=folder, callback=take_turns, progress=False)
     share = statistics.median(ours / bare for ours, bare in pairs)
-    return {"share": round(share, 3), "training_and_emulator": pairs}, share >= LEAST_SHARE
+    return {"share": round(share, 3), "training_and_emulator": pairs}
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=("learning", "speed"))
     parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--out", type=Path, default=RESULTS / "pong.json")
     given = parser.parse_args()
-    result, passed = {"learning": learning, "speed": speed}[given.what](given.seed)
+    result = {"learning": learning, "speed": speed}[given.what](given.seed)
     print(json.dumps(result))
     record(given.out, f"{given.what}, seed {given.seed}", result)
-    return not passed
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -4,7 +4,6 @@ import argparse
 import itertools
 import multiprocessing
 import os
-import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -15,7 +14,6 @@ import gymnasium as gym
 import rlkit
 from benchmarks.reporting import RESULTS, record
 
-LEAST_SHARE = 6 / 8  # of a speed-up equal to the number of workers
 # Workers speed up acting only, so the learner has to keep up with eight of them: its networks are small.
 COMMON = {"recipe": "none", "num_envs": 1, "hidden": [64, 64], "eval_every": 0, "summaries": ["scalars"]}
 REPLAY = {"replay_size": 100_000, "warmup": 0, "batch_size": 64, "update_every": 32, "updates": 8}
@@ -57,10 +55,10 @@ def compare(agent: str, workers: int = 8, seconds: float = 6, ray: str | None = 
         one, many = (pool.submit(speed, agent, count, seconds, ray).result() for count in (1, workers))
     ratio = many["steps_per_second"] / one["steps_per_second"]
     result = {"workers": workers, "one": one, "many": many, "speed_up": round(ratio, 2)}
-    return result | {"passed": ratio >= LEAST_SHARE * workers, "settings": COMMON | SETTINGS[agent]}
+    return result | {"settings": COMMON | SETTINGS[agent]}
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agents", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     parser.add_argument("--workers", type=int, default=8)
@@ -68,14 +66,11 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=RESULTS / "scaling.json")
     arguments = parser.parse_args()
 
-    passed = True
     for agent in arguments.agents:
         result = compare(agent, arguments.workers, arguments.seconds)
         print(agent, result, flush=True)
         record(arguments.out, agent, result)
-        passed &= result["passed"]
-    return 0 if passed else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

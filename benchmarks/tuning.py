@@ -2,7 +2,7 @@
 
     python -m benchmarks.tuning [FOLDER]
 
-It writes benchmarks/results/tuning.json, from which docs/tuning.md takes its figures.
+It writes benchmarks/results/tuning.json, from which docs/make_results.py fills the table in docs/tuning.md.
 """
 
 import json
