@@ -45,6 +45,7 @@ class A3C(Agent):
             # applies those gradients as they arrive, and no worker waits for another. With one worker, this is A2C.
             experience=AsyncGradients(self.settings.rollout_length),
             objectives=[Objective(self.loss, model.scopes)],
+            cloning=model.cloning,
         )
 
     def loss(self, batch: Sequences) -> Loss:

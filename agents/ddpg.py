@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 from rlkit.parts import (
     ActionNoise,
-    Agent,
-    CategoricalCritics,
+    CriticAgent,
     Critics,
     CriticSettings,
     Dense,
@@ -21,7 +19,6 @@ from rlkit.parts import (
     Polyak,
     Replay,
     Schedule,
-    SharedEncoder,
     TargetUpdate,
     Transitions,
     losses,
@@ -41,25 +38,18 @@ class DDPGSettings(CriticSettings):
     target_noise_clip: float = setting(0.5, "That noise is clipped to ± this.", low=0)
 
 
-class DDPG(Agent):
+class DDPG(CriticAgent):
     """Deep deterministic policy gradient: an actor for continuous actions, trained to maximise a Q-critic."""
 
     Settings = DDPGSettings
-    actions = ("box",)
-    needs_bounds = True
     settings: DDPGSettings
-
-    @classmethod
-    def defaults(cls, images: bool, continuous: bool) -> dict[str, Any]:
-        common = {"batch_size": 128}
-        return common | ({"updates": 4, "replay_size": 100_000, "lr": 3e-4} if images else {"updates": 32})
 
     def build(self) -> Plan:
         s, encode = self.settings, self.shared_encoder
         actor = [*encode.torso(), Dense("head", self.num_actions, activation="tanh")]
         self.actor = self.network("actor/online", actor, {"action": "head"}, **encode.inputs)
         self.target_actor = self.target("actor/target", follows="actor/online")
-        self.critics = (CategoricalCritics if s.atoms else Critics)(self, s.num_critics or (2 if s.twin else 1))
+        self.critics = self.q_critics(2 if s.twin else 1)
         return Plan(
             acting=(*encode.scopes, "actor/online"),
             head=Deterministic(noise=s.noise.final),
@@ -72,10 +62,6 @@ class DDPG(Agent):
             ],
             target_update=self.sync_rule(),
         )
-
-    @cached_property
-    def shared_encoder(self) -> SharedEncoder:
-        return SharedEncoder(self)
 
     def sync_rule(self) -> TargetUpdate:
         s = self.settings
@@ -96,11 +82,11 @@ class DDPG(Agent):
         return critics.reported(batch, tf.add_n([losses.squared(error) for error in errors]), qs, errors)
 
     def actor_loss(self, batch: Transitions) -> Loss:
-        """The deterministic policy gradient: maximise Q(s, actor(s))."""
+        """The deterministic policy gradient: maximise Q(s, actor(s)). With a dataset, it is TD3+BC."""
         obs = self.shared_encoder(batch.obs)
         action = self.actor(obs, training=True)["action"]
         q = self.critics.value(obs, action, count=1)
-        return Loss({"policy": -q}, outputs={"action": action, "q": q})
+        return Loss({"policy": -q} | self.critics.cloning_terms(batch, action, q), outputs={"action": action, "q": q})
 
 
 class TD3(DDPG):

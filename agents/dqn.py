@@ -28,6 +28,7 @@ from rlkit.parts import (
     TargetUpdate,
     Tensor,
     Transitions,
+    dataset_weight,
     losses,
     setting,
     tf,
@@ -55,6 +56,9 @@ class DQNSettings(OffPolicySettings):
     epsilon: Schedule = setting("linear:1,0.05,20%", "ε of ε-greedy exploration.", low=0, high=1)
     target_period: int = setting(500, "Steps between hard updates (copies) of the target network.", low=1)
     tau: float | None = setting(None, "Instead, τ of a Polyak (soft) target update after each update.", above=0, high=1)
+    cql_weight: Schedule | None = setting(
+        None, "α of conservative Q-learning (CQL) on a dataset's transitions. By default 1 offline, and 0 after.", low=0
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -129,8 +133,11 @@ class DQN(Agent):
             td = losses.quantile(losses.select(self.by_action(out["quantiles"]), action), targets)
         else:
             td = losses.huber(error) if s.loss == "huber" else losses.squared(error)
-        metrics = {"q": q, "td_error": tf.abs(error)}
-        return Loss({"td": td}, metrics, out | {"td_error": error}, batch.weight, error)
+        terms, metrics = {"td": td}, {"q": q, "td_error": tf.abs(error)}
+        if (weight := dataset_weight(batch, "cql_weight", 1.0)) is not None:  # CQL (Kumar et al., 2020)
+            legal_q = out["q"] if batch.mask is None else tf.where(batch.mask, out["q"], ILLEGAL)
+            terms["cql"] = weight * -losses.select(tf.nn.log_softmax(legal_q), action)  # logsumexp(Q) − Q(action)
+        return Loss(terms, metrics, out | {"td_error": error}, batch.weight, error)
 
     def backup(self, batch: Transitions, next_q: Tensor) -> tuple[Tensor, Tensor]:
         """The reward [B] of the TD target, and the probability [B, A] with which it takes each next action."""

@@ -59,6 +59,7 @@ class PPO(Agent):
             exploration=Recorded(),
             experience=Epochs(s.rollout_length, s.epochs, s.batch_size),
             estimate=self.estimate,
+            cloning=self.model.cloning,
             objectives=[Objective(self.loss, self.model.scopes, halt=None if s.max_kl is None else ("kl", s.max_kl))],
         )
 

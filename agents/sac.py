@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 from rlkit.agent.compat import temperature_network
 from rlkit.parts import (
     AfterWarmup,
-    Agent,
-    CategoricalCritics,
-    Critics,
+    CriticAgent,
     CriticSettings,
     Dense,
     HeldNoise,
@@ -21,7 +17,6 @@ from rlkit.parts import (
     Plan,
     Polyak,
     Replay,
-    SharedEncoder,
     Squashed,
     TargetUpdate,
     Tensor,
@@ -41,19 +36,12 @@ class SACSettings(CriticSettings):
     pessimism: float = setting(1.0, "1 takes the minimum of the twin critics, and 0 their mean.", low=0, high=1)
 
 
-class SAC(Agent):
+class SAC(CriticAgent):
     """Soft actor-critic: a stochastic actor for continuous actions, which maximises return and entropy together."""
 
     Settings = SACSettings
-    actions = ("box",)
-    needs_bounds = True
     settings: SACSettings
     temperature = temperature_network
-
-    @classmethod
-    def defaults(cls, images: bool, continuous: bool) -> dict[str, Any]:
-        common = {"batch_size": 128}
-        return common | ({"updates": 4, "replay_size": 100_000, "lr": 3e-4} if images else {"updates": 32})
 
     def build(self) -> Plan:
         s, width = self.settings, self.num_actions
@@ -63,7 +51,7 @@ class SAC(Agent):
         self.actor = self.network(
             "actor/online", torso + heads, {"mean": "head", "log_std": "log_std"}, **encode.inputs
         )
-        self.critics = (CategoricalCritics if s.atoms else Critics)(self, s.num_critics or 2, s.pessimism)
+        self.critics = self.q_critics(2, s.pessimism)
         self.variable("temperature/log/value", [math.log(s.temperature)])
         return Plan(
             acting=(*encode.scopes, "actor/online"),
@@ -77,10 +65,6 @@ class SAC(Agent):
             ],
             target_update=self.sync_rule(),
         )
-
-    @cached_property
-    def shared_encoder(self) -> SharedEncoder:
-        return SharedEncoder(self)
 
     def sync_rule(self) -> TargetUpdate:
         return Polyak(self.settings.tau)
@@ -98,12 +82,14 @@ class SAC(Agent):
     def actor_loss(self, batch: Transitions) -> Loss:
         s, obs = self.settings, self.shared_encoder(batch.obs)
         target_entropy = s.entropy_per_dimension * self.num_actions if s.target_entropy is None else s.target_entropy
-        action, log_prob = squashed_sample(**self.actor(obs, training=True), noise=batch.noise[:, 1])
+        out = self.actor(obs, training=True)
+        action, log_prob = squashed_sample(**out, noise=batch.noise[:, 1])
         q, log_alpha = self.critics.value(obs, action), self.log_alpha(batch)
         alpha = tf.stop_gradient(tf.exp(log_alpha))
         terms = {
             "policy": alpha * log_prob - q,
             "temperature": -log_alpha * tf.stop_gradient(log_prob + target_entropy),
         }
+        terms |= self.critics.cloning_terms(batch, tf.tanh(out["mean"]), q)
         metrics = {"entropy": -log_prob, "temperature": alpha}
         return Loss(terms, metrics, {"action": action, "log_prob": log_prob, "q": q})

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from rlkit.tools.describe import describe_model
     from rlkit.tools.playback import play
     from rlkit.tools.plot import plot
+    from rlkit.tools.record import record
     from rlkit.tools.tune.search import tune
     from rlkit.training.api import Run, resume, train
     from rlkit.training.evaluation import Evaluation, evaluate
@@ -41,6 +42,7 @@ __all__ = [
     "load_policy",
     "play",
     "plot",
+    "record",
     "reset_vars",
     "resume",
     "scope_var",
@@ -58,6 +60,7 @@ _HOMES = {
     "tools.bench.runner": ("bench",),
     "tools.playback": ("play",),
     "tools.plot": ("plot",),
+    "tools.record": ("record",),
     "tools.tune.search": ("tune",),
     "tools.describe": ("describe_model",),
     "export.formats": ("export_policy",),

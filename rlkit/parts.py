@@ -5,6 +5,7 @@ from rlkit.agent.actor_critic import ActorCritic, ActorCriticSettings
 from rlkit.agent.agent import Agent
 from rlkit.agent.categorical_critics import CategoricalCritics
 from rlkit.agent.compat import EpochAgent, Hard, OffPolicyAgent, OnPolicyAgent, Soft
+from rlkit.agent.critic_agent import CriticAgent
 from rlkit.agent.critics import Critics, CriticSettings
 from rlkit.agent.plan import Plan
 from rlkit.agent.settings import AgentSettings, EpochSettings, OffPolicySettings, OnPolicySettings
@@ -18,6 +19,7 @@ from rlkit.learner.batches import Sequences, Transitions
 from rlkit.learner.objective import Loss, Objective
 from rlkit.learner.targets import PeriodicCopy, Polyak, TargetUpdate
 from rlkit.losses.distributions import categorical, gaussian, squashed_sample
+from rlkit.losses.offline import dataset_weight
 from rlkit.networks.layers import (
     GRU,
     Add,
@@ -63,6 +65,7 @@ __all__ = [
     "CategoricalCritics",
     "Constant",
     "Conv",
+    "CriticAgent",
     "CriticSettings",
     "Critics",
     "Dense",
@@ -110,6 +113,7 @@ __all__ = [
     "Tensor",
     "Transitions",
     "categorical",
+    "dataset_weight",
     "gaussian",
     "keras",
     "losses",

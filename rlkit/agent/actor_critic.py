@@ -12,6 +12,7 @@ from rlkit.config.fields import setting
 from rlkit.config.schedules import Schedule
 from rlkit.errors import SettingError
 from rlkit.learner.batches import Sequences
+from rlkit.learner.objective import Loss, Objective
 from rlkit.losses import distributions
 from rlkit.networks.keras_backend import Tensors
 from rlkit.networks.layers import Constant, Dense, Layer
@@ -44,7 +45,7 @@ class ActorCritic:
 
     `scopes` are those that learn, and `acting` those that make up the policy. With a team's global state, `value` is a
     centralised critic (MAPPO; Yu et al., 2022): it reads that beside the agent's observation, has no memory, and is
-    no part of the policy.
+    no part of the policy. `cloning` is the Plan's objective for a start from a dataset.
     """
 
     def __init__(self, agent: Agent, cnn: str | None = None) -> None:
@@ -70,6 +71,8 @@ class ActorCritic:
         self.acting = ("policy",) if state else self.scopes
         self._networks: list[Any] = [agent.networks[scope] for scope in self.scopes]
         self._codec, self._gae_lambda = agent.codec, s.gae_lambda
+        self._value_weight = getattr(s, "value_weight", 0.5)
+        self.cloning = Objective(self._cloning_loss, self.scopes, "cloning")
 
     def __call__(self, batch: Sequences, training: bool = False) -> Tensors:
         """The outputs at each step, with `value` [B]. A recurrent value also gives its last `state`."""
@@ -100,6 +103,21 @@ class ActorCritic:
         if "logits" in outputs:
             return distributions.categorical(outputs["logits"], batch.action, self._codec.sizes, batch.mask)
         return distributions.gaussian(outputs["mean"], outputs["log_std"], batch.action)
+
+    def _cloning_loss(self, batch: Sequences) -> Loss:
+        """Behaviour cloning by maximum likelihood, while the value function learns the data's λ-returns.
+
+        At a time-out, the last step's own value stands in for that of the final observation.
+        """
+        out = self(batch, training=True)
+        log_prob, entropy = self.log_prob_and_entropy(batch, out)
+        value = tf.reshape(out["value"], batch.reward.shape)
+        last_value = self._networks[-1](batch.last_obs, state=out.get("state"))["value"][:, 0]
+        next_value = batch.next_values(value, last_value, final_value=value)
+        advantage = losses.advantages(value, next_value, batch.reward, batch.discount, batch.reset, self._gae_lambda)
+        error = tf.reshape(tf.stop_gradient(value + advantage) - value, [-1])
+        terms = {"policy": -log_prob, "value": self._value_weight * tf.square(error)}
+        return Loss(terms, {"entropy": entropy, "value": out["value"]})
 
 
 def _policy_head(codec: Codec, features: tuple[str, ...], log_std: float) -> tuple[Head, list[Layer], dict[str, str]]:

@@ -172,14 +172,14 @@ class Agent:
         """A copy of the policy as it is now."""
         self._trainer.refresh()
         policy = copy.deepcopy(self._trainer.policy)
-        policy.info = {"step": self.steps}
+        policy.info = {"step": self._trainer.clock}
         return policy
 
     def act(self, obs: Any, mask: Any = None, deterministic: bool = False) -> Any:
         """A member of the action space. It explores unless `deterministic`."""
         if self._exposed:
             self._trainer.refresh()
-        return self._loop().act(obs, mask, deterministic, self.steps)
+        return self._loop().act(obs, mask, deterministic, self._trainer.clock)
 
     def observe(
         self,
@@ -213,7 +213,7 @@ class Agent:
     def _loop(self) -> OwnLoop:
         if self._own_loop is None:
             trainer, seed = self._trainer, derive_seed(self.seed, self.steps)
-            self._own_loop = OwnLoop(trainer.policy, self.plan.exploration, trainer.source.start(1, 1, 1), seed)
+            self._own_loop = OwnLoop(trainer.policy, trainer.plan.exploration, trainer.source.start(1, 1, 1), seed)
         return self._own_loop
 
     def _context(self, devices: int, goal_env: Any) -> Context:

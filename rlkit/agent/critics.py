@@ -13,10 +13,13 @@ from rlkit.config.fields import setting
 from rlkit.config.schedules import Schedule
 from rlkit.learner.batches import Transitions
 from rlkit.learner.objective import Loss
+from rlkit.losses.offline import dataset_weight
 from rlkit.networks.keras_backend import KerasNetwork, Tensors
 from rlkit.networks.layers import Dense
 from rlkit.networks.torsos import critic_choices
 from rlkit.system.backend import Tensor, tf
+
+_BC_WEIGHT = 0.4  # 1/α, for the α = 2.5 of TD3+BC
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,9 @@ class CriticSettings(OffPolicySettings):
         1, "Delayed policy updates: critic updates for each one of the actor and the targets.", low=1, high=10_000
     )
     tau: float = setting(0.005, "τ of the Polyak (soft) target update, after each actor update.", above=0, high=1)
+    bc_weight: Schedule | None = setting(
+        None, "Behaviour cloning of a dataset's actions: 1/α of TD3+BC. By default 0.4 offline, and 0 after.", low=0
+    )
 
     @property
     def actor_rate(self) -> str:
@@ -94,6 +100,17 @@ class Critics:
         size = tf.add_n([tf.abs(error) for error in errors]) / len(errors)
         outputs = {"q": values[0], "td_error": errors[0]}
         return Loss({"td": td}, {"q": values[0], "td_error": size}, outputs, batch.weight, size)
+
+    def cloning_terms(self, batch: Transitions, action: Tensor, q: Tensor) -> Tensors:
+        """In a run with a dataset, the actor's term `bc` [B] of TD3+BC (Fujimoto and Gu, 2021); else nothing.
+
+        It is the mean squared distance of `action` [B, D] from the data's, times `bc_weight` and the mean of |`q`|.
+        Beside −q, that is the paper's loss up to a factor, so the weight does not depend on the rewards' scale.
+        """
+        if (weight := dataset_weight(batch, "bc_weight", _BC_WEIGHT)) is None:
+            return {}
+        scale = tf.stop_gradient(tf.reduce_mean(tf.abs(q)))
+        return {"bc": weight * scale * tf.reduce_mean(tf.square(action - batch.action), 1)}
 
     def _q(self, critic: KerasNetwork, obs: Tensors, action: Tensor, training: bool = False) -> Tensor:
         return critic(obs | {"action": action}, training)["q"][:, 0]

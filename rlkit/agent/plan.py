@@ -26,3 +26,4 @@ class Plan:
     experience: Experience | None = None  # the experience source
     target_update: TargetUpdate | None = None  # how the target networks follow, if there are any
     estimate: Callable[[Any], Tensors] | None = None  # from a whole rollout to extras [B, ...] for all its updates
+    cloning: Objective | None = None  # without replay: what offline updates minimise, on a dataset's `Sequences`

@@ -22,11 +22,22 @@ class RunSettings:
     """The budget, the workers, the environment, evaluation, logging and checkpoints."""
 
     steps: int = setting(
-        100_000, "Environment steps to train for, summed over all environments.", low=1, high=MOST_STEPS
+        100_000, "Environment steps to train for, summed over all environments.", low=0, high=MOST_STEPS
     )
     seed: int = setting(0, "The random seed of networks, exploration and environments.", low=0)
     recipe: str = setting("auto", "Tuned settings: a recipe's name, none, or auto to go by the environment id.")
     stop_at: float | None = setting(None, "Stop once an evaluation's mean return reaches this.")
+
+    dataset: str | None = setting(None, "Recorded episodes to learn from: FILE.npz with D4RL's keys, or minari:ID.")
+    dataset_fraction: float = setting(
+        0.5, "The fraction of each replayed batch that comes from the dataset, while learning online.", low=0, high=1
+    )
+    offline_updates: int | None = setting(
+        None,
+        "Gradient updates on the dataset alone, before any step. By default 0, or 100k if steps is 0; 5k for cloning.",
+        low=0,
+        high=10**12,
+    )
 
     workers: int = setting(1, "Processes that step environments. With 1, this process does.", low=1, high=1024)
     ray: Literal["local", "auto"] | str | None = setting(
@@ -127,12 +138,23 @@ class RunSettings:
     snapshot_every: int | None = setting(None, "Steps between policies kept in snapshots/.", low=1, high=MOST_STEPS)
 
     def __post_init__(self) -> None:
+        if not self.dataset and self.offline_updates:
+            raise SettingError("offline_updates needs recorded episodes to learn from. Give dataset too.")
+        if not self.steps and (not self.dataset or self.offline_updates == 0):
+            raise SettingError("steps is 0, but must be at least 1 unless there are offline_updates on a dataset.")
+        if self.dataset_fraction == 1:
+            raise SettingError("dataset_fraction is 1, but must be less. For the dataset alone, set steps to 0.")
         if self.stop_at is not None and self.eval_every == 0:
             raise SettingError("stop_at goes by evaluations, and there are none. Set eval_every above 0.")
         if len(self.wrappers) + len(self.train_wrappers) > MOST_WRAPPERS:
             raise SettingError(f"wrappers and train_wrappers may name at most {MOST_WRAPPERS} together. Give fewer.")
         if "none" in self.summaries and len(self.summaries) > 1:
             raise SettingError("summaries has none beside other kinds. Give none alone, or leave it out.")
+
+    @property
+    def last_step(self) -> int:
+        """The step at which the run ends, where each offline update counts as one."""
+        return (self.offline_updates or 0) + self.steps
 
     @property
     def remote(self) -> bool:

@@ -34,12 +34,17 @@ class NotLogged(SettingError):
 
 
 def read_curve(run: Path, tag: str = RETURN, points: int = 100) -> Curve:
-    """The means of a tag within `points` equal bins of steps. Returns are read episode by episode."""
+    """The means of a tag within `points` equal bins of steps. Returns are read episode by episode.
+
+    A run that is still offline has no training episodes, so its evaluations stand in for them.
+    """
     metrics = run / "metrics.jsonl"
-    clock, pairs = _columns(metrics, "seconds", tag)
+    clock, pairs, env_steps, evaluated = _columns(metrics, "seconds", tag, "env_steps", "eval/return")
     if not len(clock):
         raise NotLogged(f"{run} has logged nothing yet. Let it train for a moment.")
-    if tag == RETURN:
+    if tag == RETURN and len(env_steps) and not env_steps[-1, 1]:
+        pairs = evaluated
+    elif tag == RETURN:
         (pairs,) = _columns(run / "episodes.jsonl", "return")
     if not len(pairs):
         if tag == RETURN:

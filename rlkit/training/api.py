@@ -32,7 +32,7 @@ from rlkit.training.logger import shown_variables
 from rlkit.training.logs import read_lines
 from rlkit.training.loop import Loop
 from rlkit.training.progress import Progress
-from rlkit.training.setup import Setup, idle_settings, resolve
+from rlkit.training.setup import AGENT_OBJECTS, Setup, idle_settings, resolve
 from rlkit.training.trackers import check_tracker
 from rlkit.workers.pool import open_runtime
 from rlkit.workers.runtimes.base import Runtime
@@ -115,15 +115,7 @@ def train(
     out = out or values.get("out")
     values.pop("out", None)
     values, optimizer = split_optimizer(values)
-    objects = _given(
-        eval_env=eval_env,
-        torso=torso,
-        losses=losses,
-        metrics=metrics,
-        optimizer=optimizer,
-        callback=callback,
-        hooks=hooks or None,
-    )
+    objects = _objects(locals() | {"hooks": hooks or None})
     named = RunFolder(out) if out else None  # before any environment can change the working directory
     base = Path() if named else Path.cwd()
     setup = resolve(agent, env, values, objects)
@@ -145,10 +137,14 @@ def train(
             )
             if setup.choice:
                 progress.notice(f"{setup.choice}. config.toml has its settings.")
+            if setup.dataset:
+                progress.notice(setup.dataset.summary())
+            if updates := setup.run.offline_updates:
+                progress.notice(f"The first {updates:,} steps are offline updates.")
             try:
                 loop.run(folder, Checkpoints(folder.path, setup.run.keep_checkpoints))
             except Exception:
-                if made.steps == 0 and not existed and not (folder.path / "checkpoints").exists():
+                if made._trainer.clock == 0 and not existed and not (folder.path / "checkpoints").exists():
                     folder.discard()
                 raise
         if not made.updates:
@@ -162,6 +158,7 @@ def resume(
     path: PathLike,
     *,
     steps: int | None = None,
+    offline_updates: int | None = None,
     workers: int | None = None,
     ray: str | None = None,
     env: EnvLike | None = None,
@@ -175,7 +172,7 @@ def resume(
     callback: Callback | None = None,
     hooks: Sequence[Every] | None = None,
 ) -> Run:
-    """Continues a run from its newest checkpoint. `steps` is the new total.
+    """Continues a run from its newest checkpoint. `steps` and `offline_updates` are new totals.
 
     `workers` and `ray` move the run to another number of workers or another runtime; `ray="none"` leaves Ray.
     Objects are not saved, so pass again those that `train` got, and `env` if it was not an id.
@@ -185,15 +182,7 @@ def resume(
     process.check_not_forked()
     folder = RunFolder(path)
     description = folder.description()
-    objects = _given(
-        eval_env=eval_env,
-        torso=torso,
-        losses=losses,
-        metrics=metrics,
-        optimizer=optimizer,
-        callback=callback,
-        hooks=hooks,
-    )
+    objects = _objects(locals())
     env, named = (description["env"]["id"], False) if env is None else (env, True)
     given = objects | {"env": env, "agent": agent}
     missing = [name for name in (*description["objects"], "env") if given.get(name) is None]
@@ -202,7 +191,7 @@ def resume(
         raise SettingError(f"This run was given Python objects. Pass them again: rlkit.resume({str(path)!r}, {again}).")
     with folder.locked():
         before = folder.config()
-        changes = {"steps": steps, "workers": workers, "ray": ray}
+        changes = {"steps": steps, "offline_updates": offline_updates, "workers": workers, "ray": ray}
         values = before | {key: value for key, value in changes.items() if value is not None}
         setup = resolve(agent or description["agent"], env, values, objects, apply_recipe=False)
         with _opened(setup) as (runtime, progress):
@@ -223,17 +212,19 @@ def resume(
                     ) from None
             if steps is not None and setup.run.steps < min(made.steps, before["steps"]):
                 raise SettingError(f"steps is the new total, and the run is already at {made.steps:,}. Give more.")
+            _check_offline_updates(made, setup.run.offline_updates or 0)
+            step = made._trainer.clock
             if new_env is None:
                 new_env = folder.has_another_env(setup, named)
-            if new_env or folder.stage_began_since(made.steps):
+            if new_env or folder.stage_began_since(step):
                 loop.forget_env()
             if loop.finished:
                 remedy = f"It met stop_at. {_TRAIN_ON}" if loop.stopped_early else "More steps would extend it."
-                progress.notice(f"{folder.shown} is finished at step {made.steps:,}. {remedy}")
+                progress.notice(f"{folder.shown} is finished at step {step:,}. {remedy}")
                 return Run(made, folder.shown)
             runtime.connect()
             if new_env:
-                kept = folder.begin_stage(setup, made.steps)
+                kept = folder.begin_stage(setup, step)
                 earlier = f" The best so far is kept as {kept}." if kept else ""
                 progress.notice(f"The environment has changed, so the best policy is chosen anew.{earlier}")
             elif named:
@@ -241,7 +232,7 @@ def resume(
             folder.write_config(setup.config())
             folder.record(device=_device(made))
             progress.notice(
-                f"Resuming {folder.shown} on {_device(made)} at step {made.steps:,}"
+                f"Resuming {folder.shown} on {_device(made)} at step {step:,}"
                 + ("" if checkpoint else ", since it has no checkpoint")
             )
             if loop.stopped_early:
@@ -252,12 +243,22 @@ def resume(
     return Run(made, folder.shown)
 
 
-def _given(**objects: Any) -> dict[str, Any]:
+def _objects(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The Python objects among a call's arguments, which a run cannot save."""
+    objects = {name: arguments[name] for name in (*AGENT_OBJECTS, "eval_env", "callback", "hooks")}
     if objects["callback"] is not None and not callable(objects["callback"]):
         raise SettingError(f"callback must be a function of the metrics, but is {objects['callback']!r:.80}.")
     if objects["hooks"] is not None:
         check_hooks(objects["hooks"])
     return {name: value for name, value in objects.items() if value is not None}
+
+
+def _check_offline_updates(agent: Agent, wanted: int) -> None:
+    made = agent._trainer.offline_updates
+    if wanted < made:
+        raise SettingError(f"offline_updates is the new total, and the run has already made {made:,}. Give more.")
+    if wanted > made and agent.steps:
+        raise SettingError(f"Offline updates come first, and the run is already online. Keep them at {made:,}.")
 
 
 def _device(agent: Agent) -> str:
@@ -271,7 +272,7 @@ def _opened(setup: Setup) -> Iterator[tuple[Runtime, Progress]]:
     check_tracker(setup.run.tracker)
     with (
         contextlib.closing(open_runtime(setup)) as runtime,
-        contextlib.closing(Progress(setup.run.steps, setup.run.progress)) as progress,
+        contextlib.closing(Progress(setup.run.last_step, setup.run.progress)) as progress,
     ):
         yield runtime, progress
 
@@ -292,6 +293,9 @@ def _assemble(setup: Setup, runtime: Runtime, progress: Progress, fresh: bool) -
     policy._spec = dataclasses.replace(policy._spec, agent=setup.agent_name, env=setup.source.describe())
     check_storable(Saved(policy._spec, policy._model.weights, policy._model.statistics, {}))
     shown_variables(agent, run)
+    if setup.dataset:
+        optimizer = setup.objects.get("optimizer", setup.agent.optimizer)
+        agent._trainer.take_dataset(setup.dataset, run.dataset_fraction, bool(run.offline_updates), optimizer)
     loop = Loop(setup, agent, runtime, progress)
     loop.show_notices()
     return agent, loop

@@ -15,7 +15,7 @@ from rlkit.config.run_settings import MOST_EPISODES, MOST_STEPS
 from rlkit.envs import spaces
 from rlkit.envs.batch import derive_seed
 from rlkit.envs.process import reporting_exits
-from rlkit.envs.source import EnvSource
+from rlkit.envs.source import EnvLike, EnvSource
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import SettingError, SpaceError
 from rlkit.policy.exploration import Exploration, Greedy
@@ -99,9 +99,9 @@ def evaluate(
     return result
 
 
-def source_for(policy: Policy, env: str | None) -> EnvSource:
+def source_for(policy: Policy, env: EnvLike | None) -> EnvSource:
     """The environment that a policy was trained on, or the one that `env` names, wrapped in the same way."""
-    with reporting_exits(env or str(policy._spec.env.get("id")), "importing it"):
+    with reporting_exits(str(env or policy._spec.env.get("id")), "importing it"):
         return EnvSource.from_description(policy._spec.env, env)
 
 

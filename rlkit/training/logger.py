@@ -52,17 +52,18 @@ class RunLogger:
         self._searched = 0  # how many episodes were searched for the others
         self._kinds = set(get_args(SummaryKind) if "all" in run.summaries else run.summaries) - {"none"}
         self._shown = shown_variables(agent, run)
-        lost_from = agent.steps + 1 if state else 0  # what was logged at a checkpoint's own step stands
-        self.writer = Writer(path, step=agent.steps, tensorboard=bool(self._kinds), purge_step=lost_from)
+        step = agent._trainer.clock
+        lost_from = step + 1 if state else 0  # what was logged at a checkpoint's own step stands
+        self.writer = Writer(path, step=step, tensorboard=bool(self._kinds), purge_step=lost_from)
         self._episodes_path = path / "episodes.jsonl"
         self._episodes_path.touch()
         self._ended: list[tuple[int, Episode]] = []  # since the last line of metrics
         self._unwritten = 0  # how many of those are not in the file yet
         self._recent: deque[float] = deque(state["recent"] if state else (), maxlen=20)
         self._began = time.monotonic() - (state["seconds"] if state else 0)
-        self._last = (time.monotonic(), agent.steps, agent.updates)
+        self._last = (time.monotonic(), step, agent.updates)
         self._histogram_step, self._histogram_time = (
-            agent.steps,
+            step,
             time.monotonic() + _LEAST_SECONDS_BETWEEN_HISTOGRAMS,
         )
         if state:
@@ -85,27 +86,28 @@ class RunLogger:
     def write(self, more: Mapping[str, float], final: bool) -> dict[str, float]:
         """Writes a line of metrics, and histograms if they are due. Gives that line."""
         agent, now = self._agent, time.monotonic()
-        self.writer.step = agent.steps
+        self.writer.step = step = agent._trainer.clock
         self._write_episodes()
         episodes, self._ended = [episode for _, episode in self._ended], []
         then, steps, updates = self._last
-        self._last = (now, agent.steps, agent.updates)
+        self._last = (now, step, agent.updates)
         scalars = (
             episode_means("train", episodes) | agent._trainer.pop_metrics() | self._pool.pop_metrics() | dict(more)
         )
         self._check_info_keys(len(episodes), scalars, final)
         losses = {tag.removeprefix("loss/"): x for tag, x in scalars.items() if tag.startswith("loss/")}
         scalars |= self.writer.losses(losses, write=False)
-        scalars["speed/steps_per_second"] = (agent.steps - steps) / max(now - then, 1e-9)
+        scalars["speed/steps_per_second"] = (step - steps) / max(now - then, 1e-9)
         scalars["speed/updates_per_second"] = (agent.updates - updates) / max(now - then, 1e-9)
         by_time = self._run.histogram_every is None and now >= self._histogram_time
-        if final or by_time or agent.steps >= self.next_histogram_step:
+        if final or by_time or step >= self.next_histogram_step:
             scalars |= self._write_details()
             wait = max((time.monotonic() - now) / _TIME_FRACTION_FOR_HISTOGRAMS, _LEAST_SECONDS_BETWEEN_HISTOGRAMS)
-            self._histogram_step, self._histogram_time = agent.steps, now + wait
+            self._histogram_step, self._histogram_time = step, now + wait
         row = {"updates": agent.updates, "seconds": round(now - self._began, 3)}
+        row |= {"env_steps": agent.steps} if self._run.offline_updates else {}
         self.writer.scalars(scalars, row=row)
-        return {"step": agent.steps, **row, **scalars}
+        return {"step": step, **row, **scalars}
 
     def get_state(self) -> dict[str, Any]:
         """Flushes the logs, whose sizes are part of the state."""

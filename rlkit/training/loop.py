@@ -13,6 +13,7 @@ import numpy as np
 
 from rlkit.agent.agent import Agent
 from rlkit.envs.batch import derive_seed
+from rlkit.errors import SettingError
 from rlkit.policy.file import read_policy_info
 from rlkit.system import backend
 from rlkit.system.process import OneBlasThread, StopSignals
@@ -32,12 +33,16 @@ _SECONDS_BETWEEN_LINES = 1.0
 
 
 class Loop:
-    """Between two turns nothing is under way in this process, so any turn's end can be a checkpoint."""
+    """Between two turns nothing is under way in this process, so any turn's end can be a checkpoint.
+
+    Its steps are those of the trainer's `clock`: first the offline updates, and then the environment's.
+    """
 
     def __init__(self, setup: Setup, agent: Agent, runtime: Runtime, progress: Progress) -> None:
         self._setup, self._run, self._agent, self._progress = setup, setup.run, agent, progress
         self._trainer = agent._trainer
         self._hooks: Sequence[Every] = setup.objects.get("hooks", ())
+        self._fingerprint = setup.dataset.fingerprint if setup.dataset else None
         self._hooked = 0  # the step at which the hooks were last attended to
         self._pool = WorkerPool(setup, agent, runtime, self._notify)
         self._evaluator: Evaluator | None = None
@@ -56,6 +61,11 @@ class Loop:
     def restore(self, checkpoint: Checkpoint) -> None:
         state = checkpoint.state()
         self._state = state = from_format_1(state, self._trainer) if checkpoint.format == 1 else state
+        if state.get("dataset") != self._fingerprint:
+            raise SettingError(
+                f"The dataset, {self._run.dataset}, is not the one that this run has learnt from. Put that back, or "
+                "name its new place in config.toml. To learn from another, start a new run with init_from."
+            )
         agent = self._agent
         if agent.replay is not None and checkpoint.chunks:
             if state["replay_size"] != agent.replay.capacity:
@@ -63,10 +73,10 @@ class Loop:
             agent.replay.set_state(state["replay"])
             checkpoint.restore_rows(agent.replay)
         self._trainer.set_state(state["agent"])
-        self._hooked = agent.steps
+        self._hooked = self._trainer.clock
         self.show_notices()
         self._done, self.stopped_early = state["done"], state["reached"] and self._run.stop_at is not None
-        self._reached = self.stopped_early and self._run.steps == state["budget"]
+        self._reached = self.stopped_early and self._run.last_step == state["budget"]
 
     def forget_env(self) -> None:
         """Drops what the checkpoint holds of an earlier environment: its episodes, and that `stop_at` was met."""
@@ -83,7 +93,7 @@ class Loop:
 
     @property
     def finished(self) -> bool:
-        return self._reached or self._done["logged"] >= self._run.steps
+        return self._reached or self._done["logged"] >= self._run.last_step
 
     def run(self, folder: RunFolder, checkpoints: Checkpoints) -> None:
         self._folder, self._checkpoints = folder, checkpoints
@@ -92,7 +102,12 @@ class Loop:
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._signals)
             stack.enter_context(self._blas)
+            pool_state = self._state.get("pool")
             logger = self._open(stack)
+            if self._learn_offline(logger):
+                return
+            if run.steps:
+                pool.start(pool_state)
             if overlap:
                 stack.enter_context(backend.asynchronous())
             due_step, due_time = self._due()
@@ -104,11 +119,11 @@ class Loop:
                     report = pool.receive()
                     trainer.finish()
                     if report is not None:
-                        logger.add(trainer.steps, pool.deliver(report))
+                        logger.add(trainer.clock, pool.deliver(report))
                     if not overlap:
                         trainer.learn()
                         trainer.finish()
-                    if trainer.steps >= due_step or time.monotonic() >= due_time or self._signals.received:
+                    if trainer.clock >= due_step or time.monotonic() >= due_time or self._signals.received:
                         if self._attend(logger):
                             return
                         due_step, due_time = self._due()
@@ -118,6 +133,17 @@ class Loop:
                 self._write_policy("last")
                 self._save(logger)
                 raise
+
+    def _learn_offline(self, logger: RunLogger) -> bool:
+        """Makes the offline updates that are left, and says whether the run ends there."""
+        trainer, due_step, due_time = self._trainer, *self._due()
+        while (left := (self._run.offline_updates or 0) - trainer.offline_updates) > 0:
+            trainer.learn_offline(left)
+            if trainer.clock >= due_step or time.monotonic() >= due_time or self._signals.received:
+                if self._attend(logger):
+                    return True
+                due_step, due_time = self._due()
+        return False
 
     def _open(self, stack: contextlib.ExitStack) -> RunLogger:
         setup, run, agent, path = self._setup, self._run, self._agent, self._folder.path
@@ -132,7 +158,6 @@ class Loop:
         logger.writer.settings(config)
         if run.tracker:
             self._track = stack.enter_context(tracking(run.tracker, self._folder, config, self._progress.warn))
-        self._pool.start(self._state.get("pool"))
         self._state = {}
         self._logged_at = self._saved_at = time.monotonic()
         return logger
@@ -142,7 +167,7 @@ class Loop:
 
         `stack` is for the evaluator alone.
         """
-        run, agent, source = self._run, self._agent, self._setup.eval_source
+        run, source = self._run, self._setup.eval_source
         if source is None:
             return
 
@@ -154,14 +179,18 @@ class Loop:
 
         saved = self._after_evaluation = self._state.get("evaluation")
         goes_on = saved and saved["envs"] and saved["episodes"] == run.eval_episodes and run.rebuild_episodes
-        self._evaluator = make(agent.steps if saved and not goes_on else 0)
+        self._evaluator = make(self._trainer.clock if saved and not goes_on else 0)
         if saved and goes_on and not self._evaluator.set_state(saved):
             stack.close()
             self._notify("The evaluation's episodes cannot be rebuilt, so new ones begin.")
-            self._evaluator = make(agent.steps)
+            self._evaluator = make(self._trainer.clock)
 
     def _next(self, event: str, every: int | None) -> float:
-        return (self._done[event] // every + 1) * every if every else math.inf
+        """The step at which the event is next due. An evaluation also follows the last offline update."""
+        if not every:
+            return math.inf
+        done, offline = self._done[event], self._run.offline_updates or 0
+        return min((done // every + 1) * every, offline if event == "evaluated" and done < offline else math.inf)
 
     def _due(self) -> tuple[float, float]:
         """The step and the time at which there is next something to attend to."""
@@ -175,15 +204,15 @@ class Loop:
         steps = [self._next(event, every) for event, every in intervals.items()]
         steps += [(self._hooked // hook.steps + 1) * hook.steps for hook in self._hooks]
         times = [self._logged_at + _SECONDS_BETWEEN_LINES, self._next_save_time()]
-        return min(run.steps, self._logger.next_histogram_step, *steps), min(times)
+        return min(run.last_step, self._logger.next_histogram_step, *steps), min(times)
 
     def _next_save_time(self) -> float:
         return math.inf if self._run.checkpoint_every else self._saved_at + self._run.checkpoint_seconds
 
     def _attend(self, logger: RunLogger) -> bool:
         """Does what is due, and says whether the run ends here."""
-        run, step = self._run, self._agent.steps
-        final = step >= run.steps
+        run, step = self._run, self._trainer.clock
+        final = step >= run.last_step
         self.show_notices()
         scores: dict[str, float] = {}
         with contextlib.suppress(Interrupted):
@@ -211,7 +240,7 @@ class Loop:
         return ends
 
     def _run_hooks(self) -> None:
-        before, self._hooked = self._hooked, self._agent.steps
+        before, self._hooked = self._hooked, self._trainer.clock
         for hook in self._hooks:
             if self._hooked // hook.steps > before // hook.steps:
                 hook.function(self._agent)
@@ -224,7 +253,7 @@ class Loop:
         result, episodes = self._evaluator.run(
             not run.eval_stochastic, run.info_keys, lambda: bool(self._signals.received)
         )
-        self._done["evaluated"] = self._agent.steps
+        self._done["evaluated"] = self._trainer.clock
         self._after_evaluation = self._evaluator.get_state()
         if result.capped and not self._cap_noticed:
             self._cap_noticed = True
@@ -239,7 +268,7 @@ class Loop:
 
     def _log(self, logger: RunLogger, scores: dict[str, float], final: bool) -> bool:
         """Says whether the callback asks to stop."""
-        step, self._logged_at = self._agent.steps, time.monotonic()
+        step, self._logged_at = self._trainer.clock, time.monotonic()
         if step == self._done["logged"]:
             return False
         self._done["logged"] = step
@@ -257,7 +286,7 @@ class Loop:
     def _save(self, logger: RunLogger) -> None:
         agent = self._agent
         replay = agent.replay if self._run.save_replay else None
-        self._done["saved"] = agent.steps
+        self._done["saved"] = self._trainer.clock
         state = {
             "agent": self._trainer.get_state(),
             "replay": None if replay is None else replay.get_state(),
@@ -265,20 +294,21 @@ class Loop:
             "pool": self._pool.get_state(),
             "logger": logger.get_state(),
             "evaluation": self._after_evaluation,
+            "dataset": self._fingerprint,
             "done": self._done,
             "reached": self._reached,
-            "budget": self._run.steps,
+            "budget": self._run.last_step,
         }
-        self._checkpoints.save(agent.steps, state, replay)
+        self._checkpoints.save(self._trainer.clock, state, replay)
         self._folder.note_checkpoint()
         self._saved_at = time.monotonic()
 
     def _write_policy(self, name: str, score: float | None = None) -> None:
         policy = self._trainer.policy
-        policy.info = {"step": self._agent.steps} | ({} if score is None else {"return": score})
+        policy.info = {"step": self._trainer.clock} | ({} if score is None else {"return": score})
         policy.save(self._folder.path / f"{name}.safetensors")
 
     def _notify(self, text: str) -> None:
         self._progress.warn(text)
         if self._logger:
-            self._logger.writer.text("train/events", text, step=self._agent.steps)
+            self._logger.writer.text("train/events", text, step=self._trainer.clock)

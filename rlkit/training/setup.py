@@ -23,9 +23,11 @@ from rlkit.envs.registry import registered_spec
 from rlkit.envs.source import EnvLike, EnvSource
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import SettingError
+from rlkit.experience.dataset import Dataset
+from rlkit.experience.dataset_files import locate
 from rlkit.networks.description import read_layer
 from rlkit.networks.torsos import USER_KINDS
-from rlkit.training import auto
+from rlkit.training import auto, offline
 from rlkit.training.goal_env import find_goal_env
 
 AGENT_OBJECTS = ("torso", "losses", "metrics", "optimizer")
@@ -59,6 +61,7 @@ class Setup:
     objects: dict[str, Any]  # the Python-only arguments
     choice: str | None = None  # what `auto` chose and why, if it did
     goal_env: Any = None  # with her, a closed copy of the environment, for its compute_reward
+    dataset: Dataset | None = None
 
     def config(self) -> dict[str, Any]:
         return fields.plain(self.run) | fields.plain(self.agent)
@@ -78,6 +81,8 @@ def resolve(
     apply_recipe: bool = True,
 ) -> Setup:
     """The setup of a run. `values` wins over the recipe, and that over the agent's defaults."""
+    if (named := values.get("dataset")) is not None and str(named).lower() != "none":
+        values = {**values, "dataset": locate(named)}  # before any environment can change the working directory
     if isinstance(agent, str) and fields.canonical(agent) == auto.NAME:
         return _resolve_auto(env, values, objects)
     cls = registry.find(agent) if isinstance(agent, str) else agent
@@ -100,7 +105,10 @@ def resolve(
         read_layer(table, USER_KINDS)
     if asked.fine_tune and not asked.init_from:
         raise SettingError("fine_tune needs a run or a policy to start from. Give init_from too.")
-    given = fields.build(RunSettings, of_run, name)
+    given = offline.with_offline_updates(fields.build(RunSettings, of_run, name), asked)
+    of_run["offline_updates"] = given.offline_updates
+    if given.offline_updates and not asked.init_from:
+        of_agent.setdefault("normalize_obs", True)
     wrapping, eval_env = given.wrapping(), objects.get("eval_env", given.eval_env)
     source = _source(env, wrapping, given.train_wrappers)
     with contextlib.closing(source.make_batch(1, 0)) as sample:
@@ -117,14 +125,15 @@ def resolve(
     eval_source = source.for_evaluation() if eval_env is None else _source(eval_env, wrapping)
     run = _fit_to_vector(run, source, eval_source)
     if run.eval_every is None:
-        run = dataclasses.replace(run, eval_every=max(run.steps // 20, 1000))
+        run = dataclasses.replace(run, eval_every=max(run.last_step // 20, 1000))
     if run.remote and cls.learns_in_workers and agent_settings.devices:
         raise SettingError(
             f"{name}'s workers compute the gradients, so devices has none to split. Keep one of the two."
         )
     evaluated = eval_source if run.eval_every else None
-    fixed = fix_schedules(agent_settings, run.steps)
-    return Setup(name, cls, fixed, run, source, evaluated, spaces, images, objects, goal_env=goal_env)
+    fixed = fix_schedules(agent_settings, run.last_step)
+    dataset = offline.read_dataset(run.dataset, source, spaces, encoder, goal_env is not None) if run.dataset else None
+    return Setup(name, cls, fixed, run, source, evaluated, spaces, images, objects, goal_env=goal_env, dataset=dataset)
 
 
 def idle_settings(setup: Setup, given: Collection[str]) -> list[str]:
@@ -140,6 +149,7 @@ def idle_settings(setup: Setup, given: Collection[str]) -> list[str]:
         reasons["cnn"] = "no observation is read as an image (see image_layout)"
     if (setup.run.eval_env or "eval_env" in setup.objects) and not setup.run.eval_every:
         reasons["eval_env"] = "eval_every is 0"
+    reasons |= {key: reason for key, reason in offline.idle_settings(setup.run, setup.agent).items() if key in given}
     return [f"{key} has no effect, since {reason}." for key, reason in reasons.items()] + setup.source.warnings
 
 
@@ -153,7 +163,9 @@ def _resolve_auto(env: EnvLike, values: Mapping[str, Any], objects: dict[str, An
     seeing = fields.build(AgentSettings, {k: values[k] for k in ("obs_keys", "image_layout") if k in values}, auto.NAME)
     source = _source(env, given.wrapping(), given.train_wrappers)
     layout = "stacked" if source.frames > 1 and seeing.image_layout == "auto" else seeing.image_layout
-    choice = auto.choose(source, given.steps, given.seed, seeing.obs_keys, layout)
+    choice = (
+        auto.choose(source, given.steps, given.seed, seeing.obs_keys, layout) if given.steps else offline.choose(source)
+    )
     said = f"auto chose {choice.agent}, for {choice.reason}"
     try:
         chosen = _on_top_of(choice.settings, env, dict(values), objects) | {"recipe": "none"}

@@ -53,6 +53,8 @@ class _Member:
 def open_runtime(setup: Setup) -> Runtime:
     """Call this before TensorFlow is imported, so that the workers' imports go on meanwhile."""
     workers = setup.run.workers
+    if not setup.run.steps:  # no worker will be started
+        return InProcess()
     if setup.run.ray is not None:
         return RayActors(setup.run.ray, workers)
     if workers == 1:
@@ -86,7 +88,7 @@ class WorkerPool:
 
     def start(self, state: dict[str, Any] | None) -> None:
         """Starts the workers. One in this process goes on with the episodes in `state`, if it can."""
-        if state:
+        if state and state["started"]:
             self._started, self.restarts, self.dropped = state["started"], state["restarts"], state["dropped"]
             if self._rebuild(state["worker"]):
                 return
@@ -98,7 +100,7 @@ class WorkerPool:
         """Asks each idle worker for a rollout."""
         trainer = self._trainer
         if not self.remote:
-            self._runtime.send(0, Request(trainer.steps))
+            self._runtime.send(0, Request(trainer.clock))
             return
         waiting = [trainer.source.waits_for_others(index) for index in range(len(self._members))]
         if not any(waiting):  # rollouts that are learnt from together must be normalised alike
@@ -109,7 +111,7 @@ class WorkerPool:
                     self._published = (trainer.version, self._runtime.publish(trainer.parameters))
                 parameters = None if member.version == trainer.version else self._published[1]
                 scale, inspect = trainer.normalizer.reward_scale, self.learns and self._wants_inspection
-                self._runtime.send(index, Request(trainer.steps, parameters, self._statistics, scale, inspect))
+                self._runtime.send(index, Request(trainer.clock, parameters, self._statistics, scale, inspect))
                 allowance = self._setup.run.worker_timeout + (0 if member.serving_since else _SECONDS_TO_START)
                 member.deadline, member.statistics = time.monotonic() + allowance, self._statistics
                 member.version, member.updates = trainer.version, trainer.updates
@@ -163,7 +165,7 @@ class WorkerPool:
 
     def inspect(self) -> Inspection | None:
         """The latest batch's gradients and activations. Where workers learn, they are one call behind."""
-        if not self.learns:
+        if not self.learns or not self._started:
             return self._trainer.inspect()
         self._wants_inspection = True
         return self._inspection

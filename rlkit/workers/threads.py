@@ -25,7 +25,7 @@ def learner_threads(setup: Setup) -> int | None:
         return run.threads
     if process.process_is_ours() and _is_small(setup):
         return 1
-    if run.remote and run.ray in (None, "local"):
+    if run.remote and run.steps and run.ray in (None, "local"):
         return max(cores() - run.workers, 1)
     return cores() if has_cpu_quota() else None  # TensorFlow knows only the affinity
 

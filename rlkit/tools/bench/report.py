@@ -29,7 +29,7 @@ counts as half."""
 _PROFILES = "The fraction of runs whose last policy has a scaled score above each threshold, with 95% intervals."
 _CURVES = """\
 Training returns: the mean of the seeds, in its 95% bootstrap interval. The line is dotted once a run has ended, which
-then counts with its last value."""
+then counts with its last value. A run without environment steps shows its evaluations, by update."""
 _THRESHOLDS = 200
 
 

@@ -21,6 +21,7 @@ class Resolved(NamedTuple):
     @classmethod
     def of(cls, setup: Setup) -> Resolved:
         values = {"rlkit": __version__, "agent": setup.agent_name} | setup.config()
+        values |= {"dataset": setup.dataset.fingerprint} if setup.dataset else {}  # its content counts, not its place
         defaults = [fields.plain(fields.build(kind, {}, "")) for kind in (RunSettings, setup.agent_class.Settings)]
         return cls(*json.loads(json.dumps([values, defaults[0] | defaults[1]])))
 

@@ -50,7 +50,7 @@ def score(case: dict[str, Any], seed: int, path: Path) -> dict[str, Any]:
         "seed": seed,
         **{name: round(results[policy.info["step"]].mean, 4) for name, policy in policies.items()},
         **({"success": round(success, 4)} if math.isfinite(success) else {}),
-        "steps": end["step"],
+        "steps": end.get("env_steps", end["step"]),
         "seconds": round(end["seconds"], 1),
         "protocol": protocol
         | {key: config[key] for key in ("recipe", "stop_at")}

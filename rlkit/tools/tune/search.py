@@ -99,13 +99,13 @@ def tune(
     directory, named = Path.cwd(), user_path(out) if out else None  # environments may change directory
     setup = resolve(agent, env, untuned, {})
     untuned.pop("seed", None)  # it seeds the search
-    steps, seed, needs = setup.run.steps, setup.run.seed, Needs.of(setup)
+    steps, seed, needs = setup.run.last_step, setup.run.seed, Needs.of(setup)
     every = setup.run.eval_every if "eval_every" in untuned else max(steps // _EVALUATIONS, 1)
     if not every:
         raise SettingError("Trials are compared by their evaluations, and there are none. Set eval_every above 0.")
     typed = setup.config()  # so that best.toml has 64 where the command line had "64"
     untuned = {key: x if isinstance(typed.get(key, ""), str) else typed[key] for key, x in untuned.items()}
-    untuned["steps"] = steps
+    untuned["steps"] = setup.run.steps
     common = untuned | {"eval_every": every}
     written = default_space(setup.agent_class) if written is None else _storable(written, agent, env)
     searched = Space(written, lambda values: resolve(agent, env, common | values, {}))

@@ -17,7 +17,7 @@ from rlkit.errors import Error, SettingError
 from rlkit.training.setup import Setup
 
 # Trials that differed in these could not be compared, or would not fit the cores that each is given.
-_FIXED = re.compile(r"seed|steps|stop_at|eval_.*|workers|threads|ray|devices?")
+_FIXED = re.compile(r"seed|steps|offline_updates|stop_at|eval_.*|workers|threads|ray|devices?")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,34 @@
+"""What DDPG, TD3 and SAC have in common."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from rlkit.agent.agent import Agent
+from rlkit.agent.categorical_critics import CategoricalCritics
+from rlkit.agent.critics import Critics, CriticSettings
+from rlkit.agent.shared_encoder import SharedEncoder
+
+
+class CriticAgent(Agent):
+    """The base of agents whose actor gives bounded continuous actions, and learns from Q-critics."""
+
+    Settings = CriticSettings
+    actions = ("box",)
+    needs_bounds = True
+
+    @classmethod
+    def defaults(cls, images: bool, continuous: bool) -> dict[str, Any]:
+        common = {"batch_size": 128}
+        return common | ({"updates": 4, "replay_size": 100_000, "lr": 3e-4} if images else {"updates": 32})
+
+    @cached_property
+    def shared_encoder(self) -> SharedEncoder:
+        """The encoder that actor and critics read, if the settings ask for one."""
+        return SharedEncoder(self)
+
+    def q_critics(self, count: int, pessimism: float = 1.0) -> Critics:
+        """Builds `num_critics` critics, or else `count`: categorical ones under the setting `atoms`."""
+        s = self.settings
+        return (CategoricalCritics if s.atoms else Critics)(self, s.num_critics or count, pessimism)

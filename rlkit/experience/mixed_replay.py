@@ -1,0 +1,123 @@
+"""Replay beside a dataset, for offline learning and for learning from demonstrations."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from rlkit.envs.batch import derive_seed
+from rlkit.errors import SettingError
+from rlkit.experience.dataset import Dataset
+from rlkit.experience.replay import Replay
+from rlkit.experience.rollout import Rollout
+from rlkit.experience.source import Burst, Experience, Fields
+
+
+class MixedReplay(Experience):
+    """A `Replay` whose batches end in a `fraction` of rows from a dataset, as in RLPD (Ball et al., 2023).
+
+    A copy of the replay holds the dataset, so both are read alike, and nothing ever displaces it. In `extras`,
+    `from_dataset` is 1 for its rows. If the run has `offline` updates, `offline` is 1 for the rows of those.
+    The replay must be attached and not yet started.
+    """
+
+    def __init__(self, replay: Replay, dataset: Dataset, fraction: float, offline: bool) -> None:
+        self._fresh, self._offline, self.context = replay, offline, replay.context
+        multiple = replay.batch_multiple
+        draws = max(replay.batch_size // multiple, 1)
+        if fraction and draws == 1:
+            raise SettingError(f"A batch cannot be shared with a dataset. Raise batch_size to {2 * multiple} or more.")
+        self._whole = draws * multiple
+        self._mixed_in = min(max(round(fraction * draws), 1), draws - 1) * multiple if fraction else 0
+        self._recorded = _filled_copy(replay, dataset)
+        replay.batch_size = self._whole - self._mixed_in
+        self._fresh_rows = 0  # in the latest burst
+
+    @property
+    def buffer(self) -> Any:  # type: ignore[override]
+        """That of the fresh transitions. Checkpoints do not store the dataset."""
+        return self._fresh.buffer
+
+    def start(self, num_envs: int, workers: int, frames: int) -> int:
+        return self._fresh.start(num_envs, workers, frames)
+
+    def add(self, rollout: Rollout, step: int) -> None:
+        self._fresh.add(rollout, step)
+
+    def bursts(self, step: int) -> Iterator[Burst]:
+        for burst in self._fresh.bursts(step):
+            self._fresh_rows = burst.per_update["reward"].shape[1]
+            if self._mixed_in:
+                recorded = self._draw(self._mixed_in, burst.count, step)
+                indices = None if burst.indices is None else np.hstack([burst.indices, recorded.indices])  # type: ignore[list-item]
+                fields = _joined(burst.per_update, recorded.per_update)
+                burst = dataclasses.replace(burst, per_update=fields, indices=indices)
+            yield self._marked(burst, offline=False)
+
+    def offline_burst(self, most: int, step: int) -> Burst:
+        """Up to `most` batches from the dataset alone."""
+        self._fresh_rows = 0
+        return self._marked(self._draw(self._whole, min(most, self._fresh.updates), step), offline=True)
+
+    def feedback(self, indices: np.ndarray, errors: np.ndarray) -> None:
+        parts = {self._fresh: slice(self._fresh_rows), self._recorded: slice(self._fresh_rows, None)}
+        for replay, rows in parts.items():
+            if indices[:, rows].size:
+                replay.feedback(indices[:, rows], errors[:, rows])
+
+    def get_state(self) -> dict[str, Any]:
+        recorded: Any = self._recorded
+        priorities = None if recorded.priority_alpha is None else recorded.buffer.get_state()
+        return {"fresh": self._fresh.get_state(), "recorded": recorded.get_state(), "priorities": priorities}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        recorded: Any = self._recorded
+        self._fresh.set_state(state["fresh"])
+        recorded.set_state(state["recorded"])
+        if state["priorities"]:
+            recorded.buffer.set_state(state["priorities"])
+
+    def _draw(self, rows: int, count: int, step: int) -> Burst:
+        self._recorded.batch_size = rows
+        return self._recorded.burst(count, step)
+
+    def _marked(self, burst: Burst, offline: bool) -> Burst:
+        marks = {"from_dataset": np.ones(burst.per_update["reward"].shape, np.float32)}
+        marks["from_dataset"][:, : self._fresh_rows] = 0
+        if self._offline:
+            marks["offline"] = np.full_like(marks["from_dataset"], offline)
+        extras = burst.per_update.get("extras", {}) | marks
+        return dataclasses.replace(burst, per_update=burst.per_update | {"extras": extras})
+
+
+def _filled_copy(replay: Replay, dataset: Dataset) -> Replay:
+    recorded, context = copy.copy(replay), replay.context
+    recorded.size = recorded.warmup = len(dataset)  # so that no burst falls due in it
+    recorded.attach(dataclasses.replace(context, seed=derive_seed(context.seed, 0, 2), notify=lambda text: None))
+    recorded.start(1, 1, 1)  # whole observations, since nothing says that its frames overlap as a stack's do
+    assert recorded.buffer is not None
+    for rollout in dataset.rollouts():
+        if (cleared := context.policy._model.initial_state(rollout.steps)) is None:
+            recorded.add(rollout, 0)
+        else:  # the states of an untrained network would mislead for good, so each burn-in starts from zeros
+            recorded.buffer.add(rollout, context.normalizer.clip(rollout.rewards), {"state": cleared[:, None]})
+    return recorded
+
+
+def _joined(first: Fields, second: Fields) -> Fields:
+    """Each array along the batch's axis. Only a mask can be in one alone, and then the other allows everything."""
+    joined: Fields = {}
+    for name, given in (first | second).items():
+        if isinstance(given, dict):
+            joined[name] = _joined(first[name], second[name])
+            continue
+        parts = [
+            each[name] if name in each else np.ones((*each["reward"].shape, *given.shape[2:]), given.dtype)
+            for each in (first, second)
+        ]
+        joined[name] = np.concatenate(parts, 1)
+    return joined
