@@ -12,7 +12,7 @@ from rlkit.experience.rollout import Rollout
 from rlkit.spaces.observations import Arrays, Input
 
 _ROWS_TO_PROJECT = 1000  # enough to tell how long episodes are
-_MASKS = ("mask", "next/mask")
+_ALL_LEGAL = {"mask": 255, "next/mask": True}  # the masks before a step are packed into bits
 # From some rows of a batch and the slots that their returns have reached, to the rewards and discounts there.
 Judge = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -61,7 +61,7 @@ class ReplayBuffer:
 
     def projected_row_bytes(self, masks: np.ndarray | None) -> int:
         """`row_bytes` with what only the data show: masks like these, and the first observation of each episode."""
-        mask_bytes = 0 if masks is None else sum(masks.shape[-1] for name in _MASKS if name not in self._columns)
+        mask_bytes = 0 if masks is None or "next/mask" in self._columns else masks.shape[-1] * 9 // 8
         heads = sum(store.head_bytes for store in self._images.values()) if len(self) >= _ROWS_TO_PROJECT else 0
         return self.row_bytes + mask_bytes + heads // max(len(self), 1)
 
@@ -73,7 +73,7 @@ class ReplayBuffer:
         for name, array in rollout.observations.items():
             rows[name], rows[f"next/{name}"] = array[:-1], next_obs[name]
         if rollout.masks is not None and next_masks is not None:
-            rows["mask"], rows["next/mask"] = rollout.masks[:-1], next_masks
+            rows["mask"], rows["next/mask"] = np.packbits(rollout.masks[:-1], -1), next_masks
         if rollout.valid is None:
             rows = {name: array.reshape(-1, *array.shape[2:]) for name, array in rows.items()}
         else:
@@ -111,11 +111,11 @@ class ReplayBuffer:
             reward[rows] += discount[rows] * more
             discount[rows] = discount[rows] * gamma * goes_on
         batch = {"action": columns["action"].take(slots, 0), "reward": reward, "discount": discount}
-        return (
-            batch | {name: columns[name][at] for name, at in zip(_MASKS, (slots, last)) if name in columns},
-            taken,
-            last,
-        )
+        if "next/mask" in columns:
+            batch["next/mask"] = columns["next/mask"][last]
+        if "mask" in columns:
+            batch["mask"] = np.unpackbits(columns["mask"][slots], 1, batch["next/mask"].shape[1]).view(bool)
+        return batch, taken, last
 
     def observations(self, slots: np.ndarray, after: bool) -> Arrays:
         """Each input before the transitions in `slots`, which may have any shape, or after them."""
@@ -191,11 +191,11 @@ class ReplayBuffer:
 
     def _write(self, start: int, rows: Arrays) -> None:
         slots = np.arange(start, start + len(rows["reward"])) % self.capacity
-        for name in _MASKS:
+        for name, legal in _ALL_LEGAL.items():
             if name in rows and name not in self._columns:
-                self._columns[name] = np.ones((self.capacity, rows[name].shape[1]), bool)
+                self._columns[name] = np.full((self.capacity, rows[name].shape[1]), legal, rows[name].dtype)
         for name, column in self._columns.items():
-            column[slots] = rows.get(name, True)  # only a mask can be absent, and then all is legal
+            column[slots] = rows[name] if name in rows else _ALL_LEGAL[name]
         linked = rows["previous"] >= self._oldest
         self._following[slots] = -1
         self._following[rows["previous"][linked] % self.capacity] = slots[linked]

@@ -58,6 +58,8 @@ class Replay(Experience):
         gamma_schedule: Schedule | None = None,
         schedule_period: int | None = None,
     ) -> None:
+        if sequence_length and her_goals:
+            raise SettingError("her cannot go with memory, whose state depends on the real goal. Turn one of them off.")
         self.sequence_length, self.burn_in = sequence_length, burn_in
         self.her_goals, self.her_fraction = her_goals, her_fraction
         self.n_step_schedule, self.gamma_schedule, self.schedule_period = (
@@ -104,8 +106,6 @@ class Replay(Experience):
         context.check_split("batch_size" + " / sequence_length" * bool(self.sequence_length), self._draws())
         self.rng = rng = np.random.default_rng(derive_seed(context.seed))
         self._reader = Reader(context, rng)
-        if self.sequence_length and self.her_goals:
-            raise SettingError("her cannot go with memory, whose stored state depends on the real goal. Turn one off.")
         if self.sequence_length:
             reach = round(max(self.n_step_schedule.extremes)) if self.n_step_schedule else self.n_step
             self._reader = SequenceReader(context, rng, self.sequence_length, self.burn_in, reach)

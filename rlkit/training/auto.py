@@ -8,17 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlkit.config import fields, registry
-from rlkit.config.recipes import find_recipe
 from rlkit.envs import spaces
 from rlkit.envs.batch import EnvBatch, derive_seed
 from rlkit.envs.source import EnvSource
+from rlkit.errors import Error
 from rlkit.spaces.actions import Ranges
 from rlkit.spaces.observations import Encoder
+from rlkit.training.goal_env import find_goal_env
 
 NAME = "auto"
 AGENTS = ("sac", "dqn", "ppo")
 _MOST_TRIAL_STEPS, _TRIAL_EPISODES = 2500, 5
 _PPO_LR = "linear:3e-4,3e-5,100%"
+_HINDSIGHT = {"her": True, "n_step": 1, "gamma": 0.95}
 _BURST = 64  # steps between bursts of updates
 
 
@@ -46,17 +48,21 @@ def choose(source: EnvSource, steps: int, seed: int, obs_keys: tuple[str, ...], 
     """The choice for a run of `steps`. An environment's id plays no part, beyond whether it is an Atari game."""
     with contextlib.closing(source.make_batch(1, derive_seed(seed, 0, 0, 0, 0))) as envs:
         actions = spaces.describe(envs.action_space)
-        images = Encoder(spaces.describe(envs.observation_space), obs_keys, image_layout).image_side > 0
+        encoder = Encoder(spaces.describe(envs.observation_space), obs_keys, image_layout)
         if envs.gives_global_state:
             return Choice("ppo", {"lr": _PPO_LR, "shared": False}, "a team with a centralised critic")
         if actions["kind"] == "box" and Ranges(actions).bounded.all():
-            return _continuous(steps, images, _play_randomly(envs, Ranges(actions), seed))
-    if source.atari:
-        return Choice("dqn", find_recipe(registry.find("dqn"), "atari", None)[1] | {"steps": steps}, "an Atari game")
-    if actions["kind"] == "discrete":
-        return Choice("dqn", {} if images else _discrete(steps), "discrete actions")
-    reason = "actions without bounds" if actions["kind"] == "box" else "several actions at once"
-    return Choice("ppo", {"lr": _PPO_LR}, reason)
+            choice = _continuous(steps, encoder.image_side > 0, _play_randomly(envs, Ranges(actions), seed))
+        elif actions["kind"] == "discrete":
+            choice = _discrete(steps, encoder.image_side, source.atari is not None)
+        else:
+            reason = "actions without bounds" if actions["kind"] == "box" else "several actions at once"
+            return Choice("ppo", {"lr": _PPO_LR}, reason)
+        try:
+            find_goal_env(envs, encoder, source.wrapping)
+        except Error:
+            return choice
+    return Choice(choice.agent, choice.settings | _HINDSIGHT, f"{choice.reason}, with hindsight replay for its goals")
 
 
 def _continuous(steps: int, images: bool, episodes: _Episodes) -> Choice:
@@ -95,10 +101,25 @@ def _continuous(steps: int, images: bool, episodes: _Episodes) -> Choice:
     return Choice("sac", settings, f"continuous actions{', images' * images}, and episodes that {ending}")
 
 
-def _discrete(steps: int) -> dict[str, Any]:
-    pace = {"num_envs": 8, "update_every": 128, "updates": 48, "batch_size": 128, "target_period": 512}
-    schedules = {"lr": "linear:2e-3,1e-4,100%", "epsilon": "linear:1,0.03,15%"}
-    return pace | schedules | {"n_step": 4, "warmup": min(steps // 20, 1000), "replay_size": 100_000}
+def _discrete(steps: int, image_side: int, atari: bool) -> Choice:
+    """DQN with a categorical head and layer norm."""
+    settings: dict[str, Any] = {
+        "num_envs": 8,
+        "warmup": min(steps // 20, 1000),
+        "replay_size": 1_000_000,
+        "update_every": 128,
+        "updates": 32,
+        "batch_size": 128,
+        "target_period": 512,
+        "lr": "linear:1e-3,2e-5,100%",
+        "epsilon": "linear:1,0.02,15%",
+        "n_step": 3,
+        "atoms": 51,
+        "norm": "layer",
+        "normalize_obs": True,
+        "obs_span": 6.0,
+    }
+    return Choice("dqn", settings, "discrete actions")
 
 
 def _play_randomly(envs: EnvBatch, codec: Ranges, seed: int) -> _Episodes:

@@ -33,14 +33,14 @@ def test_the_estimate_takes_in_masks_and_short_episodes_and_refuses_them_in_time
         agent.observe([0], 0, 0, [0], False, False, np.ones(1000, np.int8))
         return agent
 
-    assert estimates(masked(replay_size=100_000)) == [0, 0.1]
+    assert estimates(masked(replay_size=100_000)) == [0, 0.12]
     pixels = spaces.Box(0, 255, (1, 32, 32), np.uint8)
     agent = DQN(pixels, spaces.Discrete(2), replay_size=100_000, update_every=100, warmup=10**6)
     for _ in range(1100):  # episodes of one step keep two frames for each
         agent.observe(pixels.low, 0, 0, pixels.high, True, False)
     assert estimates(agent) == [0.11, 0.21]
     monkeypatch.setattr(memory, "available_bytes", lambda: 10**8)
-    with pytest.raises(SettingError, match=r"1\.04 GB.*Set replay_size"):
+    with pytest.raises(SettingError, match=r"1\.16 GB.*Set replay_size"):
         masked()
 
 

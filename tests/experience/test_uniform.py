@@ -73,6 +73,7 @@ def assert_same(replay, naive, n_step):
             "action": [first["action"]],
             "reward": [sum(row["reward"] * GAMMA**k for k, row in enumerate(rows))],
             "discount": [GAMMA ** len(rows) * rows[-1]["goes_on"]],
+            "mask": [first["before"][-1] % 2 == 0, first["before"][-1] % 3 == 0],
             "next/image": after,
             "next/vector": after[-1:],
             "next/mask": [after[-1] % 2 == 0, after[-1] % 3 == 0],

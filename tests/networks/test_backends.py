@@ -53,9 +53,10 @@ def describe(image_layers, vector_layers, height, width, actions):
     tables += [table | {"name": f"v{number}"} for number, table in enumerate(vector_layers)]
     tables += [{"kind": "dense", "name": "head", "units": 2 * actions + 2}]
     tables += [{"kind": "dueling", "name": "quantiles", "size": 2}, {"kind": "mean", "name": "q", "size": 2}]
+    tables += [{"kind": "expectation", "name": "expected", "atoms": 2, "bound": 3, "inputs": ["quantiles"]}]
     tables += [{"kind": "constant", "name": "std", "units": 2}]
     shapes = {"image": (height, width, 2), "vector": (3,), "index": (2,)}
-    return Network(shapes, map(read_layer, tables), {"q": "q", "std": "std", "maps": last})
+    return Network(shapes, map(read_layer, tables), {"q": "q", "expected": "expected", "std": "std", "maps": last})
 
 
 @settings(max_examples=25)
