@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ AGENTS = ("sac", "dqn", "ppo")
 _MOST_TRIAL_STEPS, _TRIAL_EPISODES = 2500, 5
 _PPO_LR = "linear:3e-4,3e-5,100%"
 _HINDSIGHT = {"her": True, "n_step": 1, "gamma": 0.95}
+_LEAST_CONVOLVED = 10  # pixels: a smaller grid is read as a vector, which is quicker
+_REPLAY_BYTES = 2 * 10**9
 _BURST = 64  # steps between bursts of updates
 
 
@@ -54,7 +57,7 @@ def choose(source: EnvSource, steps: int, seed: int, obs_keys: tuple[str, ...], 
         if actions["kind"] == "box" and Ranges(actions).bounded.all():
             choice = _continuous(steps, encoder.image_side > 0, _play_randomly(envs, Ranges(actions), seed))
         elif actions["kind"] == "discrete":
-            choice = _discrete(steps, encoder.image_side, source.atari is not None)
+            choice = _discrete(steps, encoder, source.atari is not None)
         else:
             reason = "actions without bounds" if actions["kind"] == "box" else "several actions at once"
             return Choice("ppo", {"lr": _PPO_LR}, reason)
@@ -101,25 +104,42 @@ def _continuous(steps: int, images: bool, episodes: _Episodes) -> Choice:
     return Choice("sac", settings, f"continuous actions{', images' * images}, and episodes that {ending}")
 
 
-def _discrete(steps: int, image_side: int, atari: bool) -> Choice:
-    """DQN with a categorical head and layer norm."""
-    settings: dict[str, Any] = {
-        "num_envs": 8,
-        "warmup": min(steps // 20, 1000),
-        "replay_size": 1_000_000,
-        "update_every": 128,
-        "updates": 32,
-        "batch_size": 128,
-        "target_period": 512,
-        "lr": "linear:1e-3,2e-5,100%",
-        "epsilon": "linear:1,0.02,15%",
-        "n_step": 3,
-        "atoms": 51,
-        "norm": "layer",
-        "normalize_obs": True,
-        "obs_span": 6.0,
+def _discrete(steps: int, encoder: Encoder, atari: bool) -> Choice:
+    """DQN with a categorical head, layer norm and three-step returns."""
+    settings: dict[str, Any] = {"atoms": 51, "norm": "layer", "n_step": 3, "normalize_obs": True}
+    if encoder.image_side < _LEAST_CONVOLVED:
+        width = sum(math.prod(spec.shape) for spec in encoder.inputs.values())
+        settings |= {
+            "num_envs": 8,
+            "warmup": min(steps // 20, 1000),
+            "replay_size": min(1_000_000, _REPLAY_BYTES // (8 * width)),
+            "update_every": 128,
+            "updates": 32,
+            "batch_size": 128,
+            "target_period": 512,
+            "lr": "linear:1e-3,2e-5,100%",
+            "epsilon": "linear:1,0.02,15%",
+            "obs_span": 6.0,
+        }
+        return Choice("dqn", settings | ({"image_layout": "flat"} if encoder.image_side else {}), "discrete actions")
+    pixels = sum(math.prod(spec.shape) * np.dtype(spec.dtype).itemsize for spec in encoder.inputs.values())
+    settings |= {
+        "num_envs": 16,
+        "warmup": min(steps // 20, 4000),
+        "replay_size": min(1_000_000, _REPLAY_BYTES * (4 if atari else 1) // pixels),
+        "update_every": 16,
+        "updates": 2,
+        "batch_size": 32,
+        "target_period": 1000,
+        "lr": "linear:4e-4,1e-5,100%",
+        "optimizer_args": {"epsilon": 1e-5},
+        "epsilon": "linear:1,0.01,15%",
+        "init": "he_normal",
     }
-    return Choice("dqn", settings, "discrete actions")
+    if atari:  # a greedy policy can wait for ever, so evaluations explore as little as training ends with
+        settings |= {"clip_reward": True, "life_loss": True, "random_shift": 1}
+        settings |= {"eval_stochastic": True, "eval_episodes": 5, "eval_every": max(steps // 5, 1000)}
+    return Choice("dqn", settings, "an Atari game" if atari else "discrete actions and images")
 
 
 def _play_randomly(envs: EnvBatch, codec: Ranges, seed: int) -> _Episodes:
