@@ -16,11 +16,11 @@ import rlkit
 
 ROOT = Path(__file__).parents[1]
 OFFLINE = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check", "--no-cache-dir"]
-BRIEF = ["--steps", "96", "--warmup", "32", "--hidden", "4", "--update-every", "32", "--updates", "1", "--eager"]
+BRIEF = ["--steps", "96", "--warmup", "32", "--hidden", "4", "--update-every", "32", "--updates", "1"]
 
 
 def run(*words, code=0):
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH" and key[:4] != "GIT_"}
+    environment = {k: x for k, x in os.environ.items() if not k.startswith(("PYTHONPATH", "GIT_", "XLA_FLAGS"))}
     done = subprocess.run(list(map(str, words)), capture_output=True, text=True, env=environment)
     assert done.returncode == code, done.stdout + done.stderr
     return done.stdout if code == 0 else done.stderr
@@ -90,8 +90,9 @@ def test_an_install_trains_beside_the_users_own_agents_and_envs(source, request,
     homes = [Path(line).parent for line in run(fresh.python, "-c", script).splitlines()]
     assert homes == [tmp_path / "agents", fresh.site / "rlkit/agents"]
     assert "CartPole-v1" in run(fresh.rlkit, "list")
-    run(fresh.rlkit, "train", "dqn", "envs.mine:Mine-v0", "--out", "run", "--eval-every", "0", *BRIEF)
-    assert rlkit.load_policy("run").info["step"] >= 96
+    if source == "wheel":  # pip builds the same wheel from git
+        run(fresh.rlkit, "train", "dqn", "envs.mine:Mine-v0", "--out", "run", "--eval-every", "0", *BRIEF)
+        assert rlkit.load_policy("run").info["step"] >= 96
 
 
 def test_the_light_install_acts_with_numpy_and_safetensors_alone(wheel, tmp_path):
