@@ -77,11 +77,15 @@ def test_targets_sync_every_period_to_the_nearest_update_also_across_a_resume(la
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_the_same_seed_gives_the_same_weights_and_touches_nothing_else(lab, name):
+    """Only DQN is compiled here, since training/test_exact_resume.py repeats every agent's compiled updates."""
+
     def generators():
         own = tf.random.get_global_generator().state.numpy().tolist()
         return random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2], own
 
-    settings = {"layers": DROPOUT, "steps": 96, "normalize_obs": True} | (BURSTS if lab.replays(name) else {})
+    settings = {"layers": DROPOUT, "steps": 96, "normalize_obs": True, "eager": name != "dqn"}
+    settings |= {"update_every": 24, "updates": 2} if lab.replays(name) else {"rollout_length": 6}
+    settings |= {"batch_size": 12} if name == "ppo" else {}
     tf.random.set_seed(5)
     draw = float(tf.random.uniform(()))
     tf.random.set_seed(5)
@@ -89,6 +93,7 @@ def test_the_same_seed_gives_the_same_weights_and_touches_nothing_else(lab, name
     first = lab.train(name, "Cue", out="a", seed=3, **settings).agent
     assert generators() == before
     assert float(tf.random.uniform(())) == draw
+    assert first.updates > 1
     learnt = lab.weights(first)
     random.random(), np.random.random()
     np.testing.assert_equal(lab.weights(lab.train(name, "Cue", out="b", seed=3, **settings).agent), learnt)
@@ -98,7 +103,7 @@ def test_the_same_seed_gives_the_same_weights_and_touches_nothing_else(lab, name
     np.testing.assert_equal(lab.weights(first), learnt)
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", ["dqn", "td3", "sac", "ppo"])  # PPO has A3C's networks and returns
 def test_compiled_and_eager_updates_agree(lab, name):
     settings = ADAM | {"clip_norm": 0.5, "weight_decay": 0.01, "lr": "linear:0.01,0,20", "normalize_obs": True}
     settings |= {"update_every": 4, "updates": 3} if lab.replays(name) else {"memory": "gru", "memory_size": 3}
@@ -132,8 +137,11 @@ def test_changing_schedules_neither_retrace_nor_leak(lab, name, schedule):
     assert min(np.diff(blocks)) < 200
 
 
-@pytest.mark.parametrize("name", AGENTS)
-@pytest.mark.parametrize("runtime", ["processes", pytest.param("ray", marks=pytest.mark.ray)])
+# A runtime knows no agent. On Ray, these two and the DQN of workers/test_ray.py are the three ways to use workers.
+ON_RAY = [pytest.param(name, "ray", marks=pytest.mark.ray) for name in ("a3c", "ppo")]
+
+
+@pytest.mark.parametrize(("name", "runtime"), [*((name, "processes") for name in AGENTS), *ON_RAY])
 def test_the_cue_is_learnt_from_remote_workers(lab, name, runtime, request):
     settings = ADAM | {"workers": 2, "steps": 1600, "xla": False, "max_restarts": 0}
     settings |= {"update_every": 16, "updates": 8, "warmup": 200} if lab.replays(name) else {}

@@ -1,6 +1,10 @@
 """With one worker, nothing that happens around learning changes a bit of what is learnt."""
 
+import json
+import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -40,13 +44,37 @@ CASES = {
     "sac": ("Pendulum-v1", REPLAY | {"hidden": [8]}),
     "ppo": ("CartPole-v1", {"hidden": [8], "rollout_length": 5, "batch_size": 4, "epochs": 3, "max_kl": 0.002}),
 }
-KILLED = """
-import os, signal, rlkit
+KILLER = """
+import json, os, signal, sys, rlkit
+from rlkit.system import backend
+
 def callback(line):
     if line["step"] >= 400:
         os.kill(os.getpid(), signal.SIGKILL)
-rlkit.train({agent!r}, {env!r}, out="killed", callback=callback, **{settings!r})
+
+backend.load()
+for request in sys.stdin:
+    if not os.fork():
+        os.dup2(2, 1)
+        agent, env, settings = json.loads(request)
+        rlkit.train(agent, env, callback=callback, **settings)
+        os._exit(0)
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """
+
+
+@pytest.fixture(scope="module")
+def train_until_killed():
+    """Gives the run's exit code. Each is a fork of one process, which has imported TensorFlow and never runs it."""
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).with_name("support"))}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", KILLER], env=environment, **pipes) as process:
+
+        def train(agent, env, **settings):
+            print(json.dumps([agent, env, settings]), file=process.stdin, flush=True)
+            return int(process.stdout.readline())
+
+        yield train
 
 
 def assert_same(ours, theirs):
@@ -58,12 +86,12 @@ def assert_same(ours, theirs):
 
 
 @pytest.mark.parametrize("agent", CASES)
-def test_a_killed_run_resumes_to_the_same_bits_and_logs_each_step_once(agent, python, lines, events, capsys):
+def test_a_killed_run_resumes_to_the_same_bits_and_logs_each_step_once(
+    agent, train_until_killed, lines, events, capsys
+):
     env, settings = CASES[agent]
     settings = COMMON | settings
-    killed = python("-c", KILLED.format(agent=agent, env=env, settings=settings))
-    error = killed.communicate()[1]
-    assert killed.returncode == -signal.SIGKILL, error
+    assert train_until_killed(agent, env, out=os.path.abspath("killed"), **settings) == -signal.SIGKILL
     assert [path.name for path in Path("killed/checkpoints").iterdir()] == ["step-230"]
     assert lines("killed/metrics.jsonl")[-1]["step"] > 230
 

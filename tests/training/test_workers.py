@@ -147,9 +147,8 @@ def registered_torso():
     return keras.Sequential([keras.Input((1,)), Doubled(), keras.layers.Dense(8, "tanh", name="dense")])
 
 
-@pytest.mark.parametrize("own_torso", [False, True])
-def test_a3c_learns_in_two_workers(own_torso, lines, events):
-    settings = {"torso": registered_torso()} if own_torso else {"hidden": [8]}
+def test_a3c_learns_in_two_workers_with_a_keras_torso(lines, events):
+    settings = {"torso": registered_torso()}
     settings |= {"recipe": "none", "workers": 2, "max_restarts": 0, "num_envs": 8, "rollout_length": 2, "steps": 4800}
     settings |= {"lr": 0.01, "optimizer": "adam", "entropy": 0.0, "shared": True, "eval_every": 0, "summaries": ["all"]}
     run = rlkit.train("a3c", "rlkit.envs.probes:Probe/Cue-v0", out="run", **settings)

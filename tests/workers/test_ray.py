@@ -52,17 +52,20 @@ def test_weights_are_stored_once_for_each_version(cluster, monkeypatch):
 
 
 SCRIPT = """
-import os, sys, gymnasium as gym, rlkit
+import os, site, sys, gymnasium as gym, rlkit
 from rlkit.envs.probes import Constant
 
 sys.path.insert(0, "hidden")  # Ray passes on the script's own folder, but no node knows this one
 import beside
 
+USER_SITE = site.getusersitepackages()  # where `pip install --user` puts packages
+
 class Mine(Constant):
     def judge(self, choice):
-        return beside.reward() + (os.environ["HOME"] == {home!r}), True, False
+        at_home = (os.environ["HOME"], site.getusersitepackages()) == ({home!r}, USER_SITE)
+        return beside.reward() + at_home, True, False
 
-for number, env in enumerate([Mine, "beside:Beside-v0"]):
+for number, env in enumerate([Mine, "beside:Beside-v0"][:{runs}]):
     rlkit.train("dqn", env, ray={address!r}, max_restarts=0, steps=32, out=f"run{{number}}", **{settings!r})
 """
 BESIDE = """
@@ -80,39 +83,27 @@ gym.register("Beside-v0", "beside:Beside")
 """
 
 
-def run_script(address):
+def run_script(address, runs):
     Path("hidden").mkdir()
     Path("hidden/beside.py").write_text(BESIDE)
-    Path("script.py").write_text(SCRIPT.format(address=address, settings=DQN, home=os.environ["HOME"]))
+    Path("script.py").write_text(SCRIPT.format(address=address, settings=DQN, home=os.environ["HOME"], runs=runs))
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return [lines(f"run{number}/episodes.jsonl")[-1]["return"] for number in range(2)]
+    return [lines(f"run{number}/episodes.jsonl")[-1]["return"] for number in range(runs)]
 
 
 def test_a_class_in_the_script_and_a_module_that_no_node_has_reach_the_workers(cluster):
-    assert run_script(cluster.address) == [8, 7]
+    assert run_script(cluster.address, 2) == [8, 7]
 
 
-def test_local_starts_a_ray_of_its_own_whose_workers_keep_their_home(cluster, monkeypatch):
+def test_local_starts_a_ray_of_its_own_whose_workers_keep_their_home_and_its_packages(cluster, monkeypatch):
     for name in [name for name in os.environ if name.startswith("RAY_") and name != "RAY_TMPDIR"]:
         monkeypatch.delenv(name)
     (home := Path("home").absolute()).mkdir()
     monkeypatch.setenv("HOME", str(home))
-    assert run_script("Local") == [8, 7]
-    assert not (home / "ray_bootstrap_config.yaml").exists() and not (home / ".ray").exists()
-
-
-def test_local_workers_find_what_pip_installed_for_the_user(cluster, monkeypatch):
-    for name in [name for name in os.environ if name.startswith("RAY_") and name != "RAY_TMPDIR"]:
-        monkeypatch.delenv(name)
     monkeypatch.delenv("PYTHONUSERBASE", raising=False)
-    script = """
-import site
-from rlkit.workers.runtimes.ray_connection import connected
-with connected("local", 1) as ray:
-    assert ray.get(ray.remote(lambda: __import__("site").getusersitepackages()).remote()) == site.getusersitepackages()
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
+    assert run_script("Local", 1) == [8]
+    assert not (home / "ray_bootstrap_config.yaml").exists() and not (home / ".ray").exists()
 
 
 def test_mistakes_are_refused_before_the_run_begins(cluster, cli, monkeypatch):
