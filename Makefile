@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-ray test-lowest lint bench-scores bench-speed bench-ray
 
 demo: .venv/.installed
-	run=$$($(BIN)/rlkit train dqn CartPole-v1) && $(BIN)/rlkit eval "$$run" --episodes 100
+	run=$$($(BIN)/rlkit train auto CartPole-v1 --steps 50k) && $(BIN)/rlkit eval "$$run" --episodes 100
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist worksteal
@@ -27,9 +27,11 @@ lint: .venv/.installed-for-tests
 	$(BIN)/lint-imports
 
 bench-scores: .venv/.installed-for-tests
-	$(BIN)/pip install -q -e '.[box2d]'
-	for suite in classic atari mujoco; do $(BIN)/rlkit bench $$suite --out benchmarks/results/$$suite || exit; done
-	$(BIN)/rlkit bench benchmarks/others.toml --out benchmarks/results/others
+	$(BIN)/pip install -q -e '.[box2d]' highway-env minigrid
+	for suite in classic discrete atari mujoco; do $(BIN)/rlkit bench $$suite --out benchmarks/results/$$suite || exit; done
+	$(BIN)/python -m benchmarks.make_datasets
+	for suite in others memory hindsight datasets speed_options; do \
+		$(BIN)/rlkit bench benchmarks/$$suite.toml --out benchmarks/results/$$suite || exit; done
 
 bench-ray: .venv/.installed-for-tests
 	$(OFFLINE) $(BIN)/python -m benchmarks.cluster

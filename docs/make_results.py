@@ -162,6 +162,17 @@ def throughput(*patterns: str) -> str:
     return table(rows)
 
 
+def options() -> str:
+    rows = []
+    for name, result in workloads("throughput", ()):
+        for flags, option in result.get("options", {}).items():
+            row = {"Workload": name, "Flags": f"`{flags}`"}
+            row["rlkit"] = f"{result['medians'][flags]['steps_per_second']:,.0f}"
+            row["Ratio to the faster peer in float32"] = f"{option['ratio']:.1f}×"
+            rows.append(row | {"Range of the rounds": f"{min(option['ratios']):.2f}–{max(option['ratios']):.2f}"})
+    return table(rows) if rows else "No results yet."
+
+
 def footprint(*patterns: str) -> str:
     columns = {
         "Seconds to start": ("start_seconds", ".1f"),
@@ -262,7 +273,7 @@ def tuning() -> str:
 TABLES: dict[str, Callable[..., str]] = {
     make.__name__: make
     for make in (
-        *(scores, pooled, to_score, throughput, footprint, breakdown),
+        *(scores, pooled, to_score, throughput, options, footprint, breakdown),
         *(acting, summaries, scaling, exchanges, memory, tuning),
     )
 }

@@ -30,8 +30,14 @@ WORKLOADS = {
     "sac-cheetah": Workload("HalfCheetah-v5", {"rlkit": 1_400, "SB3": 450, "SBX": 800}),
     "sac-pendulum": Workload("Pendulum-v1", {"rlkit": 8_000, "SB3": 700, "SBX": 3_000, "RLtools": 10_000}),
 }
-IN_BFLOAT16 = ("ddpg-cheetah", "sac-cheetah", "dqn-pong", "a3c-pong")
-NARROW = "rlkit in bfloat16"  # a side of its own, against the same peers in float32
+PARALLEL, BFLOAT16 = "--parallel-objectives", "--precision bfloat16"
+# Flags that are timed as sides of their own, against the same peers in float32.
+OPTIONS = {
+    "ddpg-cheetah": (PARALLEL, f"{PARALLEL} {BFLOAT16}"),
+    "sac-cheetah": (PARALLEL, f"{PARALLEL} {BFLOAT16}"),
+    "dqn-pong": (BFLOAT16,),
+    "a3c-pong": (BFLOAT16,),
+}
 
 
 def steady(marks: list[tuple[float, int, int]], finished: processes.Finished, parameters: int) -> dict[str, float]:
@@ -70,11 +76,11 @@ def compare(name: str, rounds: int, python: Path) -> dict[str, Any]:
     workload = WORKLOADS[name]
     threads = max((1, 2), key=lambda count: measure(name, "SB3", python, count)["steps_per_second"])
     peers = [side for side in workload.steps if side != "rlkit"]
+    options = [flags for flags in OPTIONS.get(name, ()) if BFLOAT16 not in flags or has_bfloat16()]
     runs = []
     for _ in range(rounds):
         runs.append(run := {side: measure(name, side, python, threads) for side in workload.steps})
-        if name in IN_BFLOAT16 and has_bfloat16():
-            run[NARROW] = measure(name, "rlkit", python, threads, "--precision", "bfloat16")
+        run |= {flags: measure(name, "rlkit", python, threads, *flags.split()) for flags in options}
         for peer in peers:
             ours, theirs = run["rlkit"], run[peer]
             same_pace = math.isclose(ours["updates_per_step"], theirs["updates_per_step"], rel_tol=0.01)
@@ -83,11 +89,12 @@ def compare(name: str, rounds: int, python: Path) -> dict[str, Any]:
     medians = {
         side: {key: statistics.median(run[side][key] for run in runs) for key in runs[0][side]} for side in runs[0]
     }
-    summary: dict[str, Any] = {}
-    for side, suffix in {"rlkit": "", NARROW: "_in_bfloat16"}.items():
-        if side in medians:
-            ratios = [run[side]["steps_per_second"] / max(run[x]["steps_per_second"] for x in peers) for run in runs]
-            summary |= {f"ratio{suffix}": statistics.median(ratios), f"ratios{suffix}": ratios}
+
+    def against_peers(side: str) -> dict[str, Any]:
+        ratios = [run[side]["steps_per_second"] / max(run[x]["steps_per_second"] for x in peers) for run in runs]
+        return {"ratio": statistics.median(ratios), "ratios": ratios}
+
+    summary = against_peers("rlkit") | {"options": {flags: against_peers(flags) for flags in options}}
     return summary | {"medians": medians, "torch_threads": threads, "runs": runs}
 
 
@@ -104,11 +111,11 @@ def main() -> None:
         result = compare(name, given.rounds, given.peer_python)
         rounds = ", ".join(f"{ratio:.2f}" for ratio in result["ratios"])
         print(f"{name}: {result['ratio']:.2f}x the fastest peer ({rounds})")
-        if "ratio_in_bfloat16" in result:
-            print(f"{name} in bfloat16: {result['ratio_in_bfloat16']:.2f}x the fastest peer in float32")
+        for flags, option in result["options"].items():
+            print(f"{name} {flags}: {option['ratio']:.2f}x the fastest peer in float32")
         for side, m in result["medians"].items():
             speed = f"{m['steps_per_second']:>9,.0f} steps/s"
-            print(f"  {side:<18}{speed}  {m['start_seconds']:>5.1f} s to start  {m['megabytes']:>6,.0f} MB", flush=True)
+            print(f"  {side:<44}{speed}  {m['start_seconds']:>5.1f} s to start  {m['megabytes']:>6,.0f} MB", flush=True)
         record(given.out, name, result)
 
 

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
 from gymnasium import spaces
 
@@ -47,6 +48,21 @@ def test_settings_follow_from_how_episodes_end_and_from_the_budget():
     assert [chosen(length=length).gamma for length in (20, 200, 1000, 10**6)] == [0.95, 0.975, 0.99, 0.99]
     assert chosen(20_000).updates > chosen().updates
     assert [chosen(20_000).lr(step) for step in (0, 20_000, 40_000)] == [1e-3, 1e-4, 1e-4]
+
+
+def test_discrete_settings_follow_from_the_observations_and_never_from_the_game():
+    def seeing(side):
+        env = gym.make("CartPole-v1")
+        space = spaces.Box(0, 255, (side, side, 3), "uint8")
+        return gym.wrappers.TransformObservation(env, lambda obs: np.zeros(space.shape, space.dtype), space)
+
+    vector, grid, image, pong, qbert = (
+        resolve("auto", env, {}, {}).config()
+        for env in ("CartPole-v1", lambda: seeing(7), lambda: seeing(84), "ALE/Pong-v5", "ALE/Qbert-v5")
+    )
+    assert grid["image_layout"] == "flat" and grid["batch_size"] == vector["batch_size"] != image["batch_size"]
+    assert image["replay_size"] * 84 * 84 * 3 <= 2e9
+    assert pong == qbert and pong["life_loss"] and not image["life_loss"]
 
 
 def test_your_settings_win_and_one_that_does_not_apply_names_the_choice():
