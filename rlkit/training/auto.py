@@ -21,6 +21,8 @@ NAME = "auto"
 AGENTS = ("sac", "dqn", "ppo")
 _MOST_TRIAL_STEPS, _TRIAL_EPISODES = 2500, 5
 _PPO_LR = "linear:3e-4,3e-5,100%"
+# No atoms, since their support is fitted to the real returns, and those for hindsight goals can lie anywhere.
+_HINDSIGHT = {"her": True, "n_step": 1, "gamma": 0.95, "atoms": None}
 _LEAST_CONVOLVED = 10  # pixels: a smaller grid is read as a vector, which is quicker
 _REPLAY_BYTES = 2 * 10**9
 _BURST = 64  # steps between bursts of updates
@@ -64,8 +66,7 @@ def choose(source: EnvSource, steps: int, seed: int, obs_keys: tuple[str, ...], 
             find_goal_env(envs, encoder, source.wrapping)
         except Error:
             return choice
-    hindsight = {"her": True, "gamma": 0.95} | ({"n_step": 1} if choice.agent == "dqn" else {})
-    return Choice(choice.agent, choice.settings | hindsight, f"{choice.reason}, with hindsight replay for its goals")
+    return Choice(choice.agent, choice.settings | _HINDSIGHT, f"{choice.reason}, with hindsight replay for its goals")
 
 
 def _continuous(steps: int, images: bool, episodes: _Episodes) -> Choice:
