@@ -103,7 +103,9 @@ def scores(suite: str, *patterns: str) -> str:
                 "Last policy": "; ".join(number(run["last"]) for run in runs),
                 **{x: f"{mean(scaled):.2f}" if scaled and x == scale else "" for x in ("Scaled", "Human-normalised")},
                 "Success rate": "; ".join(f"{run['success']:.0%}" for run in runs if "success" in run),
-                "Best policy": "; ".join(number(run["best"]) for run in runs),
+                "Best policy": "; ".join(
+                    number(run["best"]) for run in runs if case["settings"].get("eval_every") != 0
+                ),
                 "Steps": "; ".join(steps) if len(set(steps)) > 1 else steps[0],
                 "Wall time": "; ".join(duration(run["seconds"]) for run in runs),
                 "Published": case["published"],

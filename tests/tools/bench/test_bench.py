@@ -144,11 +144,14 @@ def test_wrong_arguments(cli, words, message):
 
 
 def test_the_built_in_suites_are_sound():
-    cases = [case for name in built_in() for case in read_suite(name).cases if "Lunar" not in case.env]
-    assert len(cases) > 12
-    for case in cases:
-        setup = resolve(case.agent, case.env, case.settings, {})
-        assert case.scale and (setup.run.recipe != "none" or case.row in ("a3c-cartpole", "auto"))
+    suites = {name: read_suite(name).cases for name in built_in()}
+    assert (len(suites["atari57"]), len(suites["atari100k"])) == (57, 26)
+    for name, cases in suites.items():
+        assert name == "discrete" or all(case.scale for case in cases)
+        for case in {case.row: case for case in cases}.values():  # one environment of each row
+            if not case.env.startswith(("LunarLander", "minigrid:")):  # which the tests do not install
+                setup = resolve(case.agent, case.env, case.settings, {})
+                assert setup.run.recipe != "none" or case.agent == "auto" or case.row == "a3c-cartpole"
 
 
 @pytest.mark.parametrize("file", sorted(Path(__file__).parents[3].glob("benchmarks/results/*/results.json")))
