@@ -152,5 +152,6 @@ class DQN(Agent):
         legal_q = online_next_q if batch.next_mask is None else tf.where(batch.next_mask, online_next_q, ILLEGAL)
         return batch.reward, tf.one_hot(tf.argmax(legal_q, 1), self.num_actions)
 
-    def by_action(self, values: Tensor) -> Tensor:
-        return tf.reshape(values, [-1, self.num_actions, self.settings.atoms or self.settings.quantiles])
+    def by_action(self, quantiles: Tensor) -> Tensor:
+        """Quantiles or the atoms' logits, as [B, A, K]."""
+        return tf.reshape(quantiles, [-1, self.num_actions, self.settings.atoms or self.settings.quantiles])

@@ -19,7 +19,7 @@ MISTAKES = [
     ("train CartPole-v1 ppo", "Name the agent first"),
     ("train ppo CartPole-v1 --n-steps 8", r"Did you mean --rollout-length\? See `rlkit train ppo --help`"),
     ("train dqn CartPole-v1 --n-steps 8", r"Did you mean --n-step\?"),
-    ("train dqn CartPole-v1 --memory gru", "It is a setting of a3c and ppo. See"),
+    ("train dqn CartPole-v1 --gae-lambda 0.9", "It is a setting of a3c and ppo. See"),
     ("train dqn CartPole-v1 --config sb3.toml", r"no setting 'learning_rate'. Did you mean lr\?"),
     ("train dqn grid.py:Grid-v0", "without .py"),
     ("resume taken --lr 0.1", "edit the run's config.toml"),

@@ -199,7 +199,7 @@ def test_the_loss_scale_doubles_after_a_run_of_good_updates(bench):
         ({"losses": {"total": spoil}}, "'total' is taken"),
         ({"metrics": {"return": spoil}}, "'return' is taken"),
         ({"device": "gpu:7"}, "no device"),
-        ({"layers": [{"name": "g", "kind": "gru", "units": 2}]}, "Use a3c"),
+        ({"layers": [{"name": "g", "kind": "gru", "units": 2}]}, "Set memory to gru"),
         ({"layers": [{"name": "vector", "kind": "flatten"}]}, "cannot be named"),
     ],
 )
