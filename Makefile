@@ -27,8 +27,9 @@ lint: .venv/.installed-for-tests
 	$(BIN)/lint-imports
 
 bench-scores: .venv/.installed-for-tests
-	$(BIN)/pip install -q -e '.[box2d]' highway-env minigrid
-	for suite in classic discrete atari mujoco; do $(BIN)/rlkit bench $$suite --out benchmarks/results/$$suite || exit; done
+	$(BIN)/pip install -q -e '.[box2d]' highway-env minigrid 'shimmy[dm-control]'
+	for suite in classic discrete continuous atari mujoco; do \
+		$(BIN)/rlkit bench $$suite --out benchmarks/results/$$suite || exit; done
 	$(BIN)/python -m benchmarks.make_datasets
 	for suite in others memory hindsight datasets speed_options; do \
 		$(BIN)/rlkit bench benchmarks/$$suite.toml --out benchmarks/results/$$suite || exit; done

@@ -13,8 +13,12 @@ def categorical_projection(atoms: Tensor, probs: Tensor, support: Tensor) -> Ten
     """
     same_shapes(atoms, probs)
     positions = (tf.clip_by_value(atoms, support[0], support[-1]) - support[0]) / (support[1] - support[0])
-    nearness = tf.nn.relu(1 - tf.abs(positions[:, :, None] - tf.range(support.shape[0], dtype="float32")))
-    return tf.stop_gradient(tf.reduce_sum(probs[:, :, None] * nearness, 1))
+    rows, size = tf.shape(atoms)[0], support.shape[0]
+    lower = tf.clip_by_value(tf.cast(positions, "int32"), 0, size - 2)  # a NaN gets an index too, and stays a NaN
+    above = probs * tf.minimum(positions - tf.cast(lower, positions.dtype), 1)
+    index = lower + size * tf.range(rows)[:, None]
+    mass = tf.math.unsorted_segment_sum(tf.stack([probs - above, above]), tf.stack([index, index + 1]), rows * size)
+    return tf.stop_gradient(tf.reshape(mass, [rows, size]))
 
 
 def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:

@@ -24,6 +24,18 @@ def test_the_projection_splits_each_atom_between_its_neighbours():
     assert losses.cross_entropy(logits, tf.constant([[0.5, 0.5], [1, 0]])).numpy() == approx(expected)
 
 
+@pytest.mark.parametrize("xla", [False, True])
+def test_the_projection_is_linear_interpolation_and_keeps_a_nan_in_its_row(xla):
+    rng, support = np.random.default_rng(0), np.linspace(-5, 5, 51, dtype="f")
+    atoms, probs = rng.normal(0, 4, (20, 7)).astype("f"), rng.dirichlet(np.ones(7), 20).astype("f")
+    atoms[1], atoms[2, :2] = support[::8], (np.inf, -np.inf)
+    expected = np.array([[p @ np.interp(x, support, unit) for unit in np.eye(51)] for x, p in zip(atoms, probs)])
+    atoms[-1, 0] = np.nan
+    project = tf.function(losses.categorical_projection, jit_compile=xla, autograph=False)
+    found = project(*map(tf.constant, (atoms, probs, support))).numpy()
+    assert found[:-1] == approx(expected[:-1], abs=1e-4) and found[:-1].min() >= 0 and np.isnan(found[-1]).any()
+
+
 @pytest.mark.parametrize(("pessimism", "expected"), [(1, [0.5, 0.3, 0.2]), (0, [0.3, 0.2, 0.5])])
 def test_the_categorical_loss_bootstraps_from_the_lower_distribution(lab, pessimism, expected):
     agent = lab.make("sac", atoms=3, pessimism=pessimism)  # the atoms are -5, 0 and 5

@@ -147,9 +147,9 @@ def test_the_built_in_suites_are_sound():
     suites = {name: read_suite(name).cases for name in built_in()}
     assert (len(suites["atari57"]), len(suites["atari100k"])) == (57, 26)
     for name, cases in suites.items():
-        assert name == "discrete" or all(case.scale for case in cases)
+        assert name in ("discrete", "continuous") or all(case.scale for case in cases)
         for case in {case.row: case for case in cases}.values():  # one environment of each row
-            if not case.env.startswith(("LunarLander", "minigrid:")):  # which the tests do not install
+            if not case.env.startswith(("LunarLander", "Bipedal", "minigrid:", "shimmy:")):  # which the tests do not install
                 setup = resolve(case.agent, case.env, case.settings, {})
                 assert setup.run.recipe != "none" or case.agent == "auto" or case.row == "a3c-cartpole"
 
