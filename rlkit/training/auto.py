@@ -25,6 +25,7 @@ _PPO_LR = "linear:3e-4,3e-5,100%"
 _HINDSIGHT = {"her": True, "n_step": 1, "gamma": 0.95, "atoms": None}
 _LEAST_CONVOLVED = 10  # pixels: a smaller grid is read as a vector, which is quicker
 _REPLAY_BYTES = 2 * 10**9
+_AMPLE_STEPS = 100_000  # for each dimension of the action
 _BURST = 64  # steps between bursts of updates
 
 
@@ -56,7 +57,8 @@ def choose(source: EnvSource, steps: int, seed: int, obs_keys: tuple[str, ...], 
         if envs.gives_global_state:
             return Choice("ppo", {"lr": _PPO_LR, "shared": False}, "a team with a centralised critic")
         if actions["kind"] == "box" and Ranges(actions).bounded.all():
-            choice = _continuous(steps, encoder.image_side > 0, _play_randomly(envs, Ranges(actions), seed))
+            codec = Ranges(actions)
+            choice = _continuous(steps, codec.width, encoder.image_side > 0, _play_randomly(envs, codec, seed))
         elif actions["kind"] == "discrete":
             choice = _discrete(steps, encoder, source.atari is not None)
         else:
@@ -69,7 +71,7 @@ def choose(source: EnvSource, steps: int, seed: int, obs_keys: tuple[str, ...], 
     return Choice(choice.agent, choice.settings | _HINDSIGHT, f"{choice.reason}, with hindsight replay for its goals")
 
 
-def _continuous(steps: int, images: bool, episodes: _Episodes) -> Choice:
+def _continuous(steps: int, action_width: int, images: bool, episodes: _Episodes) -> Choice:
     """SAC with a small version of the normalised networks and categorical critic of SimbaV2 (Lee et al., 2025)."""
     horizon = episodes.limit or 1000
     # A second critic guards against overestimation where a fall ends the episode. Elsewhere, its time buys updates.
@@ -98,6 +100,9 @@ def _continuous(steps: int, images: bool, episodes: _Episodes) -> Choice:
         "entropy_per_dimension": -0.5,
         "noise_hold": 16,
     }
+    if episodes.terminate and steps > _AMPLE_STEPS * action_width:
+        # A horizon of 100 steps rewards a sprint that ends in a fall. A longer one is slower to learn.
+        settings["gamma"] = 0.995
     if images:
         settings |= {"shared_encoder": True, "random_shift": 4, "n_step": 3, "batch_size": 64}
         settings |= {"updates": _BURST // 8, "replay_size": 100_000, "lr": "linear:5e-4,1e-4,100%"}

@@ -46,6 +46,11 @@ def test_settings_follow_from_how_episodes_end_and_from_the_budget():
 
     assert (chosen(terminate=True).num_critics, chosen().num_critics) == (2, 1)
     assert [chosen(length=length).gamma for length in (20, 200, 1000, 10**6)] == [0.95, 0.975, 0.99, 0.99]
+    assert [chosen(steps, terminate=True).gamma for steps in (100_000, 200_000)] == [0.99, 0.995]
+    assert [resolve("auto", env, {"steps": 500_000}, {}).agent.gamma for env in ("Hopper-v5", "Ant-v5")] == [
+        0.995,
+        0.99,
+    ]
     assert chosen(20_000).updates > chosen().updates
     assert [chosen(20_000).lr(step) for step in (0, 20_000, 40_000)] == [1e-3, 1e-4, 1e-4]
 
