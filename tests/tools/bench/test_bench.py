@@ -149,9 +149,7 @@ def test_the_built_in_suites_are_sound():
     for name, cases in suites.items():
         assert name in ("discrete", "continuous") or all(case.scale for case in cases)
         for case in {case.row: case for case in cases}.values():  # one environment of each row
-            if not case.env.startswith(
-                ("LunarLander", "Bipedal", "minigrid:", "shimmy:")
-            ):  # which the tests do not install
+            if not case.env.startswith(("LunarLander", "Bipedal", "minigrid:", "shimmy:")):  # not installed for tests
                 setup = resolve(case.agent, case.env, case.settings, {})
                 assert setup.run.recipe != "none" or case.agent == "auto" or case.row == "a3c-cartpole"
 
