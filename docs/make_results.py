@@ -148,6 +148,17 @@ def to_score() -> str:
     return table(rows)
 
 
+def equal_time() -> str:
+    return table(
+        [
+            dict(zip(("Task", "Agent"), name.split(", ")))
+            | {"Seed": str(run["seed"]), "Last policy": number(run["last"])}
+            | {"Steps": count(run["steps"]), "Time": duration(run["seconds"])}
+            for name, run in read("equal_time").items()
+        ]
+    )
+
+
 def workloads(file: str, patterns: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
     """In order of their environments."""
     found = [(name, result) for name, result in read(file).items() if "-" in name and is_chosen([name], patterns)]
@@ -275,7 +286,7 @@ def tuning() -> str:
 TABLES: dict[str, Callable[..., str]] = {
     make.__name__: make
     for make in (
-        *(scores, pooled, to_score, throughput, options, footprint, breakdown),
+        *(scores, pooled, to_score, equal_time, throughput, options, footprint, breakdown),
         *(acting, summaries, scaling, exchanges, memory, tuning),
     )
 }
