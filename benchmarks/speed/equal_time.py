@@ -5,7 +5,6 @@
 
 import argparse
 import json
-import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -61,8 +60,7 @@ def main() -> None:
     parser.add_argument("--peer-python", type=Path, default=Path(".venv-peers/bin/python"))
     parser.add_argument("--out", type=Path, default=RESULTS / "equal_time.json")
     given = parser.parse_args()
-    if hasattr(os, "sched_setaffinity"):  # children inherit it
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    processes.pin(1)
     for env, run in {env: of_auto(env, given.seed) for env in given.envs}.items():
         record(given.out, f"{env}, auto", run)
         for agent in given.peers:

@@ -33,10 +33,15 @@ def _sample_memory(pid: int, samples: list[float]) -> None:
             time.sleep(0.5)
 
 
+def pin(cores: int) -> None:
+    """Keeps this process and its children to at most so many cores, where the system can."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+
+
 def run(command: list[Any], folder: str) -> Finished:
     """A child's peak memory starts from its parent's, so this process must import nothing large."""
-    if hasattr(os, "sched_setaffinity"):  # children inherit it
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    pin(2)
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
         began = time.time()
         child = subprocess.Popen(list(map(str, command)), stdout=out, stderr=errors, cwd=folder)

@@ -56,8 +56,7 @@ def choose(source: EnvSource, steps: int, seed: int, obs_keys: tuple[str, ...], 
         encoder = Encoder(spaces.describe(envs.observation_space), obs_keys, image_layout)
         if envs.gives_global_state:
             return Choice("ppo", {"lr": _PPO_LR, "shared": False}, "a team with a centralised critic")
-        if actions["kind"] == "box" and Ranges(actions).bounded.all():
-            codec = Ranges(actions)
+        if actions["kind"] == "box" and (codec := Ranges(actions)).bounded.all():
             choice = _continuous(steps, codec.width, encoder.image_side > 0, _play_randomly(envs, codec, seed))
         elif actions["kind"] == "discrete":
             choice = _discrete(steps, encoder, source.atari is not None)
