@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rlkit.agent.compat import Alias
+from rlkit.agent.compat import Alias, builtin, later
 from rlkit.errors import SettingError
 from rlkit.parts import (
     ILLEGAL,
@@ -45,24 +45,24 @@ class DQNSettings(OffPolicySettings):
     quantiles: int | None = setting(
         None, "Distributional DQN (QR-DQN) with so many quantiles of each return.", low=2, high=10_000
     )
-    atoms: int | None = setting(
+    atoms: int | None = later(
         None, "A categorical (C51) head with so many atoms. Rewards are then scaled to its support.", low=2, high=1000
     )
-    munchausen: float | None = setting(
+    munchausen: float | None = later(
         None, "Munchausen DQN's α, usually 0.9: the weight of the log-policy in the reward.", low=0, high=1
     )
-    munchausen_temperature: float = setting(0.03, "Its τ: that policy is the softmax of Q / τ.", above=0)
-    norm: Literal["layer", "rms"] | None = setting(None, "Layer norm or RMS norm in the hidden dense layers.")
+    munchausen_temperature: float = later(0.03, "Its τ: that policy is the softmax of Q / τ.", above=0)
+    norm: Literal["layer", "rms"] | None = later(None, "Layer norm or RMS norm in the hidden dense layers.")
     epsilon: Schedule = setting("linear:1,0.05,20%", "ε of ε-greedy exploration.", low=0, high=1)
     target_period: int = setting(500, "Steps between hard updates (copies) of the target network.", low=1)
     tau: float | None = setting(None, "Instead, τ of a Polyak (soft) target update after each update.", above=0, high=1)
-    cql_weight: Schedule | None = setting(
+    cql_weight: Schedule | None = later(
         None, "α of conservative Q-learning (CQL) on a dataset's transitions. By default 1 offline, and 0 after.", low=0
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.atoms and self.quantiles:
+        if builtin(self).atoms and self.quantiles:
             raise SettingError("atoms and quantiles each give the distribution of the return. Keep one of them.")
 
 
@@ -85,7 +85,7 @@ class DQN(Agent):
         return {"num_envs": 4, "lr": 5e-4, "normalize_obs": True}
 
     def build(self) -> Plan:
-        s = self.settings
+        s = builtin(self.settings)
         size = s.atoms or s.quantiles or 1
         head: list[Layer] = [Dense("head", (s.dueling + self.num_actions) * size)]
         head += [Dueling("dueling", size)] if s.dueling else []
@@ -112,7 +112,7 @@ class DQN(Agent):
         return PeriodicCopy(s.target_period) if s.tau is None else Polyak(s.tau)
 
     def loss(self, batch: Transitions) -> Loss:
-        s, action = self.settings, batch.action[:, 0]
+        s, action = builtin(self.settings), batch.action[:, 0]
         next_out = self.q_target(batch.next_obs)
         reward, next_policy = self.backup(batch, next_out["q"])
 
@@ -141,7 +141,7 @@ class DQN(Agent):
 
     def backup(self, batch: Transitions, next_q: Tensor) -> tuple[Tensor, Tensor]:
         """The reward [B] of the TD target, and the probability [B, A] with which it takes each next action."""
-        s = self.settings
+        s = builtin(self.settings)
         if s.munchausen is not None:
             q, masks = self.q_target(batch.obs)["q"], (batch.mask, batch.next_mask)
             bonus, policy, entropy = losses.munchausen(
@@ -154,4 +154,5 @@ class DQN(Agent):
 
     def by_action(self, quantiles: Tensor) -> Tensor:
         """Quantiles or the atoms' logits, as [B, A, K]."""
-        return tf.reshape(quantiles, [-1, self.num_actions, self.settings.atoms or self.settings.quantiles])
+        s = builtin(self.settings)
+        return tf.reshape(quantiles, [-1, self.num_actions, s.atoms or s.quantiles])

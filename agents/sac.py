@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from rlkit.agent.compat import temperature_network
+from rlkit.agent.compat import builtin, later, temperature_network
 from rlkit.parts import (
     AfterWarmup,
     CriticAgent,
@@ -31,8 +31,8 @@ from rlkit.parts import (
 class SACSettings(CriticSettings):
     temperature: float = setting(1.0, "The initial entropy temperature α. `freeze temperature` fixes it.", above=0)
     target_entropy: float | None = setting(None, "The target entropy that tunes α. It wins over entropy_per_dimension.")
-    entropy_per_dimension: float = setting(-1.0, "The target entropy for each dimension of the action.")
-    noise_hold: int = setting(1, "Hold each draw of exploration noise for up to so many steps.", low=1, high=10**6)
+    entropy_per_dimension: float = later(-1.0, "The target entropy for each dimension of the action.")
+    noise_hold: int = later(1, "Hold each draw of exploration noise for up to so many steps.", low=1, high=10**6)
     pessimism: float = setting(1.0, "1 takes the minimum of the twin critics, and 0 their mean.", low=0, high=1)
 
 
@@ -44,7 +44,7 @@ class SAC(CriticAgent):
     temperature = temperature_network
 
     def build(self) -> Plan:
-        s, width = self.settings, self.num_actions
+        s, width = builtin(self.settings), self.num_actions
         encode = self.shared_encoder
         torso = encode.torso()
         heads = [Dense("head", width), Dense("log_std", width, inputs=(torso[-1].name,))]
@@ -80,7 +80,7 @@ class SAC(CriticAgent):
         return self.critics.loss(batch, next_q - tf.exp(self.log_alpha(batch)) * log_prob)
 
     def actor_loss(self, batch: Transitions) -> Loss:
-        s, obs = self.settings, self.shared_encoder(batch.obs)
+        s, obs = builtin(self.settings), self.shared_encoder(batch.obs)
         target_entropy = s.entropy_per_dimension * self.num_actions if s.target_entropy is None else s.target_entropy
         out = self.actor(obs, training=True)
         action, log_prob = squashed_sample(**out, noise=batch.noise[:, 1])

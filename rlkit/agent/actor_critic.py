@@ -10,6 +10,7 @@ from rlkit.agent.agent import Agent
 from rlkit.agent.settings import OnPolicySettings
 from rlkit.config.fields import setting
 from rlkit.config.schedules import Schedule
+from rlkit.config.shadowing import later
 from rlkit.errors import SettingError
 from rlkit.learner.batches import Sequences
 from rlkit.learner.objective import Loss, Objective
@@ -35,8 +36,8 @@ class ActorCriticSettings(OnPolicySettings):
     memory: Literal["gru"] | None = setting(None, "A recurrent policy: end the torso in a GRU.")
     memory_size: int = setting(256, "The GRU's hidden size.", low=1)
     shared: bool = setting(False, "Let the policy and the value function share one torso.")
-    critic_hidden: tuple[int, ...] | None = setting(None, "hidden, for a value function with its own torso.", low=1)
-    critic_layers: tuple[dict[str, Any], ...] = setting((), "layers, for a value function with its own torso.")
+    critic_hidden: tuple[int, ...] | None = later(None, "hidden, for a value function with its own torso.", low=1)
+    critic_layers: tuple[dict[str, Any], ...] = later((), "layers, for a value function with its own torso.")
     log_std: float = setting(-0.5, "A Gaussian policy's initial log standard deviation, where the bounds are at ±1.")
 
 
@@ -58,7 +59,7 @@ class ActorCritic:
         if s.shared:
             if state:
                 raise SettingError("global_state needs a value function with a torso apart. Set shared to false.")
-            if getattr(s, "critic_hidden", None) is not None or getattr(s, "critic_layers", None):
+            if critic_choices(s):
                 raise SettingError("critic_hidden and critic_layers need a torso apart. Set shared to false.")
             value = Dense("value_head", 1, "columns", inputs=features)
             agent.network("policy", [*torso, *policy, value], outputs | {"value": "value_head"})

@@ -16,7 +16,9 @@ from rlkit.agent.settings import AgentSettings, OffPolicySettings
 from rlkit.agent.trainer import Trainer
 from rlkit.agent.transfer import start_from_file
 from rlkit.config import fields
+from rlkit.config.run_settings import RunSettings
 from rlkit.config.schedules import fix_schedules
+from rlkit.config.shadowing import builtin, shadowed, unshadowed_hints
 from rlkit.envs import spaces
 from rlkit.envs.batch import derive_seed
 from rlkit.errors import SettingError
@@ -74,11 +76,11 @@ class Agent:
         self.seed = int(seed)
         resolved, self.encoder = fit_settings(type(self), observation_space, action_space, values)
         self.settings: Any = fix_schedules(resolved, _NOMINAL_STEPS)
-        s = self.settings
+        s = builtin(self.settings)
         self._spaces = (spaces.describe(observation_space), spaces.describe(action_space))
         self.codec: Any = codec_for(self._spaces[1])
         self.num_actions: int = self.codec.width  # discrete actions, summed over the choices, or continuous dimensions
-        self.notices = list(self.encoder.notices)
+        self.notices = list(self.encoder.notices) + _about_shadowed(self.Settings)
         self.normalizer = Normalizer(
             self.encoder, s.normalize_obs, s.normalize_reward, s.clip_reward, s.gamma, s.revision, s.obs_span
         )
@@ -97,8 +99,8 @@ class Agent:
             scoped.sync_targets()
             scoped.freeze(s.freeze, s.trainable)
             optimizer, terms = optimizer or s.optimizer, (losses or {}, metrics or {})
-            steps = make_steps(plan.objectives, self.networks, self.variables, s, optimizer, *terms)
-        self._trainer = Trainer(plan, scoped, steps, s, devices, context)  # for the rest of rlkit, and not public
+            steps = make_steps(plan.objectives, self.networks, self.variables, self.settings, optimizer, *terms)
+        self._trainer = Trainer(plan, scoped, steps, self.settings, devices, context)  # for rlkit, and not public
         self._exposed = False
         self._own_loop: OwnLoop | None = None
 
@@ -118,7 +120,7 @@ class Agent:
     def torso(self, **choices: Any) -> list[Layer]:
         """The layers that read the observation, as the settings describe them. `describe_torso` has the choices."""
         choices.setdefault("widths", self.widths)
-        s = self.settings
+        s = builtin(self.settings)
         if isinstance(s, OffPolicySettings) and s.added_gru and not choices.get("encoded"):
             choices.setdefault("memory", s.added_gru)
         return torsos.describe_torso(self.settings, self.encoder, self._own_torso, **choices)
@@ -136,7 +138,8 @@ class Agent:
         if outputs is None:
             raise SettingError(f"The network {scope!r} needs outputs, such as {{'q': 'head'}}, which name its layers.")
         described = Network(self.encoder.shapes | more_inputs, layers, outputs)
-        network = KerasNetwork(described, self._scoped.seed_for(scope), self.settings.precision, self.settings.revision)
+        s = builtin(self.settings)
+        network = KerasNetwork(described, self._scoped.seed_for(scope), s.precision, s.revision)
         if any(isinstance(layer, KerasModel) and layer.name == "torso" for layer in described.layers):
             for path, weight in self._torso_weights.items():
                 network.variables[f"torso/{path}"].assign(weight)
@@ -231,6 +234,15 @@ class Agent:
             self.encoder.inputs, action, codec.width, s.gamma, self.seed, devices, plan.draws, self.normalizer,
             Policy(spec, keras_torso.bind), self.notices.append, goal_env,
         )  # fmt: skip
+
+
+def _about_shadowed(cls: type) -> list[str]:
+    names = [*shadowed(cls), *sorted(fields.hints(RunSettings).keys() - unshadowed_hints(RunSettings, cls).keys())]
+    return [
+        f"{cls.__name__} has a field {name} of its own, so rlkit's setting of that name keeps its default. "
+        "To use rlkit's, rename the field, or remove it and give the value in defaults()."
+        for name in names
+    ]
 
 
 def reset_vars(agent: Agent, scope: Scope, keep: float = 0.0) -> None:

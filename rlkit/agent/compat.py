@@ -7,6 +7,8 @@ from typing import Any
 
 from rlkit.agent.agent import Agent
 from rlkit.agent.settings import EpochSettings, OffPolicySettings, OnPolicySettings
+from rlkit.config.shadowing import builtin as builtin
+from rlkit.config.shadowing import later as later
 from rlkit.learner.targets import PeriodicCopy, Polyak
 
 Hard, Soft = PeriodicCopy, Polyak

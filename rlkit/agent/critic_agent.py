@@ -9,6 +9,7 @@ from rlkit.agent.agent import Agent
 from rlkit.agent.categorical_critics import CategoricalCritics
 from rlkit.agent.critics import Critics, CriticSettings
 from rlkit.agent.shared_encoder import SharedEncoder
+from rlkit.config.shadowing import builtin
 
 
 class CriticAgent(Agent):
@@ -30,5 +31,5 @@ class CriticAgent(Agent):
 
     def q_critics(self, count: int, pessimism: float = 1.0) -> Critics:
         """Builds `num_critics` critics, or else `count`: categorical ones under the setting `atoms`."""
-        s = self.settings
+        s = builtin(self.settings)
         return (CategoricalCritics if s.atoms else Critics)(self, s.num_critics or count, pessimism)

@@ -11,6 +11,7 @@ from rlkit.agent.settings import OffPolicySettings
 from rlkit.agent.shared_encoder import SharedEncoder
 from rlkit.config.fields import setting
 from rlkit.config.schedules import Schedule
+from rlkit.config.shadowing import later
 from rlkit.learner.batches import Transitions
 from rlkit.learner.objective import Loss
 from rlkit.losses.offline import dataset_weight
@@ -27,26 +28,26 @@ class CriticSettings(OffPolicySettings):
     """The settings of `Critics`, and of the actor that they train."""
 
     actor_lr: Schedule | None = setting(None, "The actor's learning rate, if it differs from lr.", low=0)
-    critic_hidden: tuple[int, ...] | None = setting(None, "The critics' hidden widths, if not the actor's.", low=1)
-    critic_layers: tuple[dict[str, Any], ...] = setting(
+    critic_hidden: tuple[int, ...] | None = later(None, "The critics' hidden widths, if not the actor's.", low=1)
+    critic_layers: tuple[dict[str, Any], ...] = later(
         (), "The critics' torso as a list of named layers, which read the input `action` too."
     )
-    critic_blocks: int | None = setting(
+    critic_blocks: int | None = later(
         None, "The critics' residual blocks, if not as many as the actor's.", low=0, high=100
     )
-    num_critics: int | None = setting(
+    num_critics: int | None = later(
         None, "The size of the ensemble of critics, in place of one or two.", low=1, high=100
     )
-    atoms: int | None = setting(
+    atoms: int | None = later(
         None, "A categorical (C51) critic with so many atoms. Rewards are then scaled to its support.", low=2, high=1000
     )
-    shared_encoder: bool = setting(False, "With images, one convolutional encoder for the actor and the critics.")
+    shared_encoder: bool = later(False, "With images, one convolutional encoder for the actor and the critics.")
     critic_norm: Literal["layer", "rms"] | None = setting(None, "Layer norm or RMS norm in the critics' hidden layers.")
     policy_delay: int = setting(
         1, "Delayed policy updates: critic updates for each one of the actor and the targets.", low=1, high=10_000
     )
     tau: float = setting(0.005, "τ of the Polyak (soft) target update, after each actor update.", above=0, high=1)
-    bc_weight: Schedule | None = setting(
+    bc_weight: Schedule | None = later(
         None, "Behaviour cloning of a dataset's actions: 1/α of TD3+BC. By default 0.4 offline, and 0 after.", low=0
     )
 

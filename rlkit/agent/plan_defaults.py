@@ -9,6 +9,7 @@ import numpy as np
 
 from rlkit.agent.plan import Plan
 from rlkit.agent.settings import EpochSettings, OffPolicySettings, OnPolicySettings
+from rlkit.config.shadowing import builtin
 from rlkit.errors import SettingError
 from rlkit.experience.on_policy import AsyncGradients, Epochs, Rollouts
 from rlkit.experience.replay import Replay
@@ -38,7 +39,7 @@ def completed(agent: Any, plan: Plan) -> Plan:
         raise SettingError("The Plan has no experience source. Give it one, such as Replay.from_settings(settings).")
     elif type(source) is AsyncGradients and _turns_off_learning_in_workers(type(agent)):
         changes["experience"] = Rollouts(source.length)
-    if s.fine_tune:
+    if builtin(s).fine_tune:
         changes["exploration"] = plan.exploration.without_random_start()
     return dataclasses.replace(plan, **changes)
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from rlkit.config.fields import canonical, setting
 from rlkit.config.schedules import Schedule
+from rlkit.config.shadowing import later
 from rlkit.errors import SettingError
 from rlkit.networks.layers import Activation, Initializer
 
@@ -19,7 +20,7 @@ class AgentSettings:
     hidden: tuple[int, ...] | None = setting(
         None, "The widths of the torso's hidden dense layers. By default they suit the observations.", low=1
     )
-    blocks: int = setting(
+    blocks: int = later(
         0, "Normalised residual blocks, which follow one linear layer as wide as the last of hidden.", low=0, high=100
     )
     activation: Activation | None = setting(None, "The torso's activation function. By default it suits the torso.")
@@ -35,7 +36,7 @@ class AgentSettings:
         "auto", "Where an image's channels are; stacked has frames first; flat reads it as a vector."
     )
     normalize_obs: bool = setting(False, "Standardise observations by their running mean and standard deviation.")
-    obs_span: float | None = setting(
+    obs_span: float | None = later(
         None, "With normalize_obs, the most units that a vector element's range may span: tames sparse inputs.", above=0
     )
     normalize_reward: bool = setting(False, "Divide rewards by the running standard deviation of the return.")
@@ -56,28 +57,28 @@ class AgentSettings:
     weight_decay: float | dict[str, float] = setting(
         0.0, "Weight decay: the L2 penalty on all kernels, or SCOPE=WEIGHT for each scope.", low=0
     )
-    unit_norm: tuple[str, ...] = setting(
+    unit_norm: tuple[str, ...] = later(
         (), "Scopes whose kernels are projected after each step, so that each unit's incoming weights have norm 1."
     )
     init_from: str | None = setting(None, "A run, a policy, or an .npz or .safetensors file to start from.")
     init_include: tuple[str, ...] = setting((), "The scopes of that file to load. By default, all.")
     init_exclude: tuple[str, ...] = setting((), "Scopes of that file to leave.")
     init_rename: dict[str, str] = setting({}, "THEIRS=OURS: where scopes of that file go.")
-    fine_tune: bool = setting(
+    fine_tune: bool = later(
         False, "Load every network of the run init_from, critics too, and start without random play."
     )
 
     precision: Literal["float32", "bfloat16", "float16", "auto"] = setting(
         "float32", "Mixed precision while learning; weights stay in float32. auto is bfloat16 on a CPU that has it."
     )
-    parallel_objectives: bool = setting(
+    parallel_objectives: bool = later(
         False, "Run the actor's and the critics' bursts on a core each, against the other's weights from their start."
     )
     device: str = setting("auto", "Where to learn: cpu, gpu or gpu:N. auto takes a GPU if there is one.")
     devices: tuple[str, ...] = setting((), "Instead, several devices that split each batch, such as gpu:0 gpu:1.")
     xla: bool | None = setting(None, "Compile whole updates with XLA. By default, where that is faster.")
     eager: bool = setting(False, "Compile nothing, so that a debugger can step through a loss.")
-    revision: int = setting(
+    revision: int = later(
         2,
         "The behaviour that a run began under. 1 has a fixed scale for pixels; see the upgrade notes.",
         low=1,
@@ -106,40 +107,40 @@ class OffPolicySettings(AgentSettings):
         16, "Gradient updates in each burst. The replay ratio (UTD) is updates / update_every.", low=1, high=10**5
     )
     n_step: int = setting(1, "The n of n-step returns: steps of reward in each TD target.", low=1, high=10_000)
-    random_shift: int = setting(0, "Augmentation: shift each replayed image by up to so many pixels.", low=0, high=100)
+    random_shift: int = later(0, "Augmentation: shift each replayed image by up to so many pixels.", low=0, high=100)
     prioritized: bool = setting(False, "Prioritized experience replay (PER): sample by the size of the TD error.")
     priority_alpha: float = setting(0.6, "PER's α, the exponent of the TD error; 0 is uniform.", low=0, high=1)
     priority_beta: Schedule = setting(
         "linear:0.4,1,100%", "PER's β, the exponent of the importance-sampling weights.", low=0, high=1
     )
-    n_step_schedule: Schedule | None = setting(
+    n_step_schedule: Schedule | None = later(
         None, "A schedule in place of n_step, which starts again at each reset.", low=1, high=10_000
     )
-    gamma_schedule: Schedule | None = setting(
+    gamma_schedule: Schedule | None = later(
         None, "A schedule in place of gamma in TD targets, which starts again at each reset.", low=0, high=1
     )
-    reset_every: int | None = setting(None, "Steps between periodic resets of the weights; replay stays.", low=1)
-    reset_keep: dict[str, float] = setting(
+    reset_every: int | None = later(None, "Steps between periodic resets of the weights; replay stays.", low=1)
+    reset_keep: dict[str, float] = later(
         {},
         "SCOPE=FRACTION: what to reset, and how much it keeps. By default all, and convolutions keep half.",
         low=0,
         high=1,
     )
 
-    memory: Literal["gru"] | None = setting(None, "A recurrent policy: end the torso in a GRU, and replay sequences.")
-    memory_size: int = setting(128, "The GRU's hidden size.", low=1)
-    sequence_length: int = setting(
+    memory: Literal["gru"] | None = later(None, "A recurrent policy: end the torso in a GRU, and replay sequences.")
+    memory_size: int = later(128, "The GRU's hidden size.", low=1)
+    sequence_length: int = later(
         8, "With memory, steps in each replayed sequence. A batch holds batch_size / this of them.", low=1, high=10_000
     )
-    burn_in: int = setting(
+    burn_in: int = later(
         8, "With memory, steps before each sequence that only refresh the stored state.", low=0, high=10_000
     )
 
-    her: bool = setting(False, "Hindsight experience replay (HER), for environments with goals and compute_reward.")
-    her_goals: Literal["future", "final", "episode"] = setting(
+    her: bool = later(False, "Hindsight experience replay (HER), for environments with goals and compute_reward.")
+    her_goals: Literal["future", "final", "episode"] = later(
         "future", "HER's new goal: one achieved later in the episode, at its end, or anywhere in it."
     )
-    her_fraction: float = setting(0.8, "The fraction of each batch that HER relabels.", low=0, high=1)
+    her_fraction: float = later(0.8, "The fraction of each batch that HER relabels.", low=0, high=1)
 
     @property
     def added_gru(self) -> int | None:

@@ -6,6 +6,7 @@ import dataclasses
 from typing import Any
 
 from rlkit.agent.agent import Agent
+from rlkit.config.shadowing import builtin
 from rlkit.errors import SettingError
 from rlkit.learner.batches import Transitions
 from rlkit.networks.keras_backend import Tensors
@@ -26,7 +27,7 @@ class SharedEncoder:
         self._network: Any = None
         self.scopes: tuple[str, ...] = ()
         self.inputs: dict[str, tuple[int, ...]] = {}  # for `Agent.network`
-        s = agent.settings
+        s = builtin(agent.settings)
         if getattr(s, "memory", None) == "gru":
             plain = dataclasses.replace(s, hidden=None, blocks=0)  # those are for the actor and the critics
             layers = describe_torso(plain, agent.encoder, agent._own_torso, widths=(s.memory_size,), memory=s.added_gru)

@@ -14,6 +14,7 @@ from rlkit.agent.resets import reset_scopes
 from rlkit.agent.scoped import Scoped
 from rlkit.agent.settings import AgentSettings, OffPolicySettings
 from rlkit.config.schedules import Schedule
+from rlkit.config.shadowing import builtin
 from rlkit.errors import SettingError
 from rlkit.experience.cloning import Cloning
 from rlkit.experience.dataset import Dataset
@@ -57,8 +58,8 @@ class Trainer:
         self._target_update = plan.target_update or TargetUpdate()
         self._last_copy = 0  # the step of the last hard target update
         self._reset_every, self._resets, self._period = 0, [], 0  # `_period` counts the periodic resets so far
-        if isinstance(settings, OffPolicySettings) and settings.reset_every:
-            self._reset_every, self._resets = settings.reset_every, reset_scopes(scoped, settings.reset_keep)
+        if isinstance(s := builtin(settings), OffPolicySettings) and s.reset_every:
+            self._reset_every, self._resets = s.reset_every, reset_scopes(scoped, s.reset_keep)
         self._notify = context.notify
         self._schedules = {name: x for name, x in vars(settings).items() if isinstance(x, Schedule)}
         paths = dict.fromkeys([*self.policy.weights, *(scoped.variables if self.source.learns_in_workers else ())])

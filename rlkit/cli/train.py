@@ -16,6 +16,7 @@ from rlkit.agent.settings import AgentSettings
 from rlkit.cli.parsing import Parser
 from rlkit.config import fields, registry
 from rlkit.config.run_settings import RunSettings
+from rlkit.config.shadowing import unshadowed_hints
 from rlkit.config.synonyms import explain
 from rlkit.errors import printable
 from rlkit.training import auto
@@ -33,15 +34,16 @@ def main(words: Sequence[str]) -> None:
     picks = name is not None and fields.canonical(name) == auto.NAME
     agents = {each: registry.find(each) for each in (auto.AGENTS if picks else [name] if name else [])}
     parser.prog += f" {name}" if name else ""
-    general, valid = fields.hints(AgentSettings), dict(fields.hints(RunSettings))
-    for each, agent in agents.items():
-        own = [key for key in fields.hints(agent.Settings) if key not in general | valid]
-        _add_flags(parser, f"settings of {each}", agent.Settings, own, agent, picks)
-        valid |= fields.hints(agent.Settings)
     agent = next(iter(agents.values()), None)
+    of_run = unshadowed_hints(RunSettings, agent.Settings if agent else AgentSettings)
+    general, valid = fields.hints(AgentSettings), dict(of_run)
+    for each, cls in agents.items():
+        own = [key for key in fields.hints(cls.Settings) if key not in general | valid]
+        _add_flags(parser, f"settings of {each}", cls.Settings, own, cls, picks)
+        valid |= fields.hints(cls.Settings)
     if agent:
         _add_flags(parser, "settings of every agent", agent.Settings, general, agent, picks)
-    _add_flags(parser, "settings of the run", RunSettings, fields.hints(RunSettings), agent, picks)
+    _add_flags(parser, "settings of the run", RunSettings, of_run, agent, picks)
     values = vars(parser.parse(words, lambda key: explain(key, valid, as_flag=True)))
     run = rlkit.train(values.pop("agent"), values.pop("env"), **{k: _lone(v) for k, v in values.items()})
     print(printable(str(run.path)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rlkit.config.fields import setting
+from rlkit.config.shadowing import later
 from rlkit.envs.atari import Start
 from rlkit.envs.batch import Seeding
 from rlkit.envs.wrapping import MOST_FRAMES, MOST_REPEATS, MOST_WRAPPERS, Wrapping
@@ -28,11 +29,11 @@ class RunSettings:
     recipe: str = setting("auto", "Tuned settings: a recipe's name, none, or auto to go by the environment id.")
     stop_at: float | None = setting(None, "Stop once an evaluation's mean return reaches this.")
 
-    dataset: str | None = setting(None, "Recorded episodes to learn from: FILE.npz with D4RL's keys, or minari:ID.")
-    dataset_fraction: float = setting(
+    dataset: str | None = later(None, "Recorded episodes to learn from: FILE.npz with D4RL's keys, or minari:ID.")
+    dataset_fraction: float = later(
         0.5, "The fraction of each replayed batch that comes from the dataset, while learning online.", low=0, high=1
     )
-    offline_updates: int | None = setting(
+    offline_updates: int | None = later(
         None,
         "Gradient updates on the dataset alone, before any step. By default 0, or 100k if steps is 0; 5k for cloning.",
         low=0,
@@ -58,30 +59,30 @@ class RunSettings:
     )
 
     env_kwargs: dict[str, Any] = setting({}, "KEY=VALUE: arguments for making the environment.")
-    action_repeat: int = setting(
+    action_repeat: int = later(
         1, "Action repeat: environment steps for each action. steps counts the actions.", low=1, high=MOST_REPEATS
     )
     wrappers: tuple[str, ...] = setting((), "Wrappers, innermost first: Name(key=value) or module:Name.")
-    train_wrappers: tuple[str, ...] = setting(
+    train_wrappers: tuple[str, ...] = later(
         (), "Wrappers for training only, such as reward shaping. Evaluations and reported returns leave them out."
     )
     frame_stack: int | None = setting(
         None, "Frame stacking: observations in a stack. By default 4 for Atari, else none.", low=1, high=MOST_FRAMES
     )
-    previous_action_reward: bool = setting(
+    previous_action_reward: bool = later(
         False, "Add the previous action and reward to each observation, which helps a recurrent policy."
     )
     max_episode_steps: int | None = setting(
         None, "Truncate episodes here, not at the id's own limit.", low=1, high=MOST_STEPS
     )
-    find_masks: bool = setting(
+    find_masks: bool = later(
         True, "Also take action masks from action_masks() and from a Dict observation's action_mask.", earlier=False
     )
-    agent_id: bool = setting(False, "In a PettingZoo team, add each agent's one-hot identity to its observation.")
-    global_state: bool = setting(
+    agent_id: bool = later(False, "In a PettingZoo team, add each agent's one-hot identity to its observation.")
+    global_state: bool = later(
         False, "In a PettingZoo team, a centralised critic as in MAPPO: the value function also reads state()."
     )
-    env_seeding: Seeding = setting(
+    env_seeding: Seeding = later(
         "auto",
         "Seed each environment at every episode, once or never. auto is episode, but once for Atari.",
         earlier="episode",
@@ -90,7 +91,7 @@ class RunSettings:
         "fast", "fast is 42x42 with a small network; literature is 84x84x4 with the Nature CNN."
     )
     atari_size: int = setting(42, "The side of Atari frames, in pixels.", low=1, high=160)
-    atari_start: Start = setting(
+    atari_start: Start = later(
         "noops_first",
         "A game starts with no-ops and then FIRE, as published, or in ALE's own order.",
         earlier="fire_first",
@@ -103,7 +104,7 @@ class RunSettings:
     eval_every: int | None = setting(
         None, "Steps between evaluations; 0 for none. By default steps/20.", low=0, high=MOST_STEPS
     )
-    eval_env: str | None = setting(None, "The id or module:factory to evaluate on. By default, the one trained on.")
+    eval_env: str | None = later(None, "The id or module:factory to evaluate on. By default, the one trained on.")
     eval_episodes: int = setting(10, "Episodes in each evaluation.", low=1, high=MOST_EPISODES)
     eval_stochastic: bool = setting(False, "Sample actions in evaluations, as `rlkit eval --stochastic` does.")
     eval_max_steps: int | None = setting(
@@ -123,7 +124,7 @@ class RunSettings:
         low=1,
         high=MOST_STEPS,
     )
-    tracker: Literal["mlflow", "wandb"] | None = setting(
+    tracker: Literal["mlflow", "wandb"] | None = later(
         None, "Also send the config and the scalars to MLflow or Weights & Biases."
     )
     progress: bool = setting(True, "Show notices and progress on standard error.")

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from rlkit.config.schedules import Schedule
+from rlkit.config.shadowing import builtin
 from rlkit.envs.batch import derive_seed
 from rlkit.errors import SettingError
 from rlkit.experience.buffer import ReplayBuffer
@@ -79,7 +80,7 @@ class Replay(Experience):
     @classmethod
     def from_settings(cls, settings: Any) -> Self:
         """The replay that `OffPolicySettings` describe."""
-        s = settings
+        s = builtin(settings)
         pace = {"warmup": s.warmup, "update_every": s.update_every, "updates": s.updates}
         priorities = {"priority_alpha": s.priority_alpha, "priority_beta": s.priority_beta} if s.prioritized else {}
         more: dict[str, Any] = {}  # only what is on, since a subclass's constructor may not take the others

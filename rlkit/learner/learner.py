@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from rlkit.config.shadowing import builtin
 from rlkit.errors import SettingError, TrainingError
 from rlkit.learner.batches import Feed, read_batch
 from rlkit.learner.compiled import Compiled, flatten, unflatten
@@ -65,6 +66,7 @@ class Learner:
         devices: Sequence[str],
         functions: Functions,
     ) -> None:
+        settings = builtin(settings)
         self.steps = [step for step in steps if step.variables]  # the others are frozen
         self._last, self._networks, self._published = steps[-1], networks, published
         self._settings, self._device, self._functions = settings, devices[0], functions

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from rlkit.config.schedules import Schedule
+from rlkit.config.shadowing import builtin
 from rlkit.errors import SettingError
 from rlkit.learner.compiled import flatten
 from rlkit.learner.objective import Loss, Objective, UserTerm
@@ -62,12 +63,11 @@ class TrainStep:
         decay = decay if isinstance(decay, dict) else {"**/*kernel": decay} if decay else {}
         self._decays = self._factors(everything, decay)
         self._speeds = self._factors(everything, settings.grad_scale)
-        projected = any_scope_vars(everything, settings.unit_norm)
+        projected = any_scope_vars(everything, builtin(settings).unit_norm)
         self._projected = [v for path, v in self.variables.items() if path in projected and path.endswith("kernel")]
         choices = [(optimizer, settings.optimizer_args), (settings.switch_optimizer, settings.switch_optimizer_args)]
-        self.optimizers = [
-            NamedOptimizer(*each, self.variables, settings.revision) for each in choices if each[0] and self.variables
-        ]
+        revision = builtin(settings).revision
+        self.optimizers = [NamedOptimizer(*x, self.variables, revision) for x in choices if x[0] and self.variables]
         # Updates skipped in a row, the position of the last one's first bad variable, and all skipped.
         self.guard = tf.Variable(np.zeros(3, np.float32), trainable=False)
         # The factor on the loss, and the good steps since it changed.

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from rlkit.config.shadowing import builtin, later_value
 from rlkit.errors import SettingError
 from rlkit.networks.description import KINDS, read_layer
 from rlkit.networks.layers import (
@@ -64,12 +65,12 @@ def describe_torso(
     to put before each of their activations. With `critic`, the settings whose names begin with `critic_` win.
     With `encoded`, the input `features` takes the place of the images, and of any torso of the user's.
     """
-    hidden, blocks = settings.hidden, settings.blocks
-    if critic and getattr(settings, "critic_blocks", None) is not None:
-        blocks = settings.critic_blocks  # type: ignore[attr-defined]
-    if critic and getattr(settings, "critic_hidden", None) is not None:
-        hidden = settings.critic_hidden  # type: ignore[attr-defined]
-    if critic and (tables := getattr(settings, "critic_layers", ())):
+    hidden, blocks = settings.hidden, builtin(settings).blocks
+    if critic and (critic_blocks := later_value(settings, "critic_blocks")) is not None:
+        blocks = critic_blocks
+    if critic and (critic_hidden := later_value(settings, "critic_hidden")) is not None:
+        hidden = critic_hidden
+    if critic and (tables := later_value(settings, "critic_layers")):
         layers = _from_tables(tables, settings, encoder, join)
         return [*layers, GRU("torso/gru", memory)] if memory else layers
     side, cnn = 0 if encoded else encoder.image_side, _cnn(settings, encoder, cnn)
@@ -115,8 +116,8 @@ def describe_torso(
 
 def critic_choices(settings: AgentSettings) -> dict[str, Any]:
     """The keywords of a critic's torso. There are none unless it differs, for agents that override `torso`."""
-    given = [getattr(settings, name, None) is not None for name in ("critic_hidden", "critic_blocks")]
-    return {"critic": True} if any(given) or getattr(settings, "critic_layers", None) else {}
+    given = [later_value(settings, name) is not None for name in ("critic_hidden", "critic_blocks")]
+    return {"critic": True} if any(given) or later_value(settings, "critic_layers") else {}
 
 
 def describe_encoder(settings: AgentSettings, encoder: Encoder) -> list[Layer]:

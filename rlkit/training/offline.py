@@ -8,6 +8,7 @@ from typing import Any
 
 from rlkit.agent.settings import OnPolicySettings
 from rlkit.config.run_settings import RunSettings
+from rlkit.config.shadowing import later_value
 from rlkit.envs import spaces
 from rlkit.envs.masks import find_entry
 from rlkit.envs.source import EnvSource
@@ -35,7 +36,7 @@ def with_offline_updates(run: RunSettings, settings: Any) -> RunSettings:
 
 def idle_settings(run: RunSettings, settings: Any) -> dict[str, str]:
     """The settings for datasets that differ from their defaults and cannot apply, each with the reason."""
-    changed = [key for key in ("bc_weight", "cql_weight") if getattr(settings, key, None) is not None]
+    changed = [key for key in ("bc_weight", "cql_weight") if later_value(settings, key) is not None]
     mixing = ["dataset_fraction"] * (run.dataset_fraction != RunSettings.dataset_fraction)
     if not run.dataset:
         return dict.fromkeys(changed + mixing, "there is no dataset")

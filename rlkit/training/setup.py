@@ -16,6 +16,7 @@ from rlkit.config import fields, registry
 from rlkit.config.recipes import find_recipe
 from rlkit.config.run_settings import RunSettings
 from rlkit.config.schedules import fix_schedules
+from rlkit.config.shadowing import builtin, later_value, unshadowed_hints
 from rlkit.config.synonyms import check_known
 from rlkit.envs.atari import is_atari
 from rlkit.envs.process import reporting_exits
@@ -81,10 +82,8 @@ def resolve(
     apply_recipe: bool = True,
 ) -> Setup:
     """The setup of a run. `values` wins over the recipe, and that over the agent's defaults."""
-    if (named := values.get("dataset")) is not None and str(named).lower() != "none":
-        values = {**values, "dataset": locate(named)}  # before any environment can change the working directory
     if isinstance(agent, str) and fields.canonical(agent) == auto.NAME:
-        return _resolve_auto(env, values, objects)
+        return _resolve_auto(env, _with_dataset_located(values), objects)
     cls = registry.find(agent) if isinstance(agent, str) else agent
     if not (isinstance(cls, type) and issubclass(cls, Agent)):
         raise SettingError(f"Expected an agent's name or class, but received {agent!r:.80}.")
@@ -92,7 +91,8 @@ def resolve(
     if isinstance(objects.get("eval_env"), str):  # a name is a setting, which the run records
         objects = dict(objects)
         values = {**values, "eval_env": objects.pop("eval_env")}
-    run_keys = fields.hints(RunSettings)
+    run_keys = unshadowed_hints(RunSettings, cls.Settings)
+    values = _with_dataset_located(values) if "dataset" in run_keys else values
     check_known(values, run_keys | fields.hints(cls.Settings), name)
     if apply_recipe:
         values = _with_recipe(cls, env, dict(values), objects)
@@ -101,9 +101,9 @@ def resolve(
     of_run = {key: value for key, value in values.items() if key in run_keys}
     of_agent = {key: value for key, value in values.items() if key not in run_keys}
     asked = fields.build(cls.Settings, of_agent, name)
-    for table in (*asked.layers, *getattr(asked, "critic_layers", ())):
+    for table in (*asked.layers, *(later_value(asked, "critic_layers") or ())):
         read_layer(table, USER_KINDS)
-    if asked.fine_tune and not asked.init_from:
+    if builtin(asked).fine_tune and not asked.init_from:
         raise SettingError("fine_tune needs a run or a policy to start from. Give init_from too.")
     given = offline.with_offline_updates(fields.build(RunSettings, of_run, name), asked)
     of_run["offline_updates"] = given.offline_updates
@@ -118,7 +118,7 @@ def resolve(
     agent_settings, encoder = fit_settings(cls, *spaces, of_agent)
     images = encoder.image_side > 0
     goal_env = None
-    if isinstance(agent_settings, OffPolicySettings) and agent_settings.her:
+    if isinstance(agent_settings, OffPolicySettings) and builtin(agent_settings).her:
         goal_env = find_goal_env(sample, encoder, wrapping)
     suited = cls.defaults(images, type(spaces[1]).__name__ == "Box")
     run = fields.build(RunSettings, {k: v for k, v in suited.items() if k in run_keys} | of_run, name)
@@ -172,6 +172,12 @@ def _resolve_auto(env: EnvLike, values: Mapping[str, Any], objects: dict[str, An
         return dataclasses.replace(resolve(choice.agent, env, chosen, objects), choice=said)
     except SettingError as error:
         raise SettingError(f"{said}. {error}") from None
+
+
+def _with_dataset_located(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Done before any environment can change the working directory."""
+    named = values.get("dataset")
+    return values if named is None or str(named).lower() == "none" else {**values, "dataset": locate(named)}
 
 
 def _source(env: EnvLike, wrapping: Wrapping, train_wrappers: tuple[str, ...] | None = None) -> EnvSource:

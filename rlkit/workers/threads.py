@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from rlkit.config.shadowing import builtin
 from rlkit.system import process
 from rlkit.system.machine import cores, has_cpu_quota
 
@@ -31,7 +32,7 @@ def learner_threads(setup: Setup) -> int | None:
 
 
 def _is_small(setup: Setup) -> bool:
-    s = setup.agent
+    s = builtin(setup.agent)
     if setup.images or s.layers or s.devices or getattr(s, "memory", None):
         return False
     return max(s.hidden or setup.agent_class.widths) <= _SMALL_WIDTH and getattr(s, "batch_size", 0) <= _SMALL_BATCH
