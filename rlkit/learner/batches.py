@@ -126,34 +126,41 @@ class Feed(NamedTuple):
         return feed
 
 
-def read_batch(feed: Feed, index: Tensor, sequences: bool, prepare: Callable[[Tensors, Tensors], Tensors]) -> Any:
-    """The batch of update `index`, or with None the shared fields alone. `prepare` normalises observations."""
+def read_batch(feed: Feed, index: Tensor, sequences: bool, prepare: Callable[..., Tensors]) -> Any:
+    """The batch of update `index`, or with None the shared fields alone. `prepare` is as from `with_shifts`."""
     own = {} if index is None else _map(lambda x: x[index], feed.per_update)
     fields = feed.shared | own | {"scheduled": feed.schedules}
     fields["kept" if sequences else "extras"] = fields.pop("extras", {})
     rows, cls = fields.pop("rows", None), Sequences if sequences else Transitions
-    shifts = dict(fields.pop("shifts", {}))
+    shifts = fields.pop("shifts", {})
     history, recall = fields.pop("history", None), fields.pop("recall", None)
     if unknown := fields.keys() - set(cls._fields):
         raise SettingError(f"{cls.__name__} has no field {min(unknown)!r}. Put arrays of your own under `extras`.")
     batch: Any = cls._make(map(fields.get, cls._fields))
     batch = batch if rows is None else batch.take(rows)
-    read = {name: prepare(getattr(batch, name), feed.statistics) for name in _OBSERVATIONS if name in fields}
+    read = {x: prepare(getattr(batch, x), feed.statistics, shifts.get(x)) for x in _OBSERVATIONS if x in fields}
     if history is not None:
-        read |= _recalled(history, recall, shifts.pop("history", None), lambda x: prepare(x, feed.statistics))
-    for name, offsets in shifts.items():  # after normalising, which takes off each pixel's own mean
-        read[name] = {key: _shifted(x, offsets) if len(x.shape) == 4 else x for key, x in read[name].items()}
+        read |= _recalled(history, recall, feed.statistics, shifts.get("history"), prepare)
     return batch._replace(**read)
 
 
+def with_shifts(normalize: Callable[[Tensors, Tensors], Tensors]) -> Callable[..., Tensors]:
+    """A function that normalises encoded observations by their statistics, and then shifts images by any offsets."""
+
+    def prepare(encoded: Tensors, statistics: Tensors, offsets: Tensor) -> Tensors:
+        read = normalize(encoded, statistics)  # first, since it takes off each pixel's own mean
+        return read if offsets is None else _map(lambda x: _shifted(x, offsets) if len(x.shape) == 4 else x, read)
+
+    return prepare
+
+
 def _recalled(
-    history: Tensors, recall: Tensors, offsets: Tensor, prepare: Callable[[Tensors], Tensors]
+    history: Tensors, recall: Tensors, statistics: Tensors, offsets: Tensor, prepare: Callable[..., Tensors]
 ) -> dict[str, Any]:
     """`obs` and `next_obs` from the sequences of `SequenceReader`. All images of a sequence move by its offsets."""
     count, steps = next(iter(history.values())).shape[:2]
-    inputs = prepare(_map(lambda x: tf.reshape(x, [-1, *x.shape[2:]]), history))
-    if offsets is not None:
-        inputs = _map(lambda x: _shifted(x, tf.repeat(offsets, steps, 0)) if len(x.shape) == 4 else x, inputs)
+    offsets = None if offsets is None else tf.repeat(offsets, steps, 0)
+    inputs = prepare(_map(lambda x: tf.reshape(x, [-1, *x.shape[2:]]), history), statistics, offsets)
     whole = History(
         _map(lambda x: tf.reshape(x, [count, steps, *x.shape[1:]]), inputs), recall["state"], recall.get("padding")
     )

@@ -48,12 +48,17 @@ class Compiled:
             return lambda arrays: unpacked(*pack(arrays))
         function = tf.function(unpacked, jit_compile=self._xla, autograph=False)
         concrete = function.get_concrete_function(*pack(example))
+        captured = concrete.captured_inputs
+
+        def call(arrays: Mapping[Any, np.ndarray]) -> Tensor:
+            return concrete._call_flat(pack(arrays), captured)  # the public call would check the signature each time
+
         if self._device == find_device("auto"):
-            return lambda arrays: concrete(*pack(arrays))
+            return call
 
         def placed(arrays: Mapping[Any, np.ndarray]) -> Tensor:
             with tf.device(self._device):  # XLA runs where it is called, and reads no other device's variables
-                return concrete(*pack(arrays))
+                return call(arrays)
 
         return placed
 

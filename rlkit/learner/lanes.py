@@ -21,16 +21,28 @@ class Lane:
         self.steps, self.targets = steps, tuple(targets)
         self.variables = _changed_by(steps, list(targets.values()))
 
-    def gradients(
-        self, compute: Callable[[TrainStep, Any], Gradients], copies: Sequence[tuple[Any, Tensor]], *arguments: Any
-    ) -> Gradients:
-        """`compute(*arguments)`, with the `copies` in the place of the other lane's variables."""
-        with keras.StatelessScope(copies, initialize_variables=False) as scope:
-            found = compute(*arguments)
-        for variable in self.variables:  # such as BatchNorm's statistics, whose updates the scope held back
-            if (value := scope.get_current_value(variable)) is not None:
-                variable.assign(value)
-        return found
+
+def against_copies(
+    compute: Callable[..., Gradients], copies: Sequence[tuple[Any, Tensor]], *arguments: Any
+) -> Gradients:
+    """`compute(*arguments)`, with the `copies` in the place of the other lane's variables.
+
+    What it assigns to any other variable is kept, such as BatchNorm's statistics or a loss's own running mean.
+    """
+    assigned: dict[int, Any] = {}
+
+    class Scope(keras.StatelessScope):  # which holds every assignment back
+        def add_update(self, update: tuple[Any, Tensor]) -> None:
+            assigned[id(update[0])] = update[0]
+            super().add_update(update)
+
+    with Scope(copies, initialize_variables=False) as scope:
+        found = compute(*arguments)
+    theirs = {id(variable) for variable, _ in copies}
+    for key, variable in assigned.items():
+        if key not in theirs:
+            variable.assign(scope.get_current_value(variable))
+    return found
 
 
 def split_into_lanes(

@@ -11,9 +11,9 @@ import numpy as np
 
 from rlkit.config.shadowing import builtin
 from rlkit.errors import SettingError, TrainingError
-from rlkit.learner.batches import Feed, read_batch
+from rlkit.learner.batches import Feed, read_batch, with_shifts
 from rlkit.learner.compiled import Compiled, flatten, unflatten
-from rlkit.learner.lanes import Lane, split_into_lanes
+from rlkit.learner.lanes import Lane, against_copies, split_into_lanes
 from rlkit.learner.replicas import Replicas
 from rlkit.learner.train_step import TrainStep
 from rlkit.networks.keras_backend import BuiltNetwork, Tensors
@@ -80,7 +80,8 @@ class Learner:
         parted = settings.parallel_objectives and len(devices) == 1
         self._lanes = split_into_lanes(self.steps, networks, targets) if parted else []
         self._size = sum(math.prod(variable.shape) for variable in published)
-        self._prepare = self._fused(functions.prepare)  # XLA converts pixels in one pass, and the graph in three
+        self._prepare = with_shifts(functions.prepare)
+        self._fused_prepare = self._fused(self._prepare)  # XLA makes one pass over the pixels, and the graph several
         for network in networks.values() if settings.revision > 1 else ():  # which would change the rounding
             network.fuse = self._fused
         self.compiled: dict[Any, Compiled] = {}
@@ -137,8 +138,7 @@ class Learner:
         found = Inspection({}, {}, {})
 
         def look(flat: dict[Any, Tensor]) -> None:
-            prepare = self._functions.prepare
-            batch = read_batch(self._estimated(Feed.nested(flat)), 0, self._functions.sequences, prepare)
+            batch = read_batch(self._estimated(Feed.nested(flat)), 0, self._functions.sequences, self._prepare)
             for step in self.steps:
                 gradients, _, terms, _ = step.gradients(batch)
                 found.gradients.update({path: np.asarray(g) for path, g in gradients.items()})
@@ -199,12 +199,12 @@ class Learner:
         return tf.function(function, jit_compile=True, autograph=False)
 
     def _read(self, feed: Feed, index: Tensor) -> Any:
-        return read_batch(feed, index, self._functions.sequences, self._prepare)
+        return read_batch(feed, index, self._functions.sequences, self._fused_prepare)
 
     def _estimated(self, feed: Feed) -> Feed:
         if self._functions.estimate is None:
             return feed
-        whole = read_batch(feed, None, self._functions.sequences, self._functions.prepare)
+        whole = read_batch(feed, None, self._functions.sequences, self._prepare)
         return feed._replace(shared=feed.shared | {"extras": whole.extras | self._functions.estimate(whole)})
 
     def _each_due(self, lane: Lane, feed: Feed, index: Tensor, run: Callable[..., Any], carry: Any = ()) -> Any:
@@ -238,7 +238,7 @@ class Learner:
         """Each lane is a compiled function of its own. They share no variable, so TensorFlow runs both at once."""
 
         def run(lane: Lane, other: Lane, feed: Feed, copies: list[Tensor]) -> tuple[Tensor, Tensor]:
-            compute = functools.partial(lane.gradients, self._gradients_of, list(zip(other.variables, copies)))
+            compute = functools.partial(against_copies, self._gradients_of, list(zip(other.variables, copies)))
             return self._burst(lane, compute, stage, count, wants_errors and lane is self._lanes[0], feed)
 
         def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from rlkit.config.shadowing import builtin
+from rlkit.config.shadowing import builtin, later_value
 from rlkit.system import process
 from rlkit.system.machine import cores, has_cpu_quota
 
 if TYPE_CHECKING:
     from rlkit.training.setup import Setup
 
-# Up to these, a matmul is over before a second thread has woken.
-_SMALL_WIDTH, _SMALL_BATCH = 128, 256
+_SMALL_MATMUL = 256 * 128**2  # multiplications: up to so many are done before a second thread has woken
+_USUAL_BATCH = 256  # for an agent without batch_size
 
 
 def worker_threads(setup: Setup) -> int:
@@ -35,4 +35,7 @@ def _is_small(setup: Setup) -> bool:
     s = builtin(setup.agent)
     if setup.images or s.layers or s.devices or getattr(s, "memory", None):
         return False
-    return max(s.hidden or setup.agent_class.widths) <= _SMALL_WIDTH and getattr(s, "batch_size", 0) <= _SMALL_BATCH
+    if s.parallel_objectives:  # XLA runs each lane on a thread of the pool, so with one they would take turns
+        return False
+    width = max(*(s.hidden or setup.agent_class.widths), *(later_value(s, "critic_hidden") or ()), 0)
+    return getattr(s, "batch_size", _USUAL_BATCH) * width**2 <= _SMALL_MATMUL

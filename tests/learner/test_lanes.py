@@ -37,6 +37,19 @@ def test_each_lane_learns_against_the_others_weights_from_the_start_of_the_burst
     assert all(both[path] != approx(in_turn[path], abs=1e-5) for path in both if path.endswith("head/kernel"))
 
 
+@pytest.mark.parametrize("objective", ["critic", "actor"])
+def test_a_lane_keeps_what_a_loss_assigns_to_a_variable_of_its_own(bench, objective):
+    seen = backend.keras.Variable(0.0, trainable=False)
+
+    def counting(batch, outputs):
+        seen.assign_add(1.0)
+        return outputs["q"]
+
+    metrics = {f"{objective}/counting": counting}
+    bench.step(bench.make("ddpg", updates=3, eager=False, parallel_objectives=True, metrics=metrics))
+    assert seen.numpy() == 3
+
+
 def test_lanes_keep_statistics_delays_and_priorities_and_resume_exactly():
     settings = {"recipe": "none", "layers": NOISY, "hidden": [], "warmup": 8, "update_every": 8, "updates": 3}
     settings |= {"batch_size": 4, "prioritized": True, "priority_beta": 1, "eval_every": 0, "parallel_objectives": True}

@@ -35,6 +35,7 @@ def test_ppos_workers_wait_for_the_weights_learnt_from_their_rollouts(monkeypatc
 @pytest.mark.parametrize(
     ("ours", "settings", "expected"),
     [(True, {}, 1), (False, {}, None), (True, {"hidden": [256]}, None), (True, {"threads": 3}, 3),
+     (True, {"parallel_objectives": True}, None), (True, {"critic_hidden": [256]}, None),
      (False, {"workers": 3}, 5), (False, {"workers": 3, "ray": "127.0.0.1:1"}, None)],
 )  # fmt: skip
 def test_the_learners_threads(ours, settings, expected, monkeypatch):
