@@ -31,7 +31,7 @@ bench-scores: .venv/.installed-for-tests
 	for suite in classic discrete continuous atari mujoco; do \
 		$(BIN)/rlkit bench $$suite --out benchmarks/results/$$suite || exit; done
 	$(BIN)/python -m benchmarks.make_datasets
-	for suite in others memory hindsight datasets speed_options; do \
+	for suite in others memory hindsight datasets speed_options atari_options; do \
 		$(BIN)/rlkit bench benchmarks/$$suite.toml --out benchmarks/results/$$suite || exit; done
 
 bench-ray: .venv/.installed-for-tests

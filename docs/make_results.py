@@ -262,6 +262,18 @@ def exchanges() -> str:
     return table(rows)
 
 
+def small_objects() -> str:
+    titles = {"screen": "On the screen", "84": "At 84×84", "42": "At 42×42"}
+    return table(
+        [
+            {"Game": game}
+            | {title: f"{result['median'][key]:.0f}" for key, title in titles.items()}
+            | {"Under 1 at 42×42": f"{result['under_one_level']['42']:.1%}"}
+            for game, result in read("small_objects").items()
+        ]
+    )
+
+
 def memory() -> str:
     rows = []
     for agent, result in read("memory").items():
@@ -287,7 +299,7 @@ TABLES: dict[str, Callable[..., str]] = {
     make.__name__: make
     for make in (
         *(scores, pooled, to_score, equal_time, throughput, options, footprint, breakdown),
-        *(acting, summaries, scaling, exchanges, memory, tuning),
+        *(acting, summaries, scaling, exchanges, small_objects, memory, tuning),
     )
 }
 
