@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium import vector
+from gymnasium.wrappers import TimeLimit
 
 _OBSERVATION_WRAPPERS = (gym.ObservationWrapper, vector.VectorObservationWrapper)
 _REWARD_WRAPPERS = (gym.RewardWrapper, vector.VectorRewardWrapper)
@@ -28,6 +29,14 @@ def has_attribute(env: Any, name: str) -> bool:
 def is_stacked(env: Any) -> bool:
     """Whether Gymnasium's `FrameStackObservation` is among the wrappers."""
     return has_attribute(env, "obs_queue")
+
+
+def time_limit(env: Any) -> int | None:
+    """The steps after which Gymnasium's `TimeLimit` truncates an episode, if that is among the wrappers."""
+    name = "_max_episode_steps"
+    if _copies_have(env, name):
+        return int(min(env.unwrapped.get_attr(name)))
+    return min((getattr(layer, name) for layer in layers(env) if isinstance(layer, TimeLimit)), default=None)
 
 
 def running_statistics(env: Any) -> dict[str, str]:

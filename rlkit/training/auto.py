@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlkit.config import fields, registry
-from rlkit.envs import spaces
+from rlkit.envs import inspection, spaces
 from rlkit.envs.batch import EnvBatch, derive_seed
+from rlkit.envs.sequential import SequentialBatch
 from rlkit.envs.source import EnvSource
 from rlkit.errors import Error
 from rlkit.spaces.actions import Ranges
@@ -59,7 +60,7 @@ def choose(source: EnvSource, steps: int, seed: int, obs_keys: tuple[str, ...], 
         if actions["kind"] == "box" and (codec := Ranges(actions)).bounded.all():
             choice = _continuous(steps, codec.width, encoder.image_side > 0, _play_randomly(envs, codec, seed))
         elif actions["kind"] == "discrete":
-            choice = _discrete(steps, encoder, source.atari is not None)
+            choice = _discrete(steps, encoder, source.atari is not None, _time_limit(source, envs))
         else:
             reason = "actions without bounds" if actions["kind"] == "box" else "several actions at once"
             return Choice("ppo", {"lr": _PPO_LR}, reason)
@@ -72,7 +73,6 @@ def choose(source: EnvSource, steps: int, seed: int, obs_keys: tuple[str, ...], 
 
 def _continuous(steps: int, action_width: int, images: bool, episodes: _Episodes) -> Choice:
     """SAC with a small version of the normalised networks and categorical critic of SimbaV2 (Lee et al., 2025)."""
-    horizon = episodes.limit or 1000
     # A second critic guards against overestimation where a fall ends the episode. Elsewhere, its time buys updates.
     updates = _BURST if steps <= 100_000 else _BURST // 2 if episodes.terminate else _BURST * 3 // 4
     settings: dict[str, Any] = {
@@ -83,7 +83,7 @@ def _continuous(steps: int, action_width: int, images: bool, episodes: _Episodes
         "updates": updates,
         "batch_size": 128,
         "lr": "linear:1e-3,1e-4,100%",
-        "gamma": 0.99 if episodes.terminate else round(float(np.clip(1 - 5 / horizon, 0.95, 0.99)), 4),
+        "gamma": 0.99 if episodes.terminate else _discount(episodes.limit or 1000, 0.95, 0.99),
         "n_step": 3 if episodes.terminate else 1,
         "num_critics": 2 if episodes.terminate else 1,
         "atoms": 51,
@@ -109,7 +109,7 @@ def _continuous(steps: int, action_width: int, images: bool, episodes: _Episodes
     return Choice("sac", settings, f"continuous actions{', images' * images}, and episodes that {ending}")
 
 
-def _discrete(steps: int, encoder: Encoder, atari: bool) -> Choice:
+def _discrete(steps: int, encoder: Encoder, atari: bool, limit: int | None) -> Choice:
     """DQN with a categorical head, layer norm and three-step returns."""
     settings: dict[str, Any] = {"atoms": 51, "norm": "layer", "n_step": 3, "normalize_obs": True}
     if encoder.image_side < _LEAST_CONVOLVED:
@@ -125,6 +125,8 @@ def _discrete(steps: int, encoder: Encoder, atari: bool) -> Choice:
             "lr": "linear:1e-3,2e-5,100%",
             "epsilon": "linear:1,0.02,15%",
             "obs_span": 6.0,
+            # In a long episode, a horizon of 100 steps can hide the reward at its end, and the policy idles.
+            "gamma": _discount(limit, 0.99, 0.995) if limit else 0.99,
         }
         return Choice("dqn", settings | ({"image_layout": "flat"} if encoder.image_side else {}), "discrete actions")
     pixels = sum(math.prod(spec.shape) * np.dtype(spec.dtype).itemsize for spec in encoder.inputs.values())
@@ -145,6 +147,18 @@ def _discrete(steps: int, encoder: Encoder, atari: bool) -> Choice:
         settings |= {"clip_reward": True, "life_loss": True, "random_shift": 1}
         settings |= {"eval_stochastic": True, "eval_episodes": 5, "eval_every": max(steps // 5, 1000)}
     return Choice("dqn", settings, "an Atari game" if atari else "discrete actions and images")
+
+
+def _discount(limit: int, low: float, high: float) -> float:
+    """γ for a horizon of a fifth of the time limit, as in TD-MPC2 (Hansen et al., 2024)."""
+    return round(float(np.clip(1 - 5 / limit, low, high)), 4)
+
+
+def _time_limit(source: EnvSource, envs: EnvBatch) -> int | None:
+    """The declared limit of an episode, in the agent's steps."""
+    env = envs.envs[0] if isinstance(envs, SequentialBatch) else source.vector
+    limit = None if env is None else inspection.time_limit(env)
+    return limit and math.ceil(limit / source.wrapping.action_repeat)
 
 
 def _play_randomly(envs: EnvBatch, codec: Ranges, seed: int) -> _Episodes:

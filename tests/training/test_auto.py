@@ -70,6 +70,27 @@ def test_discrete_settings_follow_from_the_observations_and_never_from_the_game(
     assert pong == qbert and pong["life_loss"] and not image["life_loss"]
 
 
+@pytest.mark.parametrize(
+    ("env", "values", "gamma"),
+    [
+        ("CartPole-v1", {}, 0.99),
+        ("CartPole-v1", {"max_episode_steps": 50}, 0.99),
+        ("CartPole-v1", {"max_episode_steps": 625}, 0.992),
+        ("CartPole-v1", {"max_episode_steps": 1250, "action_repeat": 2}, 0.992),
+        (Constant, {}, 0.99),
+        (Constant, {"max_episode_steps": 5000}, 0.995),
+        (lambda: gym.make("CartPole-v1", max_episode_steps=1000), {}, 0.995),
+    ],
+)
+def test_a_long_time_limit_lengthens_the_horizon_of_dqn(env, values, gamma):
+    assert resolve("auto", env, values, {}).agent.gamma == gamma
+
+
+def test_the_time_limit_of_a_vector_environment_counts_too():
+    envs = gym.make_vec("CartPole-v1", 8, "sync", max_episode_steps=1000)
+    assert resolve("auto", envs, {}, {}).agent.gamma == 0.995
+
+
 def test_your_settings_win_and_one_that_does_not_apply_names_the_choice():
     assert resolve("auto", "Pendulum-v1", {"gamma": 0.5}, {}).agent.gamma == 0.5
     with pytest.raises(SettingError, match=r"auto chose sac.*no setting 'dueling'"):
