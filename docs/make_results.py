@@ -7,6 +7,7 @@ A page asks for a table with two lines, and whatever stands between them is repl
 
     scores SUITE [ROW...]       every seed of each row, from benchmarks/results/SUITE/results.json
     pooled SUITE [ROW...]       each variant's IQM, median and mean across environments, with 95% intervals
+    ablations SUITE [ROW...]    the last policies' scores, with a line for each row and a column for each environment
     throughput [WORKLOAD...]    and the other names in TABLES, from benchmarks/results/*.json
 
 A ROW or a WORKLOAD is a name or a pattern such as `dqn-*`, and `!auto` leaves one out. Without any, all are shown.
@@ -131,6 +132,16 @@ def pooled(suite: str, *patterns: str) -> str:
             row[title] = f"{value:.2f}" + (" ({:.2f} to {:.2f})".format(*interval) if interval else "")
         rows.append(row)
     return table(rows) if rows else "No results yet."
+
+
+def ablations(suite: str, *patterns: str) -> str:
+    rows: dict[str, dict[str, str]] = {}
+    for case in cases(suite, patterns):
+        changed = {key: value for key, value in case["settings"].items() if key not in ("steps", "eval_every")}
+        change = ", ".join(f"`{key}={str(value).lower()}`" for key, value in changed.items())
+        row = rows.setdefault(case["row"], {"Row": f"`{case['row']}`", "Change": change})
+        row[case["env"]] = "; ".join(number(run["last"]) for run in case["runs"] if "error" not in run) or "not run"
+    return table(list(rows.values())) if rows else "No results yet."
 
 
 # The scripts in benchmarks/.
@@ -298,7 +309,7 @@ def tuning() -> str:
 TABLES: dict[str, Callable[..., str]] = {
     make.__name__: make
     for make in (
-        *(scores, pooled, to_score, equal_time, throughput, options, footprint, breakdown),
+        *(scores, pooled, ablations, to_score, equal_time, throughput, options, footprint, breakdown),
         *(acting, summaries, scaling, exchanges, small_objects, memory, tuning),
     )
 }

@@ -72,12 +72,13 @@ def test_a_table_says_which_rows_and_seeds_have_no_score(monkeypatch):
     ]
     Path("some").mkdir()
     Path("some/results.json").write_text(json.dumps({"cases": cases}))
-    asked = ("scores some a !hid*", "pooled some", "scores absent")
+    asked = ("scores some a !hid*", "pooled some", "ablations some !hid*", "scores absent")
     lines = filled("".join(f"<!-- table: {words} -->\nstale\n<!-- end -->\n" for words in asked)).splitlines()
     assert [line for line in lines if line.startswith(("| `", "No ", "stale"))] == [
         "| `pong` | 1 (2 failed) (3 not run) | −3.05 | 0.50 | 14.6 | 100k | 2.0 min |",
         "No results yet for `boxing`.",
         "| `dqn` | Human-normalised | 1 | 1 | 0.50 | 0.50 | 0.50 |",
+        "| `a` | −3.05 | not run |",
         "No results yet.",
     ]
 
