@@ -18,7 +18,7 @@ from rlkit.agent.transfer import start_from_file
 from rlkit.config import fields
 from rlkit.config.run_settings import RunSettings
 from rlkit.config.schedules import fix_schedules
-from rlkit.config.shadowing import builtin, shadowed, unshadowed_hints
+from rlkit.config.shadowing import builtin, shadowable, shadowed, shadowed_by
 from rlkit.envs import spaces
 from rlkit.envs.batch import derive_seed
 from rlkit.errors import SettingError
@@ -79,7 +79,6 @@ class Agent:
         s = builtin(self.settings)
         self._spaces = (spaces.describe(observation_space), spaces.describe(action_space))
         self.codec: Any = codec_for(self._spaces[1])
-        self.num_actions: int = self.codec.width  # discrete actions, summed over the choices, or continuous dimensions
         self.notices = list(self.encoder.notices) + _about_shadowed(self.Settings)
         self.normalizer = Normalizer(
             self.encoder, s.normalize_obs, s.normalize_reward, s.clip_reward, s.gamma, s.revision, s.obs_span
@@ -116,6 +115,11 @@ class Agent:
         raise SettingError(f"{type(self).__name__} has no algorithm. Define build(), which returns a Plan.")
 
     # What it builds with.
+
+    @shadowable
+    def num_actions(self) -> int:
+        """The number of discrete actions, summed over the choices, or of continuous dimensions."""
+        return self.codec.width
 
     def torso(self, **choices: Any) -> list[Layer]:
         """The layers that read the observation, as the settings describe them. `describe_torso` has the choices."""
@@ -165,7 +169,7 @@ class Agent:
         """The gradient updates so far."""
         return self._trainer.updates
 
-    @property
+    @shadowable
     def replay(self) -> ReplayBuffer | None:
         """The replay buffer, if the experience source has one."""
         return self._trainer.source.buffer
@@ -237,9 +241,9 @@ class Agent:
 
 
 def _about_shadowed(cls: type) -> list[str]:
-    names = [*shadowed(cls), *sorted(fields.hints(RunSettings).keys() - unshadowed_hints(RunSettings, cls).keys())]
+    names = [*shadowed(cls), *sorted(shadowed_by(RunSettings, cls))]
     return [
-        f"{cls.__name__} has a field {name} of its own, so rlkit's setting of that name keeps its default. "
+        f"{cls.__name__} has a field {name} of its own, so rlkit acts as if it had no setting of that name. "
         "To use rlkit's, rename the field, or remove it and give the value in defaults()."
         for name in names
     ]

@@ -237,7 +237,7 @@ def resume(
             )
             if loop.stopped_early:
                 progress.warn(f"The next evaluation that meets stop_at ends the run again. {_TRAIN_ON}")
-            if checkpoint and made.steps and made.replay is not None and not checkpoint.chunks:
+            if checkpoint and made.steps and made._trainer.source.buffer is not None and not checkpoint.chunks:
                 progress.warn("The checkpoint has no replay, so it refills for `warmup` steps before learning.")
             loop.run(folder, checkpoints)
     return Run(made, folder.shown)

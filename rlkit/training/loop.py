@@ -66,12 +66,12 @@ class Loop:
                 f"The dataset, {self._run.dataset}, is not the one that this run has learnt from. Put that back, or "
                 "name its new place in config.toml. To learn from another, start a new run with init_from."
             )
-        agent = self._agent
-        if agent.replay is not None and checkpoint.chunks:
-            if state["replay_size"] != agent.replay.capacity:
+        replay = self._trainer.source.buffer
+        if replay is not None and checkpoint.chunks:
+            if state["replay_size"] != replay.capacity:
                 raise ValueError(f"its replay_size is {state['replay_size']}")
-            agent.replay.set_state(state["replay"])
-            checkpoint.restore_rows(agent.replay)
+            replay.set_state(state["replay"])
+            checkpoint.restore_rows(replay)
         self._trainer.set_state(state["agent"])
         self._hooked = self._trainer.clock
         self.show_notices()
@@ -284,8 +284,7 @@ class Loop:
         return stop
 
     def _save(self, logger: RunLogger) -> None:
-        agent = self._agent
-        replay = agent.replay if self._run.save_replay else None
+        replay = self._trainer.source.buffer if self._run.save_replay else None
         self._done["saved"] = self._trainer.clock
         state = {
             "agent": self._trainer.get_state(),

@@ -16,7 +16,7 @@ from rlkit.config import fields, registry
 from rlkit.config.recipes import find_recipe
 from rlkit.config.run_settings import RunSettings
 from rlkit.config.schedules import fix_schedules
-from rlkit.config.shadowing import builtin, later_value, unshadowed_hints
+from rlkit.config.shadowing import builtin, later_value, shadowed_by, unshadowed_hints
 from rlkit.config.synonyms import check_known
 from rlkit.envs.atari import is_atari
 from rlkit.envs.process import reporting_exits
@@ -88,17 +88,17 @@ def resolve(
     if not (isinstance(cls, type) and issubclass(cls, Agent)):
         raise SettingError(f"Expected an agent's name or class, but received {agent!r:.80}.")
     name = fields.canonical(agent if isinstance(agent, str) else cls.__name__)
-    if isinstance(objects.get("eval_env"), str):  # a name is a setting, which the run records
-        objects = dict(objects)
-        values = {**values, "eval_env": objects.pop("eval_env")}
     run_keys = unshadowed_hints(RunSettings, cls.Settings)
+    if isinstance(objects.get("eval_env"), str) and "eval_env" in run_keys:
+        objects = dict(objects)  # a name is a setting, which the run records
+        values = {**values, "eval_env": objects.pop("eval_env")}
     values = _with_dataset_located(values) if "dataset" in run_keys else values
     check_known(values, run_keys | fields.hints(cls.Settings), name)
     if apply_recipe:
         values = _with_recipe(cls, env, dict(values), objects)
     else:
         values = fields.earlier_values(RunSettings, cls.Settings) | dict(values)
-    of_run = {key: value for key, value in values.items() if key in run_keys}
+    of_run = shadowed_by(RunSettings, cls.Settings) | {key: value for key, value in values.items() if key in run_keys}
     of_agent = {key: value for key, value in values.items() if key not in run_keys}
     asked = fields.build(cls.Settings, of_agent, name)
     for table in (*asked.layers, *(later_value(asked, "critic_layers") or ())):
