@@ -58,7 +58,8 @@ def shadowed(cls: type) -> dict[str, Any]:
 
 def shadowed_by(cls: type, beside: type) -> dict[str, Any]:
     """rlkit's value for each `later` setting in `cls` that the agent's settings `beside` it shadow."""
-    return {name: value for name, value in _later_values(cls).items() if name in fields.hints(beside)}
+    own = fields.hints(beside)
+    return {name: value for name, value in _later_values(cls).items() if name in own}
 
 
 def unshadowed_hints(cls: type, beside: type) -> dict[str, Any]:
@@ -69,7 +70,9 @@ def unshadowed_hints(cls: type, beside: type) -> dict[str, Any]:
 
 def _later_values(cls: type) -> dict[str, Any]:
     """The value under which rlkit acts as it did before it had the setting."""
-    declared: tuple[Any, ...] = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-    own = [field for field in declared if "later" in field.metadata]
-    defaults = {x.name: x.default_factory() if x.default is dataclasses.MISSING else x.default for x in own}
-    return defaults | {x.name: x.metadata["earlier"] for x in own if x.metadata["earlier"] is not None}
+    if not dataclasses.is_dataclass(cls):
+        return {}
+    earlier = fields.earlier_values(cls)
+    own = [field for field in dataclasses.fields(cls) if "later" in field.metadata]
+    defaults = {x.name: x.default_factory() if x.default_factory is not dataclasses.MISSING else x.default for x in own}
+    return {name: earlier.get(name, default) for name, default in defaults.items()}
