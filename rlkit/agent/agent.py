@@ -164,10 +164,18 @@ class Agent:
         """The environment steps so far."""
         return self._trainer.steps
 
+    @steps.setter
+    def steps(self, count: int) -> None:
+        self._trainer.steps = count
+
     @property
     def updates(self) -> int:
         """The gradient updates so far."""
         return self._trainer.updates
+
+    @updates.setter
+    def updates(self, count: int) -> None:
+        self._trainer.updates = count
 
     @shadowable
     def replay(self) -> ReplayBuffer | None:

@@ -14,6 +14,7 @@ import rlkit
 from rlkit import parts
 from rlkit.agents import DQN
 from rlkit.config import fields, registry
+from rlkit.config.recipes import recipes
 from rlkit.config.run_settings import RunSettings
 from rlkit.training.setup import resolve
 
@@ -103,3 +104,17 @@ def test_a_released_setting_that_is_declared_again_is_still_ours():
     agent = with_own(DQN, dueling=False)(spaces.Box(-1, 1, (1,)), spaces.Discrete(3), blocks=1)
     assert agent.variables["q/online/head/bias"].shape == (3,) and not agent.notices
     assert "q/online/torso/block1/dense1/kernel" in agent.variables
+
+
+def test_an_attribute_named_recipes_that_is_no_path_stays_the_subclasses_own():
+    class Cook(DQN):
+        recipes = ("soup", "stew")
+
+    assert recipes(Cook) == recipes(DQN) != {}
+
+
+def test_the_counters_can_be_assigned_and_are_saved():
+    agent = DQN(spaces.Box(-1, 1, (2,)), spaces.Discrete(2), eager=True)
+    agent.steps, agent.updates = 700, 30
+    state = agent._trainer.get_state()
+    assert (agent.steps, agent.updates) == (state["steps"], state["updates"]) == (700, 30)
