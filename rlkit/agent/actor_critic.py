@@ -19,7 +19,7 @@ from rlkit.networks.keras_backend import Tensors
 from rlkit.networks.layers import Constant, Dense, Layer
 from rlkit.networks.torsos import critic_choices
 from rlkit.policy.heads import Categorical, Gaussian, Head, Joint
-from rlkit.spaces.actions import Choices, Codec, Compound
+from rlkit.spaces.actions import ActionEncoder, DiscreteActions, NestedActions
 from rlkit.spaces.observations import STATE_INPUT
 from rlkit.system.backend import Tensor, tf
 
@@ -98,7 +98,7 @@ class ActorCritic:
 
     def log_prob_and_entropy(self, batch: Sequences, outputs: Tensors) -> tuple[Tensor, Tensor]:
         """The log-probability of the batch's actions and the entropy, both [B], under the policy with these outputs."""
-        if isinstance(self._codec, Compound):
+        if isinstance(self._codec, NestedActions):
             sizes = self._codec.choices.sizes if self._codec.choices else []
             return distributions.joint(outputs, batch.action, sizes, batch.mask)
         if "logits" in outputs:
@@ -121,12 +121,14 @@ class ActorCritic:
         return Loss(terms, {"entropy": entropy, "value": out["value"]})
 
 
-def _policy_head(codec: Codec, features: tuple[str, ...], log_std: float) -> tuple[Head, list[Layer], dict[str, str]]:
+def _policy_head(
+    codec: ActionEncoder, features: tuple[str, ...], log_std: float
+) -> tuple[Head, list[Layer], dict[str, str]]:
     """The head that suits an action space, the layers that follow the torso, and the layer of each output."""
     head: Head
-    if isinstance(codec, Compound):
+    if isinstance(codec, NestedActions):
         head, widths = Joint(discrete=bool(codec.choices), continuous=bool(codec.dimensions)), codec.output_widths
-    elif isinstance(codec, Choices):
+    elif isinstance(codec, DiscreteActions):
         head, widths = Categorical(), {"logits": codec.width}
     else:
         head, widths = Gaussian(), {"mean": codec.width, "log_std": codec.width}

@@ -35,7 +35,7 @@ from rlkit.networks.layers import KerasModel, Layer, Shape, Weights
 from rlkit.policy.policy import Policy
 from rlkit.policy.spec import PolicySpec
 from rlkit.scopes import Scope
-from rlkit.spaces.actions import Choices, codec_for
+from rlkit.spaces.actions import DiscreteActions, action_encoder_for
 from rlkit.spaces.normalizer import Normalizer
 from rlkit.spaces.observations import Input
 from rlkit.system import backend
@@ -78,7 +78,7 @@ class Agent:
         self.settings: Any = fix_schedules(resolved, _NOMINAL_STEPS)
         s = builtin(self.settings)
         self._spaces = (spaces.describe(observation_space), spaces.describe(action_space))
-        self.codec: Any = codec_for(self._spaces[1])
+        self.codec: Any = action_encoder_for(self._spaces[1])
         self.notices = list(self.encoder.notices) + _about_shadowed(self.Settings)
         self.normalizer = Normalizer(
             self.encoder, s.normalize_obs, s.normalize_reward, s.clip_reward, s.gamma, s.revision, s.obs_span
@@ -241,7 +241,11 @@ class Agent:
             )
         network = Network.join(described)  # type: ignore[arg-type]
         spec = PolicySpec(type(self).__name__.lower(), *self._spaces, s.obs_keys, s.image_layout, network, plan.head)
-        action = Input((len(codec.sizes),), "int32") if isinstance(codec, Choices) else Input((codec.width,), "float32")
+        action = (
+            Input((len(codec.sizes),), "int32")
+            if isinstance(codec, DiscreteActions)
+            else Input((codec.width,), "float32")
+        )
         return Context(
             self.encoder.inputs, action, codec.width, s.gamma, self.seed, devices, plan.draws, self.normalizer,
             Policy(spec, keras_torso.bind), self.notices.append, goal_env,

@@ -12,7 +12,7 @@ from rlkit.config.synonyms import check_known
 from rlkit.envs import spaces
 from rlkit.envs.masks import leaves_of
 from rlkit.errors import SettingError, SpaceError
-from rlkit.spaces.actions import Ranges
+from rlkit.spaces.actions import BoxActions
 from rlkit.spaces.observations import STATE_INPUT, Encoder, Space
 from rlkit.system.machine import has_bfloat16
 
@@ -26,7 +26,7 @@ def fit_settings(cls: Any, observation_space: Any, action_space: Any, values: Ma
         able = [other for other, found in registry.loadable()[0].items() if acted["kind"] in found.actions]
         remedy = f"Use {' or '.join(able)}." if able else "Wrap the environment to take Box or Discrete ones."
         raise SpaceError(f"{name} cannot take actions in {action_space}. {remedy}")
-    if cls.needs_bounds and acted["kind"] == "box" and not Ranges(acted).bounded.all():
+    if cls.needs_bounds and acted["kind"] == "box" and not BoxActions(acted).bounded.all():
         raise SpaceError(
             f"{name} cannot take actions in {action_space}: it squashes actions into their bounds, and these have "
             "none. Give the space finite bounds, or use a3c or ppo."

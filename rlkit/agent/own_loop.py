@@ -12,7 +12,7 @@ from rlkit.errors import SpaceError
 from rlkit.experience.rollout import Recorder, Rollout, to_rewards
 from rlkit.policy.exploration import Actor, Exploration, Greedy
 from rlkit.policy.policy import Policy
-from rlkit.spaces.actions import Compound
+from rlkit.spaces.actions import NestedActions
 from rlkit.spaces.observations import Arrays
 
 
@@ -30,7 +30,7 @@ class OwnLoop:
     def __init__(self, policy: Policy, exploration: Exploration, length: int, seed: int) -> None:
         self._policy, self._exploration, self._length = policy, exploration, length
         self._actor = Actor(policy, 1, seed)
-        self._nested = isinstance(policy._codec, Compound)
+        self._nested = isinstance(policy._codec, NestedActions)
         self._recorder = Recorder(source=-1)
         self._state = policy._model.initial_state(1)  # after the steps observed
         self._acted: _Acted | None = None

@@ -14,7 +14,14 @@ from rlkit.envs.masks import MaskEntry
 from rlkit.errors import SpaceError
 from rlkit.experience.dataset_files import key_of
 from rlkit.experience.rollout import Final, Rollout
-from rlkit.spaces.actions import Choices, Codec, Compound, Ranges, choices_of, codec_for
+from rlkit.spaces.actions import (
+    ActionEncoder,
+    BoxActions,
+    DiscreteActions,
+    NestedActions,
+    action_encoder_for,
+    choices_of,
+)
 from rlkit.spaces.observations import Arrays, Encoder, Space
 
 _SOURCE = -2  # of its rollouts, apart from any worker's
@@ -84,7 +91,7 @@ def make_dataset(
     An episode is also cut where a row's next observation is not the next row's observation. Without
     `next_observations`, the last step of an episode that did not terminate leads nowhere, and is left out.
     """
-    columns, codec = _Columns(name, table), codec_for(action_space)
+    columns, codec = _Columns(name, table), action_encoder_for(action_space)
     has_next = any(key.split("/")[0] == "next_observations" for key in table)
     terminals = columns.flags("terminals")
     if "timeouts" not in table and not has_next:
@@ -168,15 +175,15 @@ class _Columns:
                 self._check_whole(key, array, [0], [256])
         return encoder(_tree(parts))
 
-    def actions(self, codec: Codec) -> np.ndarray:
-        if not isinstance(codec, Compound):
+    def actions(self, codec: ActionEncoder) -> np.ndarray:
+        if not isinstance(codec, NestedActions):
             return self._codes("actions", codec)
         codes = np.empty((self._rows, codec.width), np.float32)
         for part in codec.parts:
             codes[:, part.columns] = self._codes(key_of("actions", part.path), part.codec)
         return codes
 
-    def masks(self, prefix: str, codec: Codec, entry: MaskEntry | None) -> np.ndarray | None:
+    def masks(self, prefix: str, codec: ActionEncoder, entry: MaskEntry | None) -> np.ndarray | None:
         """The masks under their own key, or else those within the observations."""
         choices, key = choices_of(codec), f"{prefix}action_masks"
         if choices and key in self._table:
@@ -190,7 +197,7 @@ class _Columns:
         parts = {path: self.numbers(key, self._table[key].shape[1:]) for path, key in keys.items()}
         return choices.masks(entry.read_batch(_tree(parts)))
 
-    def check_legal(self, codec: Codec, codes: np.ndarray, masks: np.ndarray | None) -> None:
+    def check_legal(self, codec: ActionEncoder, codes: np.ndarray, masks: np.ndarray | None) -> None:
         if masks is not None and (choices := choices_of(codec)):
             chosen = codes[:, : len(choices.sizes)].astype(np.int64)
             legal = np.take_along_axis(masks, chosen + [group.start for group in choices.groups], 1)
@@ -203,9 +210,9 @@ class _Columns:
             self.refuse(key, f"is missing. It has {found}", "See docs/datasets.md for the keys.")
         return self._table[key]
 
-    def _codes(self, key: str, codec: Choices | Ranges) -> np.ndarray:
+    def _codes(self, key: str, codec: DiscreteActions | BoxActions) -> np.ndarray:
         flat = self.numbers(key, codec.shape).reshape(self._rows, -1)
-        if isinstance(codec, Choices):
+        if isinstance(codec, DiscreteActions):
             self._check_whole(key, flat, codec.starts.tolist(), codec.sizes)
             return flat.astype(np.int64) - codec.starts
         slack = _ROUNDING * codec.radius

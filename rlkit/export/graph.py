@@ -18,7 +18,7 @@ from rlkit.errors import SettingError, SpaceError
 from rlkit.losses.distributions import shifted_mean
 from rlkit.networks.keras_backend import KerasNetwork, Tensors, prepare
 from rlkit.policy.policy import Policy
-from rlkit.spaces.actions import ILLEGAL, Choices, Compound, Ranges, choices_of
+from rlkit.spaces.actions import ILLEGAL, BoxActions, DiscreteActions, NestedActions, choices_of
 from rlkit.spaces.observations import Encoder, Leaf
 from rlkit.system.backend import Tensor, tf
 
@@ -72,10 +72,10 @@ class Graph:
             outputs["next_state"] = outputs.pop("state")
         if "value" in outputs:
             outputs["value"] = outputs["value"][:, 0]
-        if isinstance(self._codec, Ranges):
+        if isinstance(self._codec, BoxActions):
             return self._ranges(self._codec, outputs)
         mask = inputs["mask"] if "mask" in inputs else self._entry_mask(inputs)
-        if isinstance(self._codec, Compound):
+        if isinstance(self._codec, NestedActions):
             return self._compound(self._codec, outputs, mask)
         return self._choices(self._codec, outputs, mask)
 
@@ -101,7 +101,7 @@ class Graph:
         strays = tf.reduce_max(tf.abs(flags * (1 - flags)), 1, keepdims=True)
         return tf.where(strays > 0, 1.0, flags)
 
-    def _choices(self, codec: Choices, outputs: Tensors, mask: Tensor) -> Tensors:
+    def _choices(self, codec: DiscreteActions, outputs: Tensors, mask: Tensor) -> Tensors:
         groups = _masked(codec, outputs[self._head.needs[0]], mask)
         outputs["action"] = _best(codec, groups)
         for name in sorted(outputs.keys() & {"quantiles", "atom_logits"}):
@@ -111,12 +111,12 @@ class Graph:
             outputs["probs"] = _probabilities(groups)
         return outputs
 
-    def _ranges(self, codec: Ranges, outputs: Tensors) -> Tensors:
+    def _ranges(self, codec: BoxActions, outputs: Tensors) -> Tensors:
         best = outputs[self._head.needs[0]]
         log_std = outputs.pop("log_std") if self._head.kind == "gaussian" else None
         return outputs | _scaled(codec, tf.tanh(best) if self._head.kind == "squashed" else best, log_std)
 
-    def _compound(self, codec: Compound, outputs: Tensors, mask: Tensor) -> Tensors:
+    def _compound(self, codec: NestedActions, outputs: Tensors, mask: Tensor) -> Tensors:
         """Each part has outputs of its own, such as `action_tool` and `probs_tool`."""
         groups = _masked(codec.choices, outputs["logits"], mask) if codec.choices else []
         mean = outputs.get("mean")
@@ -143,7 +143,7 @@ def _name(words: list[Any], taken: Container[str]) -> str:
     return name
 
 
-def _masked(codec: Choices, scores: Tensor, mask: Tensor) -> list[Tensor]:
+def _masked(codec: DiscreteActions, scores: Tensor, mask: Tensor) -> list[Tensor]:
     """The scores of each choice's options."""
     groups = [scores[:, group] for group in codec.groups]
     if mask is not None:
@@ -155,7 +155,7 @@ def _masked(codec: Choices, scores: Tensor, mask: Tensor) -> list[Tensor]:
     return groups
 
 
-def _best(codec: Choices, groups: list[Tensor]) -> Tensor:
+def _best(codec: DiscreteActions, groups: list[Tensor]) -> Tensor:
     codes = tf.stack([tf.argmax(scores, 1) for scores in groups], 1)
     return tf.reshape(codes + codec.starts.astype(np.int64), [-1, *codec.shape])
 
@@ -164,7 +164,7 @@ def _probabilities(groups: list[Tensor]) -> Tensor:
     return tf.concat([tf.nn.softmax(scores) for scores in groups], 1)
 
 
-def _scaled(codec: Ranges, code: Tensor, log_std: Tensor) -> Tensors:
+def _scaled(codec: BoxActions, code: Tensor, log_std: Tensor) -> Tensors:
     """The `action` in the space's units, and with a `log_std` also the Gaussian's `mean` and `std`."""
     largest = np.finfo(np.float32).max
     radius, centre, low, high = (

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlkit.errors import SettingError
-from rlkit.networks.history import History, Recalled
+from rlkit.networks.history import History, SequenceObservations
 from rlkit.networks.keras_backend import Tensors
 from rlkit.system.backend import Tensor, tf
 
@@ -37,7 +37,7 @@ class Transitions(NamedTuple):
         """One of `count` equal parts."""
         size = self.reward.shape[0] // count
         rows = {name: x for name, x in self._asdict().items() if name != "scheduled"}
-        recalled = {name: x.part(index, count) for name, x in rows.items() if isinstance(x, Recalled)}
+        recalled = {name: x.part(index, count) for name, x in rows.items() if isinstance(x, SequenceObservations)}
         return self._replace(**_map(lambda x: x[index * size : (index + 1) * size], rows) | recalled)
 
 
@@ -164,7 +164,10 @@ def _recalled(
     whole = History(
         _map(lambda x: tf.reshape(x, [count, steps, *x.shape[1:]]), inputs), recall["state"], recall.get("padding")
     )
-    return {"obs": Recalled(whole, recall["at"]), "next_obs": Recalled(whole, recall["next_at"])}
+    return {
+        "obs": SequenceObservations(whole, recall["at"]),
+        "next_obs": SequenceObservations(whole, recall["next_at"]),
+    }
 
 
 def _shifted(images: Tensor, offsets: Tensor) -> Tensor:

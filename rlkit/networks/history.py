@@ -20,7 +20,7 @@ class History(NamedTuple):
     padding: Tensor  # [S, burn-in]: the steps before the episode's start, after which the state is cleared; or None
 
 
-class Recalled(dict[str, Tensor]):
+class SequenceObservations(dict[str, Tensor]):
     """The observations [S × L, ...] at the places `at` [S, L] of a history, counted from the end of its burn-in."""
 
     def __init__(self, history: History, at: Tensor) -> None:
@@ -29,14 +29,14 @@ class Recalled(dict[str, Tensor]):
         self._rest = {name: _time_first(x[:, self._burn_in :]) for name, x in history.inputs.items()}
         super().__init__(self._pick(self._rest))
 
-    def part(self, index: int, count: int) -> Recalled:
+    def part(self, index: int, count: int) -> SequenceObservations:
         """One of `count` equal parts of the sequences."""
         size = self._at.shape[0] // count
 
         def cut(x: Any) -> Any:
             return x if x is None else x[index * size : (index + 1) * size]
 
-        return Recalled(tf.nest.map_structure(cut, self._history), cut(self._at))
+        return SequenceObservations(tf.nest.map_structure(cut, self._history), cut(self._at))
 
     def through(self, unroll: Unroll, training: bool) -> Tensors:
         """Each layer's output at these observations. No gradient flows into the burn-in."""

@@ -16,7 +16,7 @@ from rlkit.errors import SettingError
 from rlkit.networks import bfloat16, keras_torso
 from rlkit.networks import layers as kinds
 from rlkit.networks.description import Network
-from rlkit.networks.history import Recalled
+from rlkit.networks.history import SequenceObservations
 from rlkit.networks.scan import LONGEST_UNROLLED, scan
 from rlkit.scopes import scope_layers, scope_vars
 from rlkit.spaces.normalizer import NORMALIZED_LIMIT
@@ -109,7 +109,7 @@ class KerasNetwork(BuiltNetwork):
     ) -> tuple[Tensors, list[Tensor]]:
         """Every layer's output, and each recurrent layer's next state."""
         if self.network.states and state is None:
-            if not isinstance(inputs, Recalled):
+            if not isinstance(inputs, SequenceObservations):
                 raise SettingError(
                     "A network with a gru layer needs a state. Pass it one, or under sequence replay, "
                     "call it on batch.obs or batch.next_obs as they are."

@@ -19,7 +19,7 @@ from rlkit.errors import Error, FileError, SpaceError
 from rlkit.networks.description import Network
 from rlkit.policy.heads import HEADS
 from rlkit.policy.spec import PolicySpec
-from rlkit.spaces.actions import Compound, codec_for
+from rlkit.spaces.actions import NestedActions, action_encoder_for
 from rlkit.spaces.observations import Arrays, Encoder, Space
 from rlkit.system import limits
 from rlkit.system.files import check_format, parse_json, write_atomically
@@ -212,8 +212,8 @@ def _size(shape: Sequence[int]) -> int:
 
 def _check_fit(spec: PolicySpec, statistics: Arrays, path: Path) -> None:
     """Refuses now what would otherwise fail, or broadcast, at the first action."""
-    network, codec = spec.network, codec_for(spec.action_space)
-    widths = codec.output_widths if isinstance(codec, Compound) else dict.fromkeys(spec.head.needs, codec.width)
+    network, codec = spec.network, action_encoder_for(spec.action_space)
+    widths = codec.output_widths if isinstance(codec, NestedActions) else dict.fromkeys(spec.head.needs, codec.width)
     found = {name: network.shapes[network.outputs[name]] for name in spec.head.needs}
     encoder = Encoder(spec.observation_space, spec.obs_keys, spec.image_layout, global_state=True)
     shapes = {name: each.shape for name, each in encoder.inputs.items()} | encoder.shapes

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from rlkit.spaces.actions import ILLEGAL, Choices, Compound, Ranges
+from rlkit.spaces.actions import ILLEGAL, BoxActions, DiscreteActions, NestedActions
 from rlkit.spaces.observations import Arrays
 
 LOG_STD_RANGE = (-20.0, 2.0)  # of a squashed Gaussian
@@ -27,7 +27,7 @@ class Head:
 
     def best(self, codec: Any, outputs: Arrays, masks: np.ndarray | None) -> np.ndarray:
         scores = outputs[self.needs[0]]
-        return codec.best(scores, masks) if isinstance(codec, Choices) else scores
+        return codec.best(scores, masks) if isinstance(codec, DiscreteActions) else scores
 
     def sample(self, codec: Any, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
         raise NotImplementedError
@@ -42,11 +42,11 @@ class QValues(Head):
 
     kind, needs = "q", ("q",)
 
-    def sample(self, codec: Choices, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, codec: DiscreteActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
         q = outputs["q"]
         return codec.best(np.where(rng.random((len(q), 1)) < self.noise, rng.random(q.shape), q), masks)
 
-    def report(self, codec: Choices, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+    def report(self, codec: DiscreteActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
         return {
             k: x.reshape(len(x), codec.width, -1) if k in ("quantiles", "atom_logits") else x
             for k, x in outputs.items()
@@ -58,11 +58,11 @@ class Categorical(Head):
 
     kind, needs = "categorical", ("logits",)
 
-    def sample(self, codec: Choices, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, codec: DiscreteActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
         logits = outputs["logits"]
         return codec.best(logits + rng.gumbel(size=logits.shape), masks)
 
-    def report(self, codec: Choices, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+    def report(self, codec: DiscreteActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
         rest = dict(outputs)
         logits = rest.pop("logits")
         if masks is not None:
@@ -76,11 +76,11 @@ class Gaussian(Head):
 
     kind, needs = "gaussian", ("mean", "log_std")
 
-    def sample(self, codec: Ranges, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, codec: BoxActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
         mean = outputs["mean"]
         return mean + np.exp(outputs["log_std"]) * rng.standard_normal(mean.shape, np.float32)
 
-    def report(self, codec: Ranges, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+    def report(self, codec: BoxActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
         rest = dict(outputs)
         mean = rest.pop("mean") * codec.radius + codec.centre
         std = np.exp(rest.pop("log_std")) * codec.radius
@@ -93,14 +93,14 @@ class Squashed(Head):
 
     kind, needs = "squashed", ("mean", "log_std")
 
-    def best(self, codec: Ranges, outputs: Arrays, masks: np.ndarray | None) -> np.ndarray:
+    def best(self, codec: BoxActions, outputs: Arrays, masks: np.ndarray | None) -> np.ndarray:
         return np.tanh(outputs["mean"])
 
-    def sample(self, codec: Ranges, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, codec: BoxActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
         mean, std = outputs["mean"], np.exp(outputs["log_std"].clip(*LOG_STD_RANGE))
         return np.tanh(mean + std * rng.standard_normal(mean.shape, np.float32))
 
-    def report(self, codec: Ranges, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+    def report(self, codec: BoxActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
         return outputs | {"action": codec.decode(self.best(codec, outputs, masks))}
 
 
@@ -109,11 +109,11 @@ class Deterministic(Head):
 
     kind, needs = "deterministic", ("action",)
 
-    def sample(self, codec: Ranges, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, codec: BoxActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
         action = outputs["action"]
         return action + self.noise * rng.standard_normal(action.shape, np.float32)
 
-    def report(self, codec: Ranges, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+    def report(self, codec: BoxActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
         return outputs | {"action": codec.decode(outputs["action"])}
 
 
@@ -135,13 +135,13 @@ class Joint(Head):
         shift = ("shift",) * (self.discrete and self.continuous)
         return ("logits",) * self.discrete + ("mean", "log_std") * self.continuous + shift
 
-    def best(self, codec: Compound, outputs: Arrays, masks: np.ndarray | None) -> np.ndarray:
+    def best(self, codec: NestedActions, outputs: Arrays, masks: np.ndarray | None) -> np.ndarray:
         return self._codes(codec, outputs, masks, None)
 
-    def sample(self, codec: Compound, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, codec: NestedActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
         return self._codes(codec, outputs, masks, rng)
 
-    def report(self, codec: Compound, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+    def report(self, codec: NestedActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
         """`probs/PART`, and `mean/PART` and `std/PART` given the most probable choices."""
         codes, report = self.best(codec, outputs, masks), {k: x for k, x in outputs.items() if k not in self.needs}
         for part in codec.parts:
@@ -154,7 +154,7 @@ class Joint(Head):
             report |= {f"{name}/{part.name}": array for name, array in own.items()}
         return report
 
-    def _codes(self, codec: Compound, outputs: Arrays, masks: Any, rng: np.random.Generator | None) -> np.ndarray:
+    def _codes(self, codec: NestedActions, outputs: Arrays, masks: Any, rng: np.random.Generator | None) -> np.ndarray:
         codes, mean = [], outputs.get("mean")
         if choices := codec.choices:
             logits = outputs["logits"]

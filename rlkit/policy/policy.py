@@ -17,8 +17,8 @@ from rlkit.errors import EnvError, FileError, SettingError, SpaceError
 from rlkit.networks.numpy_backend import KerasBinder, Model
 from rlkit.policy.file import Saved, write_policy
 from rlkit.policy.spec import PolicySpec
-from rlkit.policy.team import Roster
-from rlkit.spaces.actions import Choices, Compound, codec_for
+from rlkit.policy.team import AgentIds
+from rlkit.spaces.actions import DiscreteActions, NestedActions, action_encoder_for
 from rlkit.spaces.observations import Arrays, Encoder
 from rlkit.system.files import user_path
 
@@ -35,7 +35,7 @@ class Policy:
         self.info: dict[str, Any] = {}
         self._spec, self._head = spec, spec.head
         self._encoder = Encoder(spec.observation_space, spec.obs_keys, spec.image_layout)
-        self._codec = codec_for(spec.action_space)
+        self._codec = action_encoder_for(spec.action_space)
         self._model = Model(spec.network, self._encoder.inputs, bind_keras)
         self._run = self._model.runner(self._head.needs)
         self._run_all = self._model.runner(spec.network.outputs)
@@ -50,7 +50,7 @@ class Policy:
     @_spec.setter
     def _spec(self, spec: PolicySpec) -> None:
         """A run adds the record of its environment, which says whether an observation's entry is a mask."""
-        self._described, self._mask_entry, self._roster = spec, None, Roster(spec.env)
+        self._described, self._mask_entry, self._roster = spec, None, AgentIds(spec.env)
         if spec.env.get("wrapping", {}).get("find_masks"):
             self._mask_entry = find_entry(spec.observation_space, spec.action_space, bool(spec.env.get("stacked")))
 
@@ -103,7 +103,7 @@ class Policy:
             before[~starts] = np.asarray(state)[~starts]
         outputs, after = self._run(inputs, before)
         codec, codes = self._codec, self._choose(outputs, masks, deterministic)
-        return codec.decode_batch(codes) if isinstance(codec, Compound) else codec.decode(codes), after
+        return codec.decode_batch(codes) if isinstance(codec, NestedActions) else codec.decode(codes), after
 
     def outputs(self, obs: Any, mask: Any = None) -> dict[Any, Any]:
         """What the network computes for one observation, without advancing the recurrent state.
@@ -117,7 +117,7 @@ class Policy:
 
     def top_k(self, obs: Any, k: int, mask: Any = None) -> Any:
         """Up to `k` legal actions, best first, each with its Q-value or probability."""
-        if not isinstance(self._codec, Choices) or self._codec.shape:
+        if not isinstance(self._codec, DiscreteActions) or self._codec.shape:
             raise SpaceError("top_k needs a Discrete action space. Use outputs() for others.")
         check_whole("k", k, 1)
         (reports, legal), ranked = self._reports(obs, mask), []

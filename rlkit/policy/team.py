@@ -9,7 +9,7 @@ from rlkit.envs.team_inputs import AGENT_ID, extended
 from rlkit.errors import SpaceError
 
 
-class Roster:
+class AgentIds:
     """The agents that a policy was trained with, by name, and whether it reads their identities."""
 
     def __init__(self, env: Mapping[str, Any]) -> None:

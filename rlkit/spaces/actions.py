@@ -20,7 +20,7 @@ _HUGE = 1e30  # bounds beyond this, such as float32's largest, mean no bound
 _HUGE_INTEGER = 2.0**53  # likewise for whole numbers, which floats hold exactly up to here
 
 
-class Choices:
+class DiscreteActions:
     """Discrete, MultiDiscrete and MultiBinary actions: one choice, or several at once."""
 
     def __init__(self, space: Space) -> None:
@@ -77,7 +77,7 @@ class Choices:
         return np.stack([flat != 1, flat != 0], axis=1).ravel() if forces else flat != 0
 
 
-class Ranges:
+class BoxActions:
     """Box actions of any shape."""
 
     def __init__(self, space: Space) -> None:
@@ -111,7 +111,7 @@ class Part(NamedTuple):
     """One space within a Dict or Tuple."""
 
     path: tuple[Any, ...]
-    codec: Any  # Choices or Ranges
+    codec: Any  # DiscreteActions or BoxActions
     columns: slice  # of the code
     outputs: slice  # of `logits` and of a mask, or of `mean` and `log_std`
 
@@ -121,10 +121,10 @@ class Part(NamedTuple):
 
     @property
     def is_discrete(self) -> bool:
-        return isinstance(self.codec, Choices)
+        return isinstance(self.codec, DiscreteActions)
 
 
-class Compound:
+class NestedActions:
     """Dict and Tuple actions, nested to any depth.
 
     A code is float32: first every discrete choice, then every continuous dimension, each in the order of the keys.
@@ -133,14 +133,16 @@ class Compound:
 
     def __init__(self, space: Space) -> None:
         self._space = space
-        codecs = {path: (Ranges if part["kind"] == "box" else Choices)(part) for path, part in leaves_of(space)}
-        sizes = [size for codec in codecs.values() if isinstance(codec, Choices) for size in codec.sizes]
+        codecs = {
+            path: (BoxActions if part["kind"] == "box" else DiscreteActions)(part) for path, part in leaves_of(space)
+        }
+        sizes = [size for codec in codecs.values() if isinstance(codec, DiscreteActions) for size in codec.sizes]
         joined = {"kind": "multi_discrete", "shape": [len(sizes)], "dtype": "int64", "starts": [0] * len(sizes)}
-        self.choices = Choices(joined | {"sizes": sizes}) if sizes else None
+        self.choices = DiscreteActions(joined | {"sizes": sizes}) if sizes else None
         self.parts: list[Part] = []
         choice = logit = dimension = 0
         for path, codec in codecs.items():
-            if isinstance(codec, Choices):
+            if isinstance(codec, DiscreteActions):
                 columns, outputs = slice(choice, choice + len(codec.sizes)), slice(logit, logit + codec.width)
                 choice, logit = columns.stop, outputs.stop
             else:
@@ -203,18 +205,18 @@ class Compound:
         return np.concatenate(flags)
 
 
-Codec = Choices | Ranges | Compound
+ActionEncoder = DiscreteActions | BoxActions | NestedActions
 
 
-def codec_for(space: Space) -> Codec:
+def action_encoder_for(space: Space) -> ActionEncoder:
     if "spaces" in space:
-        return Compound(space)
-    return Ranges(space) if space["kind"] == "box" else Choices(space)
+        return NestedActions(space)
+    return BoxActions(space) if space["kind"] == "box" else DiscreteActions(space)
 
 
-def choices_of(codec: Codec) -> Choices | None:
+def choices_of(codec: ActionEncoder) -> DiscreteActions | None:
     """The discrete choices within an action, to which masks apply."""
-    return codec.choices if isinstance(codec, Compound) else codec if isinstance(codec, Choices) else None
+    return codec.choices if isinstance(codec, NestedActions) else codec if isinstance(codec, DiscreteActions) else None
 
 
 def _nest(space: Space, values: Iterator[Any]) -> Any:

@@ -14,7 +14,7 @@ from rlkit.envs.batch import EnvBatch, derive_seed
 from rlkit.envs.sequential import SequentialBatch
 from rlkit.envs.source import EnvSource
 from rlkit.errors import Error
-from rlkit.spaces.actions import Ranges
+from rlkit.spaces.actions import BoxActions
 from rlkit.spaces.observations import Encoder
 from rlkit.training.goal_env import find_goal_env
 
@@ -57,7 +57,7 @@ def choose(source: EnvSource, steps: int, seed: int, obs_keys: tuple[str, ...], 
         encoder = Encoder(spaces.describe(envs.observation_space), obs_keys, image_layout)
         if envs.gives_global_state:
             return Choice("ppo", {"lr": _PPO_LR, "shared": False}, "a team with a centralised critic")
-        if actions["kind"] == "box" and (codec := Ranges(actions)).bounded.all():
+        if actions["kind"] == "box" and (codec := BoxActions(actions)).bounded.all():
             choice = _continuous(steps, codec.width, encoder.image_side > 0, _play_randomly(envs, codec, seed))
         elif actions["kind"] == "discrete":
             choice = _discrete(steps, encoder, source.atari is not None, _time_limit(source, envs))
@@ -161,7 +161,7 @@ def _time_limit(source: EnvSource, envs: EnvBatch) -> int | None:
     return limit and math.ceil(limit / source.wrapping.action_repeat)
 
 
-def _play_randomly(envs: EnvBatch, codec: Ranges, seed: int) -> _Episodes:
+def _play_randomly(envs: EnvBatch, codec: BoxActions, seed: int) -> _Episodes:
     """Stops at the first termination, or after a few truncated episodes. Nothing is learnt from these steps."""
     rng, began, lengths = np.random.default_rng(seed), np.zeros(envs.num_envs, int), []
     envs.reset()

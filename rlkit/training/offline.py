@@ -15,7 +15,7 @@ from rlkit.envs.source import EnvSource
 from rlkit.errors import SettingError
 from rlkit.experience.dataset import Dataset, make_dataset
 from rlkit.experience.dataset_files import read_table
-from rlkit.spaces.actions import Ranges
+from rlkit.spaces.actions import BoxActions
 from rlkit.spaces.observations import Encoder
 from rlkit.training.auto import Choice
 
@@ -63,7 +63,7 @@ def choose(source: EnvSource) -> Choice:
         actions = spaces.describe(envs.action_space)
     if actions["kind"] == "discrete":
         return Choice("dqn", {"lr": "linear:5e-4,5e-5,100%"}, "discrete actions and a dataset alone (CQL)")
-    if actions["kind"] == "box" and Ranges(actions).bounded.all():
+    if actions["kind"] == "box" and BoxActions(actions).bounded.all():
         settings = {"critic_norm": "rms", "lr": "linear:1e-3,1e-4,100%"}
         return Choice("td3", settings, "continuous actions and a dataset alone (TD3+BC)")
     return Choice("ppo", {"lr": "linear:1e-3,1e-4,100%"}, "a dataset alone, whose actions only cloning can learn")

@@ -14,7 +14,7 @@ from rlkit.envs.spaces import describe
 from rlkit.errors import SpaceError
 from rlkit.losses import distributions
 from rlkit.policy.heads import Joint
-from rlkit.spaces.actions import codec_for
+from rlkit.spaces.actions import action_encoder_for
 from rlkit.system.backend import tf
 from rlkit.training.setup import resolve
 
@@ -43,7 +43,9 @@ def test_the_joint_log_probability_entropy_and_gradient_by_hand():
 
 
 def test_samples_follow_the_distribution_that_the_loss_assumes():
-    codec = codec_for(describe(spaces.Tuple([spaces.Box(-1, 1, (1,)), spaces.Discrete(2), spaces.Discrete(1)])))
+    codec = action_encoder_for(
+        describe(spaces.Tuple([spaces.Box(-1, 1, (1,)), spaces.Discrete(2), spaces.Discrete(1)]))
+    )
     row = {"logits": np.log([1, 3, 1]), "mean": [0.5], "log_std": np.log([0.1]), "shift": [1, -1, 10]}
     outputs = {name: np.tile(np.float32(x), (4000, 1)) for name, x in row.items()}
     codes = Joint().sample(codec, outputs, None, np.random.default_rng(0))

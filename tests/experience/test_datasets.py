@@ -22,7 +22,7 @@ from rlkit.networks.description import Network
 from rlkit.networks.layers import GRU, Dense
 from rlkit.policy.heads import Deterministic, QValues
 from rlkit.policy.spec import PolicySpec
-from rlkit.spaces.actions import codec_for
+from rlkit.spaces.actions import action_encoder_for
 from rlkit.spaces.normalizer import Normalizer
 from rlkit.spaces.observations import Encoder, Input
 from rlkit.training.setup import idle_settings, resolve
@@ -70,7 +70,9 @@ def policy_for(env, memory=False):
     batch.close()
     head = Deterministic() if acted["kind"] == "box" else QValues()
     first = GRU("first", 3, inputs=("vector",)) if memory else Dense("first", 3, inputs=("vector",))
-    network = Network(Encoder(observed).shapes, [first, Dense("head", codec_for(acted).width)], {head.needs[0]: "head"})
+    network = Network(
+        Encoder(observed).shapes, [first, Dense("head", action_encoder_for(acted).width)], {head.needs[0]: "head"}
+    )
     policy = rlkit.Policy(PolicySpec("test", observed, acted, (), "auto", network, head))
     policy._spec = dataclasses.replace(policy._spec, env=source.describe())
     return policy

@@ -4,12 +4,15 @@ from gymnasium import spaces
 
 from rlkit.envs.spaces import describe
 from rlkit.errors import SpaceError
-from rlkit.spaces.actions import codec_for
+from rlkit.spaces.actions import action_encoder_for
 from rlkit.spaces.observations import Encoder
 
 
 def test_offsets_apply_both_ways():
-    encoder, codec = Encoder(describe(spaces.Discrete(4, start=10))), codec_for(describe(spaces.Discrete(3, start=-1)))
+    encoder, codec = (
+        Encoder(describe(spaces.Discrete(4, start=10))),
+        action_encoder_for(describe(spaces.Discrete(3, start=-1))),
+    )
     assert encoder([10, 13])["vector"].tolist() == [[1, 0, 0, 0], [0, 0, 0, 1]]
     assert codec.decode(np.array([[0], [2]])).tolist() == [-1, 1]
     assert codec.encode(-1).tolist() == [0]
@@ -79,7 +82,9 @@ def test_keys_select_entries():
 
 
 def test_codes_near_0_lie_within_a_single_bound():
-    codec = codec_for(describe(spaces.Box(np.float32([100, -np.inf, -np.inf]), np.float32([np.inf, -5, np.inf]))))
+    codec = action_encoder_for(
+        describe(spaces.Box(np.float32([100, -np.inf, -np.inf]), np.float32([np.inf, -5, np.inf])))
+    )
     assert codec.decode(np.float32([[0, 0, 0], [-9, 9, 9]])).tolist() == [[101, -6, 0], [100, -5, 9]]
 
 
@@ -94,7 +99,7 @@ def test_codes_near_0_lie_within_a_single_bound():
     ],
 )
 def test_masks_as_gymnasium_writes_them(space, mask, best):
-    codec = codec_for(describe(space))
+    codec = action_encoder_for(describe(space))
     assert codec.decode(codec.best(np.arange(codec.width)[None], codec.masks([mask])))[0].tolist() == best
 
 
@@ -119,4 +124,4 @@ def test_a_cast_to_whole_numbers_must_keep_the_values(space, value):
 )
 def test_additive_and_empty_masks_are_refused(space, mask):
     with pytest.raises(SpaceError, match="action mask must"):
-        codec_for(describe(space)).masks([mask])
+        action_encoder_for(describe(space)).masks([mask])

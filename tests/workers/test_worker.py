@@ -17,7 +17,7 @@ from rlkit.networks.layers import Constant, Dense
 from rlkit.policy.exploration import ActionNoise, EpsilonGreedy, Exploration, Greedy
 from rlkit.policy.heads import Categorical, Deterministic, Gaussian, QValues
 from rlkit.policy.policy import Policy, PolicySpec
-from rlkit.spaces.actions import codec_for
+from rlkit.spaces.actions import action_encoder_for
 from rlkit.spaces.observations import Encoder, Input
 from rlkit.workers.worker import Worker
 
@@ -27,7 +27,7 @@ HALF = Schedule.parse(0.5)
 def make_policy(env, head=QValues()):  # noqa: B008
     """Its outputs are 0, 1, 2, ... whatever it sees, so it likes the last action best."""
     seen, acted = describe(env.observation_space), describe(env.action_space)
-    width = codec_for(acted).width
+    width = action_encoder_for(acted).width
     layers = [Dense("head", width), Constant("log_std", width)]
     network = Network(Encoder(seen).shapes, layers, dict(zip(head.needs, ("head", "log_std"))))
     policy = Policy(PolicySpec("test", seen, acted, (), "auto", network, head))
