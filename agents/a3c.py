@@ -49,6 +49,7 @@ class A3C(Agent):
         )
 
     def loss(self, batch: Sequences) -> Loss:
+        """Returns the policy-gradient loss, the value function's squared error and the entropy bonus."""
         out = self.model(batch, training=True)
         value, advantage = out["value"], self.model.advantages(batch, out)
         target = tf.stop_gradient(value + advantage)

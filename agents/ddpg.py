@@ -8,7 +8,6 @@ from typing import Any, Literal
 from rlkit.parts import (
     ActionNoise,
     CriticAgent,
-    Critics,
     CriticSettings,
     Dense,
     Deterministic,
@@ -19,7 +18,6 @@ from rlkit.parts import (
     Polyak,
     Replay,
     Schedule,
-    TargetUpdate,
     Transitions,
     losses,
     setting,
@@ -29,11 +27,18 @@ from rlkit.parts import (
 
 @dataclass(frozen=True)
 class DDPGSettings(CriticSettings):
+    """Exploration noise, and the options that make DDPG into TD3."""
+
     noise: Schedule = setting(0.1, "The exploration noise's standard deviation, where the bounds are at ±1.", low=0)
     noise_kind: Literal["gaussian", "ou"] = setting("gaussian", "Gaussian or Ornstein-Uhlenbeck (OU) action noise.")
     ou_theta: float = setting(0.15, "θ of OU noise: its mean reversion per step.", above=0, high=1)
-    target_period: int | None = setting(None, "Steps between hard target updates, in place of tau.", low=1)
-    twin: bool = setting(False, "Twin critics (clipped double Q-learning): bootstrap from the lower of two.")
+    target_period: int | None = setting(None, "Steps between hard target updates, in place of tau.", low=1, replaces="tau")
+    twin: bool | None = setting(
+        None,
+        "Twin critics (clipped double Q-learning): bootstrap from the lower of two. It is num_critics=2.",
+        replaces="num_critics",
+        means=lambda twin: 2 if twin else 1,
+    )
     target_noise: float = setting(0.0, "Target policy smoothing: the standard deviation of its noise.", low=0)
     target_noise_clip: float = setting(0.5, "That noise is clipped to ± this.", low=0)
 
@@ -60,29 +65,20 @@ class DDPG(CriticAgent):
                 Objective(self.critic_loss, self.critics.scopes + encode.scopes, "critic"),
                 Objective(self.actor_loss, ("actor/online",), "actor", s.actor_rate, every=s.policy_delay),
             ],
-            target_update=self.sync_rule(),
+            target_update=Polyak(s.tau, after="actor") if s.target_period is None else PeriodicCopy(s.target_period),
         )
 
-    def sync_rule(self) -> TargetUpdate:
-        s = self.settings
-        return Polyak(s.tau) if s.target_period is None else PeriodicCopy(s.target_period)
-
     def critic_loss(self, batch: Transitions) -> Loss:
-        """The Bellman loss: the squared error of Q(s, a) against r + γ · Q_target(s′, actor_target(s′))."""
+        """Returns the Bellman loss: the squared error of Q(s, a) against r + γ · Q_target(s′, actor_target(s′))."""
         s, critics, batch = self.settings, self.critics, self.shared_encoder.for_critics(batch)
         next_action = self.target_actor(batch.next_obs)["action"]
         if s.target_noise:
             noise = tf.clip_by_value(s.target_noise * batch.noise[:, 0], -s.target_noise_clip, s.target_noise_clip)
             next_action = tf.clip_by_value(next_action + noise, -1, 1)
-        next_q = critics.target_value(batch.next_obs, next_action)
-        if type(critics) is not Critics:  # critics of another kind, such as categorical ones, bring their own loss
-            return critics.loss(batch, next_q)
-        qs = critics.values(batch.obs, batch.action, training=True)
-        errors = [losses.td_error(q, batch.reward, batch.discount, next_q) for q in qs]
-        return critics.reported(batch, tf.add_n([losses.squared(error) for error in errors]), qs, errors)
+        return critics.loss(batch, critics.target_value(batch.next_obs, next_action))
 
     def actor_loss(self, batch: Transitions) -> Loss:
-        """The deterministic policy gradient: maximise Q(s, actor(s)). With a dataset, it is TD3+BC."""
+        """Returns the loss of the deterministic policy gradient: −Q(s, actor(s)). With a dataset, it is TD3+BC."""
         obs = self.shared_encoder(batch.obs)
         action = self.actor(obs, training=True)["action"]
         q = self.critics.value(obs, action, count=1)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rlkit.agent.compat import Alias, builtin, later
 from rlkit.errors import SettingError
 from rlkit.parts import (
     ILLEGAL,
+    RETURN_BOUND,
     Agent,
     Dense,
     Dueling,
@@ -25,7 +25,6 @@ from rlkit.parts import (
     QValues,
     Replay,
     Schedule,
-    TargetUpdate,
     Tensor,
     Transitions,
     dataset_weight,
@@ -34,35 +33,35 @@ from rlkit.parts import (
     tf,
 )
 
-_BOUND = 5.0  # the atoms span ± this, and rewards are scaled so that returns do too
-
 
 @dataclass(frozen=True)
 class DQNSettings(OffPolicySettings):
+    """Q-learning."""
+
     loss: Literal["huber", "squared"] = setting("squared", "The loss on the TD error.")
     double: bool = setting(True, "Double Q-learning: the online network picks the next action; the target values it.")
     dueling: bool = setting(True, "A dueling head, which learns the state's value and the advantages apart.")
     quantiles: int | None = setting(
         None, "Distributional DQN (QR-DQN) with so many quantiles of each return.", low=2, high=10_000
     )
-    atoms: int | None = later(
+    atoms: int | None = setting(
         None, "A categorical (C51) head with so many atoms. Rewards are then scaled to its support.", low=2, high=1000
     )
-    munchausen: float | None = later(
+    munchausen: float | None = setting(
         None, "Munchausen DQN's α, usually 0.9: the weight of the log-policy in the reward.", low=0, high=1
     )
-    munchausen_temperature: float = later(0.03, "Its τ: that policy is the softmax of Q / τ.", above=0)
-    norm: Literal["layer", "rms"] | None = later(None, "Layer norm or RMS norm in the hidden dense layers.")
+    munchausen_temperature: float = setting(0.03, "Its τ: that policy is the softmax of Q / τ.", above=0)
+    norm: Literal["layer", "rms"] | None = setting(None, "Layer norm or RMS norm in the hidden dense layers.")
     epsilon: Schedule = setting("linear:1,0.05,20%", "ε of ε-greedy exploration.", low=0, high=1)
     target_period: int = setting(500, "Steps between hard updates (copies) of the target network.", low=1)
-    tau: float | None = setting(None, "Instead, τ of a Polyak (soft) target update after each update.", above=0, high=1)
-    cql_weight: Schedule | None = later(
+    tau: float | None = setting(None, "τ of a Polyak (soft) target update after each update, in place of target_period.", above=0, high=1, replaces="target_period")
+    cql_weight: Schedule | None = setting(
         None, "α of conservative Q-learning (CQL) on a dataset's transitions. By default 1 offline, and 0 after.", low=0
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if builtin(self).atoms and self.quantiles:
+        if self.atoms and self.quantiles:
             raise SettingError("atoms and quantiles each give the distribution of the return. Keep one of them.")
 
 
@@ -73,9 +72,6 @@ class DQN(Agent):
     actions = ("discrete",)
     widths = (128, 128)
     settings: DQNSettings
-    q: Any
-    q_target: Any
-    online, frozen = Alias("q"), Alias("q_target")
 
     @classmethod
     def defaults(cls, images: bool, continuous: bool) -> dict[str, Any]:
@@ -85,17 +81,20 @@ class DQN(Agent):
         return {"num_envs": 4, "lr": 5e-4, "normalize_obs": True}
 
     def build(self) -> Plan:
-        s = builtin(self.settings)
-        size = s.atoms or s.quantiles or 1
-        head: list[Layer] = [Dense("head", (s.dueling + self.num_actions) * size)]
-        head += [Dueling("dueling", size)] if s.dueling else []
+        s = self.settings
+        size = s.atoms or s.quantiles or 1  # the numbers for each action
+        head: list[Layer] = [Dense("head", self.num_actions * size)]
+        if s.dueling:  # the state's value comes before the advantages
+            head = [Dense("head", (1 + self.num_actions) * size), Dueling("dueling", size)]
         outputs = {"q": head[-1].name}
-        if s.atoms or s.quantiles:
-            outputs = {"q": "mean", "atom_logits" if s.atoms else "quantiles": head[-1].name}
-            head.append(Expectation("mean", size, _BOUND) if s.atoms else Mean("mean", size))
         if s.atoms:
-            self.normalizer.bound_returns(_BOUND)
-        torso = self.torso(norm=f"{s.norm}_norm") if s.norm else self.torso()
+            outputs = {"q": "mean", "atom_logits": head[-1].name}
+            head.append(Expectation("mean", size, RETURN_BOUND))
+            self.normalizer.bound_returns(RETURN_BOUND)
+        elif s.quantiles:
+            outputs = {"q": "mean", "quantiles": head[-1].name}
+            head.append(Mean("mean", size))
+        torso = self.torso(norm=f"{s.norm}_norm" if s.norm else None)
         self.q = self.network("q/online", torso + head, outputs)
         self.q_target = self.target("q/target", follows="q/online")
         return Plan(
@@ -104,32 +103,30 @@ class DQN(Agent):
             exploration=EpsilonGreedy(s.epsilon, s.warmup),
             experience=Replay.from_settings(s),
             objectives=[Objective(self.loss, scopes=("q/online",))],
-            target_update=self.sync_rule(),
+            target_update=PeriodicCopy(s.target_period) if s.tau is None else Polyak(s.tau),
         )
 
-    def sync_rule(self) -> TargetUpdate:
-        s = self.settings
-        return PeriodicCopy(s.target_period) if s.tau is None else Polyak(s.tau)
-
     def loss(self, batch: Transitions) -> Loss:
-        s, action = builtin(self.settings), batch.action[:, 0]
+        """Returns the loss of Q(s, a) against the TD target r + γ · Q_target(s′, a′), or against its distribution."""
+        s, action = self.settings, batch.action[:, 0]
         next_out = self.q_target(batch.next_obs)
         reward, next_policy = self.backup(batch, next_out["q"])
 
-        def after(values: Tensor) -> Tensor:
-            """Values [B, A, K], averaged over the next action."""
+        def over_next_action(values: Tensor) -> Tensor:
+            """Averages values [B, A, K] over the next action."""
             return tf.reduce_sum(values * next_policy[..., None], 1)
 
         out = self.q(batch.obs, training=True)
         q = losses.select(out["q"], action)
         error = losses.td_error(q, reward, batch.discount, tf.reduce_sum(next_out["q"] * next_policy, 1))
         if s.atoms:
-            support = tf.linspace(-_BOUND, _BOUND, s.atoms)
-            probs = after(tf.nn.softmax(self.by_action(next_out["atom_logits"])))
+            support = tf.linspace(-RETURN_BOUND, RETURN_BOUND, s.atoms)
+            probs = over_next_action(tf.nn.softmax(self.by_action(next_out["atom_logits"])))
             target = losses.categorical_projection(reward[:, None] + batch.discount[:, None] * support, probs, support)
             td = losses.cross_entropy(losses.select(self.by_action(out["atom_logits"]), action), target)
         elif s.quantiles:
-            targets = reward[:, None] + batch.discount[:, None] * after(self.by_action(next_out["quantiles"]))
+            next_quantiles = over_next_action(self.by_action(next_out["quantiles"]))
+            targets = reward[:, None] + batch.discount[:, None] * next_quantiles
             td = losses.quantile(losses.select(self.by_action(out["quantiles"]), action), targets)
         else:
             td = losses.huber(error) if s.loss == "huber" else losses.squared(error)
@@ -140,8 +137,8 @@ class DQN(Agent):
         return Loss(terms, metrics, out | {"td_error": error}, batch.weight, error)
 
     def backup(self, batch: Transitions, next_q: Tensor) -> tuple[Tensor, Tensor]:
-        """The reward [B] of the TD target, and the probability [B, A] with which it takes each next action."""
-        s = builtin(self.settings)
+        """Returns the reward [B] of the TD target, and the probability [B, A] with which it takes each next action."""
+        s = self.settings
         if s.munchausen is not None:
             q, masks = self.q_target(batch.obs)["q"], (batch.mask, batch.next_mask)
             bonus, policy, entropy = losses.munchausen(
@@ -152,7 +149,6 @@ class DQN(Agent):
         legal_q = online_next_q if batch.next_mask is None else tf.where(batch.next_mask, online_next_q, ILLEGAL)
         return batch.reward, tf.one_hot(tf.argmax(legal_q, 1), self.num_actions)
 
-    def by_action(self, quantiles: Tensor) -> Tensor:
-        """Quantiles or the atoms' logits, as [B, A, K]."""
-        s = builtin(self.settings)
-        return tf.reshape(quantiles, [-1, self.num_actions, s.atoms or s.quantiles])
+    def by_action(self, distribution: Tensor) -> Tensor:
+        """Reshapes the quantiles or the atoms' logits [B, A × K] to [B, A, K]."""
+        return tf.reshape(distribution, [-1, self.num_actions, self.settings.atoms or self.settings.quantiles])

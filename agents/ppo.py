@@ -26,6 +26,8 @@ from rlkit.parts import (
 
 @dataclass(frozen=True)
 class PPOSettings(EpochSettings, ActorCriticSettings):
+    """The clipped objective."""
+
     clip_ratio: Schedule = setting(
         0.2, "PPO's clip range ε: the probability ratio is clipped to [1 − ε, 1 + ε].", low=0
     )
@@ -64,7 +66,7 @@ class PPO(Agent):
         )
 
     def estimate(self, rollout: Sequences) -> dict[str, Tensor]:
-        """What stays fixed through a rollout's epochs. Each minibatch has its rows of these in `extras`."""
+        """Returns what stays fixed through a rollout's epochs. Each minibatch has its rows of these in `extras`."""
         out = self.model(rollout)
         advantage = self.model.advantages(rollout, out)
         target = out["value"] + advantage
@@ -74,6 +76,7 @@ class PPO(Agent):
         return {"log_prob": log_prob, "advantage": advantage, "target": target}
 
     def loss(self, batch: Sequences) -> Loss:
+        """Returns the clipped surrogate loss, the value function's squared error and the entropy bonus."""
         out = self.model(batch, training=True)
         value, advantage, target = out["value"], batch.extras["advantage"], batch.extras["target"]
         log_prob, entropy = self.model.log_prob_and_entropy(batch, out)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from rlkit.agent.compat import builtin, later, temperature_network
 from rlkit.parts import (
     AfterWarmup,
     CriticAgent,
@@ -18,7 +17,6 @@ from rlkit.parts import (
     Polyak,
     Replay,
     Squashed,
-    TargetUpdate,
     Tensor,
     Transitions,
     setting,
@@ -29,10 +27,12 @@ from rlkit.parts import (
 
 @dataclass(frozen=True)
 class SACSettings(CriticSettings):
+    """The entropy temperature, and exploration."""
+
     temperature: float = setting(1.0, "The initial entropy temperature α. `freeze temperature` fixes it.", above=0)
-    target_entropy: float | None = setting(None, "The target entropy that tunes α. It wins over entropy_per_dimension.")
-    entropy_per_dimension: float = later(-1.0, "The target entropy for each dimension of the action.")
-    noise_hold: int = later(1, "Hold each draw of exploration noise for up to so many steps.", low=1, high=10**6)
+    target_entropy: float | None = setting(None, "The target entropy that tunes α, in place of entropy_per_dimension.", replaces="entropy_per_dimension")
+    entropy_per_dimension: float = setting(-1.0, "The target entropy for each dimension of the action.")
+    noise_hold: int = setting(1, "Hold each draw of exploration noise for up to so many steps.", low=1, high=10**6)
     pessimism: float = setting(1.0, "1 takes the minimum of the twin critics, and 0 their mean.", low=0, high=1)
 
 
@@ -41,10 +41,9 @@ class SAC(CriticAgent):
 
     Settings = SACSettings
     settings: SACSettings
-    temperature = temperature_network
 
     def build(self) -> Plan:
-        s, width = builtin(self.settings), self.num_actions
+        s, width = self.settings, self.num_actions
         encode = self.shared_encoder
         torso = encode.torso()
         heads = [Dense("head", width), Dense("log_std", width, inputs=(torso[-1].name,))]
@@ -63,24 +62,23 @@ class SAC(CriticAgent):
                 Objective(self.critic_loss, self.critics.scopes + encode.scopes, "critic"),
                 Objective(self.actor_loss, ("actor/online", "temperature"), "actor", s.actor_rate, s.policy_delay),
             ],
-            target_update=self.sync_rule(),
+            target_update=Polyak(s.tau, after="actor"),
         )
 
-    def sync_rule(self) -> TargetUpdate:
-        return Polyak(self.settings.tau)
-
     def log_alpha(self, batch: Transitions) -> Tensor:
-        """The log temperature, for each transition [B]."""
+        """Returns the log temperature, for each transition [B]."""
         return (tf.zeros_like(batch.action[:, :1]) + self.variables["temperature/log/value"])[:, 0]
 
     def critic_loss(self, batch: Transitions) -> Loss:
+        """Returns the soft Bellman loss, whose target is r + γ · (Q_target(s′, a′) − α · log π(a′ | s′))."""
         batch = self.shared_encoder.for_critics(batch)
         action, log_prob = squashed_sample(**self.actor(batch.next_obs), noise=batch.noise[:, 0])
         next_q = self.critics.target_value(batch.next_obs, action)
         return self.critics.loss(batch, next_q - tf.exp(self.log_alpha(batch)) * log_prob)
 
     def actor_loss(self, batch: Transitions) -> Loss:
-        s, obs = builtin(self.settings), self.shared_encoder(batch.obs)
+        """Returns the actor's loss α · log π(a | s) − Q(s, a), and the one that tunes α to the target entropy."""
+        s, obs = self.settings, self.shared_encoder(batch.obs)
         target_entropy = s.entropy_per_dimension * self.num_actions if s.target_entropy is None else s.target_entropy
         out = self.actor(obs, training=True)
         action, log_prob = squashed_sample(**out, noise=batch.noise[:, 1])

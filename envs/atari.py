@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,7 +11,8 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from rlkit.envs.atari_twin import FRAME_SKIP, AtariTwin
-from rlkit.envs.batch import End, EnvBatch, Step, derive_seed
+from rlkit.envs.batch import Actions, Ends, EnvBatch, Step, derive_seed
+from rlkit.envs.infos import NO_INFOS
 from rlkit.envs.registry import registered_spec
 from rlkit.errors import EnvError, SettingError, SpaceError, install_hint, suggest
 
@@ -176,49 +176,53 @@ class _AtariBatch(EnvBatch):
         self.observation_space = self._games.single_observation_space
         self.action_space = self._games.single_action_space
         self._seeds: np.ndarray | None = np.array([derive_seed(seed, env) for env in range(num_envs)])
-        self._valid = frozenset(range(self._games.single_action_space.n))
+        self._num_actions = int(self._games.single_action_space.n)
         self._life_loss = atari.life_loss
-        self._lives: list[int] = []
+        self._lives = np.zeros(num_envs, int)
         actions = self._games.ale.get_action_set()
         self._serve_steps = serve_steps if Action.FIRE in actions else 0
         self._fire: int = actions.index(Action.FIRE) if self._serve_steps else 0
-        self._serving: dict[int, int] = {}  # the steps for which each game has yet to hold FIRE
+        self._steps = 0
+        self._serve_until = np.zeros(num_envs, int)  # each game holds FIRE until `_steps` reaches this
 
     def reset(self) -> Step:
         observations, info = self._games.reset(seed=self._seeds)
         self._seeds = None  # later games draw on from the same generators
-        self._lives = info["lives"].tolist()
-        self._serve(range(self.num_envs))
-        return Step(observations, np.zeros(self.num_envs), None, [])
+        self._lives = info["lives"].copy()
+        self._serve_until[:] = self._steps + self._serve_steps
+        return Step(observations, np.zeros(self.num_envs), None, NO_INFOS)
 
-    def step(self, actions: Sequence[Any] | np.ndarray) -> Step:
+    def step(self, actions: Actions) -> Step:
         actions = np.ascontiguousarray(actions, np.int64)
         # ALE waits for ever on an action that it does not have.
-        if actions.shape != (self.num_envs,) or not self._valid.issuperset(actions.tolist()):
+        if actions.shape != (self.num_envs,) or actions.min() < 0 or actions.max() >= self._num_actions:
             raise SpaceError(f"{self.name} needs {self.num_envs} actions in {self.action_space}: {actions}.")
-        if self._serving:
-            actions = actions.copy()
-            actions[list(self._serving)] = self._fire
-            self._serving = {env: left - 1 for env, left in self._serving.items() if left > 1}
+        if self._serve_steps:
+            actions = np.where(self._steps < self._serve_until, self._fire, actions)
         observations, rewards, terminated, truncated, info = self._games.step(actions)
-        ends = []
-        if "final_obs" in info:
-            for env in np.flatnonzero(terminated | truncated).tolist():
-                last = info["final_obs"][env]
-                ends.append(End(env, "terminated" if terminated[env] else "truncated", last, None, {}))
-                self._lives[env] = 0  # `info` is already the next game's, whose lives are no loss
-        if self._life_loss and (lives := info["lives"].tolist()) != self._lives:
-            # Some games run on briefly with no lives left. Their end reports that last loss.
-            ends += [End(env, "life") for env, left in enumerate(lives) if 0 < left < self._lives[env]]
-            self._lives = lives
-        if ends:
-            self._serve([end.env for end in ends])
-        return Step(observations, rewards.astype(np.float64), None, ends)
+        self._steps += 1
+        ends = self._ends(observations, terminated, truncated, info)
+        if ends is not None:
+            self._serve_until[ends.is_last | ends.is_terminal] = self._steps + self._serve_steps
+        return Step(observations, rewards.astype(np.float64), None, NO_INFOS, ends)
 
     def close(self) -> None:
         # ALE's threads end when its object is freed; its `close` leaves them running.
         self._games.ale = None
 
-    def _serve(self, envs: Sequence[int]) -> None:
-        if self._serve_steps:
-            self._serving |= dict.fromkeys(envs, self._serve_steps)
+    def _ends(
+        self, observations: np.ndarray, terminated: np.ndarray, truncated: np.ndarray, info: dict[str, Any]
+    ) -> Ends | None:
+        """Returns the games that ended and the lives that were lost in a step, or None if there are none."""
+        game_over = terminated | truncated
+        is_terminal = terminated
+        if self._life_loss:
+            # Where a game is over, `info` is already the next game's, whose lives are no loss.
+            # Some games run on briefly with no lives left. Their end reports that last loss.
+            lives = info["lives"]
+            is_terminal = terminated | (~game_over & (lives > 0) & (lives < self._lives))
+            self._lives = lives.copy()
+        if "final_obs" not in info and not is_terminal.any():
+            return None
+        final_observations = info.get("final_obs", observations)[game_over]
+        return Ends(game_over, is_terminal.copy(), np.ones(self.num_envs, bool), final_observations, None)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.envs.batch import EnvBatch, Step
+from rlkit.envs.batch import Actions, EnvBatch, Step
 from rlkit.errors import EnvError
 
 ACTION, REWARD = "previous_action", "previous_reward"
@@ -33,8 +32,11 @@ class _Joiner:
     def __call__(self, observation: Any, action: Any = None, reward: Any = 0.0) -> dict[str, Any]:
         """Discrete actions are one-hot. An episode's first observation has zeros."""
         flat = np.zeros(self._width) if action is None else spaces.flatten(self._acted, action)
-        added = {ACTION: np.array(flat, np.float32), REWARD: np.array(reward, np.float32).reshape(-1)}
-        return (dict(observation) if self._is_dict else {"observation": observation}) | added
+        return self.entries(observation, np.array(flat, np.float32), np.array(reward, np.float32).reshape(-1))
+
+    def entries(self, observation: Any, action: np.ndarray, reward: np.ndarray) -> dict[str, Any]:
+        own = dict(observation) if self._is_dict else {"observation": observation}
+        return own | {ACTION: action, REWARD: reward}
 
 
 class WithPrevious(gym.Wrapper[Any, Any, Any, Any]):
@@ -61,20 +63,24 @@ class BatchWithPrevious(EnvBatch):
         self._games, self._join = games, _Joiner(games.observation_space, games.action_space)
         self.name, self.num_envs = games.name, games.num_envs
         self.observation_space, self.action_space = self._join.space, games.action_space
+        self._one_hot = np.eye(spaces.flatdim(games.action_space), dtype=np.float32)
 
     def reset(self) -> Step:
         step = self._games.reset()
-        return step._replace(observations=list(map(self._join, step.observations)))
+        no_actions = np.zeros((self.num_envs, len(self._one_hot)), np.float32)
+        no_rewards = np.zeros((self.num_envs, 1), np.float32)
+        return step._replace(observations=self._join.entries(step.observations, no_actions, no_rewards))
 
-    def step(self, actions: Sequence[Any] | np.ndarray) -> Step:
+    def step(self, actions: Actions) -> Step:
         step = self._games.step(actions)
-        observations, ends = list(map(self._join, step.observations, actions, step.rewards)), []
-        for end in step.ends:
-            if end.kind != "life":
-                observations[end.env] = self._join(step.observations[end.env])
-                end = end._replace(observation=self._join(end.observation, actions[end.env], step.rewards[end.env]))
-            ends.append(end)
-        return step._replace(observations=observations, ends=ends)
+        one_hot, rewards = self._one_hot[np.asarray(actions)], step.rewards.astype(np.float32)[:, None]
+        ends = step.ends
+        if ends is not None:
+            final = self._join.entries(ends.final_observations, one_hot[ends.is_last], rewards[ends.is_last])
+            ends = ends._replace(final_observations=final)
+            one_hot[ends.is_last] = 0
+            rewards[ends.is_last] = 0
+        return step._replace(observations=self._join.entries(step.observations, one_hot, rewards), ends=ends)
 
     def close(self) -> None:
         self._games.close()

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from rlkit.envs.inspection import has_attribute, is_stacked
-from rlkit.envs.masks import KEY, METHOD, as_mask, find_entry, mask_width
+from rlkit.envs.masks import KEY, METHOD, as_mask, as_masks, find_entry, mask_width
+from rlkit.envs.rows import Values
 from rlkit.envs.spaces import describe
 
 
@@ -30,16 +30,27 @@ class MaskFinder:
     def __bool__(self) -> bool:
         return self.entry is not None or self.has_method
 
-    def find(self, observations: list[Any], call: Callable[[], Any], ended: bool) -> list[np.ndarray | None]:
-        """A mask or None for each observation. `call` gives the method's result for each.
+    def find_batch(self, observations: Any, count: int, call: Callable[[], Any], ended: bool) -> Values:
+        """Returns a mask or None for each observation. The entry comes first, since a saved policy sees it too.
 
-        The entry comes first, since it is what a saved policy sees. Where an episode has `ended`, the method may fail.
+        Args:
+            observations: A list of observations, or a batch as a vector environment gives it.
+            count: Their number.
+            call: Gives the result of `action_masks()` for each.
+            ended: Whether an episode has just ended, in which case the method may fail without a warning.
         """
-        masks: list[Any] = self.entry.read_batch(observations) if self.entry else [None] * len(observations)
+        masks: list[Any] = [None] * count
+        if self.entry:
+            if not isinstance(observations, list) and (array := self.entry.read_array(observations)) is not None:
+                return array
+            masks = self.entry.read_batch(observations)
         if not self.has_method or all(mask is not None for mask in masks):
             return masks
         try:
-            results = list(call())
+            results = call()
+            if not self.entry and (array := as_masks(results, self._width)) is not None and len(array) == count:
+                return array
+            results = list(results)
             found = [as_mask(result, self._width) for result in results]
             masks = [own if own is not None else other for own, other in zip(masks, found, strict=True)]
         except Exception as error:  # the method may be there for another purpose, and take other arguments
@@ -88,5 +99,5 @@ class MasksInInfo(gym.Wrapper[Any, Any, Any, Any]):
     def _with_mask(self, observation: Any, info: Any, ended: bool) -> Any:
         if not isinstance(info, dict) or KEY in info:
             return info
-        (mask,) = self._finder.find([observation], lambda: [self.env.get_wrapper_attr(METHOD)()], ended)
+        (mask,) = self._finder.find_batch([observation], 1, lambda: [self.env.get_wrapper_attr(METHOD)()], ended)
         return info if mask is None else info | {KEY: mask}

@@ -38,6 +38,16 @@ class MaskEntry(NamedTuple):
             return [self.read(observation) for observation in observations]
         return [self._joined(parts) for parts in zip(*self._parts(observations))]
 
+    def read_array(self, batch: Any) -> np.ndarray | None:
+        """Returns the masks [N, width] of a vector environment's batch, or None unless every row holds one."""
+        try:
+            parts = [np.asarray(part) for part in self._parts(batch)]
+            if self.stacked:
+                parts = [part[:, -1] for part in parts]
+            return as_masks(np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1), self.width)
+        except (LookupError, TypeError, ValueError):
+            return None
+
     def _parts(self, observation: Any) -> list[Any]:
         return [functools.reduce(operator.getitem, path, observation) for path in self.paths]
 
@@ -86,6 +96,13 @@ def as_mask(value: Any, width: int) -> np.ndarray | None:
     except (TypeError, ValueError):
         return None
     return flat.astype(np.int8) if len(flat) == width and set(flat.tolist()) <= {0, 1} else None
+
+
+def as_masks(values: Any, width: int) -> np.ndarray | None:
+    """Returns a new int8 array [N, width] if `values` is an array of so many flags, and otherwise None."""
+    if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf" or values.shape[1:] != (width,):
+        return None
+    return values.astype(np.int8) if ((values == 0) | (values == 1)).all() else None
 
 
 def _joined(value: Any) -> np.ndarray:

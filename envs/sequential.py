@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium import spaces
 
-from rlkit.envs.batch import ONE_COPY, End, EnvBatch, Seeding, Step, derive_seed
+from rlkit.envs.batch import ONE_COPY, Actions, EnvBatch, LastStep, Seeding, Step, gather_ends
 from rlkit.envs.calls import raised_in, refused_arguments
+from rlkit.envs.infos import ListInfos
 from rlkit.envs.inspection import layers
 from rlkit.envs.masks import KEY
 from rlkit.envs.packing import pack, unpack
@@ -26,15 +28,24 @@ _CALLERS = (
     "rlkit.envs.masking",
     "rlkit.envs.repeating",
     "rlkit.envs.rewards",
+    "rlkit.envs.showing",
     "gymnasium.wrappers",
     "gymnasium.core",
 )
 
 
 class SequentialBatch(EnvBatch):
-    """Copies from `make`. Where each episode has a seed of its own, that seed and the actions can rebuild it.
+    """Copies of an ordinary environment, stepped one after another in this process.
 
-    `cleanup` is called after the copies are closed.
+    Where each episode has a seed of its own, that seed and the recorded actions can rebuild it.
+
+    Args:
+        name: What errors call the environment.
+        make: Makes one copy.
+        num_envs: The number of copies.
+        seed_for: Gives the seed for a row and the number of its episode, both counted from 0.
+        seeding: Which resets get their seed.
+        cleanup: Is called after the copies are closed.
     """
 
     def __init__(
@@ -42,20 +53,24 @@ class SequentialBatch(EnvBatch):
         name: str,
         make: Callable[[], gym.Env[Any, Any]],
         num_envs: int,
-        seed: int,
+        seed_for: Callable[[int, int], int],
         seeding: Seeding = "episode",
-        cleanup: Callable[[], object] = bool,
+        cleanup: Callable[[], object] | None = None,
     ) -> None:
-        self.name, self.num_envs, self._seed = name, num_envs, seed
+        self.name = name
+        self.num_envs = num_envs
+        self._seed_for = seed_for
         self.envs: list[gym.Env[Any, Any]] = []
         with contextlib.ExitStack() as stack:
-            stack.callback(cleanup)
+            if cleanup is not None:
+                stack.callback(cleanup)
             for _ in range(num_envs):
                 self.envs.append(make())
                 stack.callback(self._close, self.envs[-1])
             self._open = stack.pop_all()
         self.observation_space = self.envs[0].observation_space
         self.action_space = self.envs[0].action_space
+        self._nested_actions = isinstance(self.action_space, spaces.Dict | spaces.Tuple)
         if seeding == "auto":  # ALE reloads its ROM for each seed, which takes 20 times as long as a reset
             seeding = "once" if hasattr(self.envs[0].unwrapped, "ale") else "episode"
         self._seeding = seeding
@@ -68,10 +83,11 @@ class SequentialBatch(EnvBatch):
         observations, infos = zip(*[self._next_episode(index) for index in range(self.num_envs)])
         return self._first_step(list(observations), list(infos))
 
-    def step(self, actions: Sequence[Any] | np.ndarray) -> Step:
-        self._history.append(pack(self.action_space, actions))
+    def step(self, actions: Actions) -> Step:
+        self._history.append(pack(self.action_space, actions) if self._nested_actions else np.array(actions))
         observations, rewards, infos = [], [], []
-        ends: list[End] = []
+        last_steps: list[LastStep] = []
+        last_infos: dict[int, dict[str, Any]] = {}
         for index, env in enumerate(self.envs):
             try:
                 observation, reward, terminated, truncated, info = env.step(actions[index])
@@ -79,9 +95,10 @@ class SequentialBatch(EnvBatch):
                 self._explain(error, env, "step")
                 raise
             if terminated or truncated:
-                # Copied, since the reset may write into the same arrays.
-                last, mask = copy.deepcopy((observation, self._mask(info)))
-                ends.append(End(index, "terminated" if terminated else "truncated", last, mask, dict(info)))
+                # Copies, since the reset may write into the same arrays.
+                final_observation, final_mask = copy.deepcopy((observation, self._mask(info)))
+                last_steps.append(LastStep(index, bool(terminated), final_observation, final_mask))
+                last_infos[index] = dict(info)
                 observation, info = self._next_episode(index)
             if info and not self._masked:  # some environments give no mask until their first step
                 self._masked = self._mask(info) is not None
@@ -90,7 +107,12 @@ class SequentialBatch(EnvBatch):
             infos.append(info)
         if len(self._history) % 1024 == 0:
             self._forget_old_actions()
-        return Step(observations, rewards, [self._mask(i) for i in infos] if self._masked else None, ends)
+        masks = [self._mask(info) for info in infos] if self._masked else None
+        if not last_steps:
+            return Step(observations, rewards, masks, ListInfos(infos))
+        for index, info in last_infos.items():
+            infos[index] = info
+        return Step(observations, rewards, masks, ListInfos(infos), gather_ends(self.num_envs, last_steps))
 
     def close(self) -> None:
         self._open.close()
@@ -131,7 +153,7 @@ class SequentialBatch(EnvBatch):
     def _first_step(self, observations: list[Any], infos: list[dict[str, Any]]) -> Step:
         self._masked = any(KEY in info for info in infos)
         masks = [self._mask(info) for info in infos] if self._masked else None
-        return Step(observations, [0.0] * self.num_envs, masks, [])
+        return Step(observations, [0.0] * self.num_envs, masks, ListInfos(infos))
 
     def _next_episode(self, index: int) -> tuple[Any, dict[str, Any]]:
         env = self.envs[index]
@@ -139,7 +161,7 @@ class SequentialBatch(EnvBatch):
         self._began[index] = len(self._history)
         seeded = self._seeding == "episode" or (self._seeding == "once" and episode == 0)
         try:
-            result = env.reset(seed=derive_seed(self._seed, index, episode)) if seeded else env.reset()
+            result = env.reset(seed=self._seed_for(index, episode)) if seeded else env.reset()
         except (Exception, SystemExit) as error:
             if episode == 0:  # some simulators connect only here
                 error.add_note(ONE_COPY)

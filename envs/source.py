@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import functools
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +19,7 @@ from gymnasium.vector import VectorEnv
 from rlkit.envs import inspection
 from rlkit.envs.atari import Atari, is_atari
 from rlkit.envs.atari_twin import FRAME_SKIP
-from rlkit.envs.batch import ONE_COPY, EnvBatch
+from rlkit.envs.batch import ONE_COPY, EnvBatch, derive_seed
 from rlkit.envs.calls import refused_arguments
 from rlkit.envs.feedback import BatchWithPrevious, WithPrevious
 from rlkit.envs.masking import with_masks_in_info
@@ -26,6 +28,7 @@ from rlkit.envs.registry import find_env, find_wrapper, load_creator, make_from_
 from rlkit.envs.repeating import RepeatAction
 from rlkit.envs.rewards import RewardTally, RewardWatch, TaskReturn, reward_warning
 from rlkit.envs.sequential import SequentialBatch
+from rlkit.envs.showing import ReportFrames
 from rlkit.envs.stacking import stack_frames
 from rlkit.envs.team_batch import Rows, TeamBatch, is_team
 from rlkit.envs.vector import VectorBatch
@@ -166,10 +169,39 @@ class EnvSource:
         if self.atari:
             games = self.atari.make_batch(num_envs, seed, threads)
             return BatchWithPrevious(games) if wrapping.previous_action_reward else games
-        batch = SequentialBatch(self.name, self._make_copy, num_envs, seed, wrapping.seeding, self.restore_process)
-        first = batch.envs[0]
+        seed_for = functools.partial(derive_seed, seed)
+        return self._as_rows(
+            SequentialBatch(self.name, self._make_copy, num_envs, seed_for, wrapping.seeding, self.restore_process)
+        )
+
+    def make_shown_batch(self, render_mode: str, first_seed: int, on_frame: Callable[[Any], None]) -> EnvBatch:
+        """Makes a batch of one copy that can be rendered.
+
+        Args:
+            render_mode: The copy's render mode.
+            first_seed: Episode i is `reset(seed=first_seed + i)`.
+            on_frame: Is called with the environment after each of its resets and steps.
+        """
+
+        def make() -> gym.Env[Any, Any]:
+            with reporting_exits(self.name, "making it"), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*render_mode")  # the error below says this better
+                env = self._make(render_mode)
+            shown = env.team if isinstance(env, Rows) else env
+            if render_mode not in shown.metadata.get("render_modes", ()):
+                env.close()
+                name = type(shown.unwrapped).__name__
+                raise EnvError(f"{name} cannot be shown. Give it the render mode {render_mode}.")
+            return ReportFrames(env, functools.partial(on_frame, shown))
+
+        return self._as_rows(
+            SequentialBatch(self.name, make, 1, lambda _, episode: first_seed + episode, cleanup=self.restore_process)
+        )
+
+    def _as_rows(self, batch: SequentialBatch) -> EnvBatch:
+        first = batch.envs[0].unwrapped
         if self.id is None:
-            batch.name = first.team.name if isinstance(first, Rows) else type(first.unwrapped).__name__
+            batch.name = first.team.name if isinstance(first, Rows) else type(first).__name__
         return TeamBatch(batch) if isinstance(first, Rows) else batch
 
     def restore_process(self) -> None:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.envs.batch import End, EnvBatch, Step, TeamEpisode
+from rlkit.envs.batch import Actions, EnvBatch, LastStep, Step, TeamEpisode, gather_ends
+from rlkit.envs.infos import ListInfos
 from rlkit.envs.masks import KEY
 from rlkit.envs.rewards import RewardTally
 from rlkit.envs.sequential import SequentialBatch
@@ -19,6 +19,8 @@ from rlkit.errors import EnvError
 
 if TYPE_CHECKING:
     from rlkit.envs.team import Team
+
+_REPORT = "report"
 
 
 def is_team(env: Any) -> bool:
@@ -44,17 +46,20 @@ def agent_spaces(team: Team, agent_id: bool, global_state: bool = False) -> Agen
     return AgentSpaces(spaces.Dict(observed) if entries else observed, team.action_space(first))
 
 
-class _Outcome(NamedTuple):
-    """What one step brought each row of one copy. `End.env` counts within the copy."""
+class _Report(NamedTuple):
+    """What a reset or a step brought the rows of one copy, beside their observations. Rows count within the copy."""
 
+    infos: list[dict[str, Any] | None]  # None for an absent agent
     rewards: list[float]
-    ends: list[End]
+    last_steps: list[LastStep]
+    absent: list[int]
+    episode: TeamEpisode | None = None  # if it ended; `TeamBatch` fills in its `env`
 
 
 class Rows(gym.Env[Any, Any]):
     """A team as one environment, so that `SequentialBatch` can seed, reset and rebuild it.
 
-    Its observation is a list of each row's observation and mask, and its reward an `_Outcome`. The row of an absent
+    Its observation is a list of each row's observation and mask, and its info holds a `_Report`. The row of an absent
     agent shows a teammate's observation, so that running statistics see only real ones, and its action is dropped.
     With a `tally`, returns are those that it saw.
     """
@@ -77,7 +82,8 @@ class Rows(gym.Env[Any, Any]):
         if self._tally:
             self._tally.by_agent.clear()
         self._read_state()
-        return self._show(observations, infos), {}
+        row_infos = [infos[agent] if agent in self.team.agents else None for agent in self._rows]
+        return self._show(observations, infos), {_REPORT: _Report(row_infos, [0.0] * len(self._rows), [], [])}
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         team = self.team
@@ -86,23 +92,24 @@ class Rows(gym.Env[Any, Any]):
         self._length += 1
         if not all(terminated.values()):  # otherwise nothing reads it, and there may be none
             self._read_state()
-        outcome = _Outcome([0.0] * len(self._rows), [])
+        report = _Report([None] * len(self._rows), [0.0] * len(self._rows), [], [])
         for agent, row in self._rows.items():
             if agent in actions or agent in self._returns:
                 self._returns[agent] = self._returns.get(agent, 0.0) + rewards.get(agent, 0.0)
             if agent not in actions:
-                outcome.ends.append(End(row, "reset"))
+                report.absent.append(row)
                 continue
-            outcome.rewards[row] = rewards[agent]
+            report.rewards[row], report.infos[row] = rewards[agent], infos.get(agent)
             if terminated[agent] or truncated[agent]:
                 last = self._row(agent, observations, infos) if agent in observations else self._shown[row]
-                outcome.ends.append(End(row, "terminated" if terminated[agent] else "truncated", *copy.deepcopy(last)))
-                self._last_infos[agent] = dict(infos.get(agent, {}))
+                report.last_steps.append(LastStep(row, terminated[agent], *copy.deepcopy(last)))
+                report.infos[row] = self._last_infos[agent] = dict(infos.get(agent, {}))
         if team.agents:
-            return self._show(observations, infos), outcome, False, False, {}
+            return self._show(observations, infos), 0.0, False, False, {_REPORT: report}
         returns = self._tally.by_agent if self._tally else self._returns
         score = float(np.mean([returns.get(agent, 0.0) for agent in self._returns]))
-        return None, outcome, True, False, {"episode": (score, self._length, list(self._last_infos.values()))}
+        episode = TeamEpisode(0, score, self._length, list(self._last_infos.values()))
+        return None, 0.0, True, False, {_REPORT: report._replace(episode=episode)}
 
     def close(self) -> None:
         self.team.close()
@@ -129,7 +136,7 @@ class TeamBatch(EnvBatch):
     """The rows of all `copies`, which are `Rows`, side by side. `num_envs` counts the rows."""
 
     def __init__(self, copies: SequentialBatch) -> None:
-        first: Any = copies.envs[0]
+        first: Any = copies.envs[0].unwrapped
         self._copies, self._size = copies, len(first.team.possible_agents)
         self.name, self.num_envs = copies.name, copies.num_envs * self._size
         self.observation_space, self.action_space = first.agent_spaces
@@ -139,15 +146,26 @@ class TeamBatch(EnvBatch):
             raise EnvError(f"{self.name}: its copies have different numbers of possible_agents. Give all the same.")
 
     def reset(self) -> Step:
-        return self._joined(self._copies.reset(), [0.0] * self.num_envs, [], [])
+        return self._first_step(self._copies.reset())
 
-    def step(self, actions: Sequence[Any] | np.ndarray) -> Step:
+    def step(self, actions: Actions) -> Step:
         size = self._size
         step = self._copies.step([actions[start : start + size] for start in range(0, self.num_envs, size)])
-        rewards = [reward for outcome in step.rewards for reward in outcome.rewards]
-        ends = [end._replace(env=n * size + end.env) for n, outcome in enumerate(step.rewards) for end in outcome.ends]
-        episodes = [TeamEpisode(end.env, *end.info["episode"]) for end in step.ends if end.info]
-        return self._joined(step, rewards, ends, episodes)
+        reports = self._reports(step)
+        last_steps: list[LastStep] = []
+        absent: list[int] = []
+        episodes = []
+        for index, report in enumerate(reports):
+            last_steps += [last._replace(row=index * size + last.row) for last in report.last_steps]
+            absent += [index * size + row for row in report.absent]
+            if report.episode is not None:
+                episodes.append(report.episode._replace(env=index))
+        ends = None
+        if last_steps or absent:
+            ends = gather_ends(self.num_envs, last_steps, absent)._replace(team_episodes=episodes)
+        observations, masks = self._observations_and_masks(step)
+        rewards = [reward for report in reports for reward in report.rewards]
+        return Step(observations, rewards, masks, _infos(reports), ends)
 
     def close(self) -> None:
         self._copies.close()
@@ -157,9 +175,21 @@ class TeamBatch(EnvBatch):
 
     def rebuild(self, state: dict[str, Any]) -> Step | None:
         step = self._copies.rebuild(state)
-        return step and self._joined(step, [0.0] * self.num_envs, [], [])
+        return None if step is None else self._first_step(step)
 
-    def _joined(self, step: Step, rewards: list[float], ends: list[End], episodes: list[TeamEpisode]) -> Step:
+    def _first_step(self, step: Step) -> Step:
+        observations, masks = self._observations_and_masks(step)
+        return Step(observations, [0.0] * self.num_envs, masks, _infos(self._reports(step)))
+
+    def _reports(self, step: Step) -> list[_Report]:
+        _, reports = step.infos.read(_REPORT, np.arange(self._copies.num_envs))
+        return list(reports)
+
+    def _observations_and_masks(self, step: Step) -> tuple[list[Any], tuple[Any, ...] | None]:
         observations, masks = zip(*(row for rows in step.observations for row in rows))
         self._masked = self._masked or any(mask is not None for mask in masks)
-        return Step(list(observations), rewards, masks if self._masked else None, ends, episodes)
+        return list(observations), masks if self._masked else None
+
+
+def _infos(reports: list[_Report]) -> ListInfos:
+    return ListInfos([info for report in reports for info in report.infos])

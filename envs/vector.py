@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,44 +10,56 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
-from rlkit.envs.batch import End, EnvBatch, Step
+from rlkit.envs.batch import Actions, Ends, EnvBatch, Step
+from rlkit.envs.infos import ArrayInfos, Infos, ListInfos, as_infos
 from rlkit.envs.inspection import layers
 from rlkit.envs.masking import MaskFinder
 from rlkit.envs.masks import KEY, METHOD
 from rlkit.envs.process import reporting_exits
+from rlkit.envs.rows import Values, interleave, is_numeric, map_leaves, take
 from rlkit.errors import EnvError
 
-Infos = dict[str, Any] | Sequence[dict[str, Any]]  # Gymnasium's dict of arrays, or one dict for each environment
+_ALLOW_ALL = 2  # as an entry of a mask: legal for a choice, and free for a bit of a MultiBinary action
 
 
 class VectorBatch(EnvBatch):
-    """The user keeps the environment: `close` leaves it open. With a `seed` of None, it is not seeded."""
+    """A user's vector environment as a batch. The user keeps the environment, so `close` leaves it open.
+
+    Args:
+        name: What errors call the environment.
+        env: The vector environment.
+        seed: The seed of `reset`, or None to leave it unseeded.
+        find_masks: Whether to look for masks in the observation and in `action_masks()` too.
+    """
 
     def __init__(self, name: str, env: VectorEnv, seed: int | None, find_masks: bool = False) -> None:
-        self.name, self.num_envs, self._env, self._seed = name, env.num_envs, env, seed
+        self.name = name
+        self.num_envs = env.num_envs
+        self._env = env
+        self._seed = seed
         # SuperSuit keeps Stable-Baselines3's conventions: the spaces are those of one copy, resets are in the same
         # step, and the last observation is the info's `terminal_observation`.
         self._like_sb3 = not hasattr(env, "single_observation_space")
         if self._like_sb3:
             self.observation_space, self.action_space = env.observation_space, env.action_space
-            self._batched, self._mode = batch_space(env.observation_space, env.num_envs), AutoresetMode.SAME_STEP
+            self._mode = AutoresetMode.SAME_STEP
         else:
             self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
             # The metadata is shared between instances, so the attribute is the one to trust.
             declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
             self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
-            self._batched = env.observation_space
         self._finder = MaskFinder(env, self.observation_space, self.action_space) if find_masks else None
-        self._resetting = np.zeros(self.num_envs, bool)
+        self._all_rows = np.arange(self.num_envs)
+        self._resetting = np.zeros(self.num_envs, bool)  # the rows that will spend the next step on a reset
 
     def reset(self) -> Step:
-        self._resetting[:] = False
+        self._resetting = np.zeros(self.num_envs, bool)
         with reporting_exits(self.name, "reset()"):
-            batch, infos = self._env.reset(seed=self._seed)
-            observations = self._split(batch)
-            return Step(observations, np.zeros(self.num_envs), self._masks(observations, infos, ended=False), [])
+            observations, infos = self._env.reset(seed=self._seed)
+            masks = self._masks(observations, infos, ended=False)
+        return Step(observations, np.zeros(self.num_envs), masks, as_infos(infos))
 
-    def step(self, actions: Sequence[Any] | np.ndarray) -> Step:
+    def step(self, actions: Actions) -> Step:
         with reporting_exits(self.name, "step()"):
             if isinstance(space := self.action_space, spaces.Dict | spaces.Tuple):
                 batch: Any = create_empty_array(space, self.num_envs)
@@ -59,66 +70,118 @@ class VectorBatch(EnvBatch):
         pass
 
     def _step(self, actions: Any) -> Step:
-        batch, rewards, terminated, truncated, infos = self._env.step(actions)
+        observations, rewards, terminated, truncated, raw_infos = self._env.step(actions)
         done = np.logical_or(terminated, truncated)
-        finished = np.flatnonzero(done).tolist()
-        observations = self._split(batch)
-        masks = self._masks(observations, infos, bool(finished))
-        ends = [End(index, "reset") for index in np.flatnonzero(self._resetting).tolist()]
-        for index in finished:
-            last, mask, info = observations[index], masks and masks[index], _pick(infos, index)
-            if self._mode == AutoresetMode.SAME_STEP:
-                last, mask, info = self._before_reset(last, info, terminated[index])
-            last, mask = copy.deepcopy((last, mask))
-            ends.append(End(index, "terminated" if terminated[index] else "truncated", last, mask, info))
+        ended = bool(done.any())
+        masks = self._masks(observations, raw_infos, ended)
+        if not ended and not self._resetting.any():
+            return Step(observations, rewards, masks, as_infos(raw_infos))
+
+        valid = ~self._resetting
+        is_terminal = np.logical_or(terminated, self._resetting)
+        rows = np.flatnonzero(done & valid)
+        if self._mode == AutoresetMode.SAME_STEP:
+            infos = self._infos_before_reset(raw_infos, done)
+            final_observations = self._observations_before_reset(observations, raw_infos, rows, is_terminal)
+            final_masks = self._masks_before_reset(final_observations, infos, rows)
+        else:
+            infos = as_infos(raw_infos)
+            final_observations = self._take(observations, rows)
+            final_masks = None if masks is None else take(masks, rows)
+        ends = Ends(done | self._resetting, is_terminal, valid, *copy.deepcopy((final_observations, final_masks)))
+
         if self._mode == AutoresetMode.NEXT_STEP:
             self._resetting = done
-        elif self._mode == AutoresetMode.DISABLED and finished:
-            rewards = np.array(rewards)
-            batch, infos = self._env.reset(options={"reset_mask": done.copy()})
-            fresh = self._split(batch)
-            fresh_masks = self._masks(fresh, infos, ended=False)
-            for index in finished:
-                observations[index] = fresh[index]
-                if masks and fresh_masks:
-                    masks[index] = fresh_masks[index]
-        return Step(observations, rewards, masks, ends)
+        elif self._mode == AutoresetMode.DISABLED:
+            # Copies, since the reset may write into the same arrays.
+            rewards, infos = np.array(rewards), as_infos(_copy_entries(raw_infos))
+            observations, masks = self._reset_rows(done, observations, masks)
+        return Step(observations, rewards, masks, infos, ends)
 
-    def _before_reset(self, observation: Any, info: dict[str, Any], terminated: bool) -> tuple[Any, Any, Any]:
-        """The last observation, mask and info of an episode whose successor has begun."""
+    def _reset_rows(self, done: np.ndarray, observations: Any, masks: Values | None) -> tuple[Any, Values | None]:
+        """Resets the rows that are `done`, and returns the observations and masks with those rows replaced."""
+
+        def replace(old: Values, new: Values) -> Values:
+            return interleave(done, take(new, self._all_rows[done]), take(old, self._all_rows[~done]))
+
+        new_observations, infos = self._env.reset(options={"reset_mask": done.copy()})
+        new_masks = self._masks(new_observations, infos, ended=False)
+        if masks is not None and new_masks is not None:
+            masks = replace(masks, new_masks)
+        return map_leaves(replace, self.observation_space, observations, new_observations), masks
+
+    def _infos_before_reset(self, infos: Any, done: np.ndarray) -> Infos:
+        """Returns the infos of a SameStep environment, with those of the last step in the rows that are `done`."""
+        if self._like_sb3:
+            return as_infos(infos)
+        if isinstance(infos, dict):
+            return ArrayInfos(infos, restarted=done)
+        return ListInfos([info.get("final_info") if is_done else info for info, is_done in zip(infos, done)])
+
+    def _observations_before_reset(self, batch: Any, infos: Any, rows: np.ndarray, is_terminal: np.ndarray) -> Any:
+        """Returns the final observations of `rows`, in which a SameStep environment has begun new episodes."""
         key = "terminal_observation" if self._like_sb3 else "final_obs"
-        if key not in info and not terminated:  # after a termination, nothing is learnt from it
+        found, given = as_infos(infos).read(key, rows)
+        if found.all():
+            return given if is_numeric(given) else list(given)
+        missing = rows[~found]
+        if not is_terminal[missing].all():
             raise EnvError(
                 f"{self.name}: step() truncated an episode and reset it, but gave no info['{key}'] to bootstrap from. "
                 "Pass a callable that makes one environment, or use gymnasium.make_vec."
             )
-        last, last_info = info.get(key, observation), info if self._like_sb3 else info.get("final_info", {})
-        mask = None if self._like_sb3 else last_info.get(KEY)
-        if mask is None and self._finder and self._finder.entry:
-            mask = self._finder.entry.read(last)
-        return last, mask, last_info
+        # Nothing is learnt from the observation after a termination, so the next episode's first can stand in.
+        stand_ins = self._take(batch, missing)
+        if not found.any():
+            return stand_ins
+        return interleave(found, given, list(iterate(batch_space(self.observation_space, len(missing)), stand_ins)))
 
-    def _split(self, batch: Any) -> list[Any]:
-        return list(iterate(self._batched, batch))
+    def _masks_before_reset(self, final_observations: Any, infos: Infos, rows: np.ndarray) -> Values | None:
+        """Returns the masks of a SameStep environment's final observations. `action_masks()` is past them by now."""
+        in_observations = None
+        if self._finder and self._finder.entry:
+            in_observations = self._finder.entry.read_batch(final_observations)
+        if self._like_sb3:  # its info holds the next episode's mask
+            return in_observations
+        return _masks_in_info(infos, rows, in_observations)
 
-    def _masks(self, observations: list[Any], infos: Infos, ended: bool) -> list[Any] | None:
-        if KEY in infos if isinstance(infos, dict) else any(KEY in info for info in infos):
-            return [_pick(infos, index).get(KEY) for index in range(self.num_envs)]
-        return self._finder.find(observations, self._call_method, ended) if self._finder else None
+    def _take(self, observations: Any, rows: np.ndarray) -> Any:
+        return map_leaves(lambda leaf: take(leaf, rows), self.observation_space, observations)
+
+    def _masks(self, observations: Any, infos: Any, ended: bool) -> Values | None:
+        in_info = KEY in infos if isinstance(infos, dict) else any(KEY in info for info in infos)
+        if in_info:
+            return _masks_in_info(as_infos(infos), self._all_rows)
+        if self._finder:
+            return self._finder.find_batch(observations, self.num_envs, self._call_method, ended)
+        return None
 
     def _call_method(self) -> Any:
-        """The vector environment's own `action_masks()`, or else that of each copy."""
-        *_, bare = chain = layers(self._env)
-        owner = next((layer for layer in chain if hasattr(layer, METHOD)), None)
-        return bare.call(METHOD) if owner is None else getattr(owner, METHOD)()
+        """Calls the vector environment's own `action_masks()`, or else that of each copy."""
+        chain = layers(self._env)
+        for layer in chain:
+            if hasattr(layer, METHOD):
+                return getattr(layer, METHOD)()
+        return chain[-1].call(METHOD)
 
 
-def _pick(infos: Infos, index: int) -> dict[str, Any]:
-    """One environment's part of a vector environment's info."""
-    if not isinstance(infos, dict):
-        return infos[index]
-    return {
-        key: _pick(value, index) if isinstance(value, dict) else value[index]
-        for key, value in infos.items()
-        if not str(key).startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][index])
-    }
+def _masks_in_info(infos: Infos, rows: np.ndarray, fallback: Values | None = None) -> Values | None:
+    """Returns the mask of each of `rows`. A row whose info has none gets its `fallback`, or allows every action."""
+    found, masks = infos.read(KEY, rows)
+    if not found.any():
+        return fallback
+    if is_numeric(masks):
+        masks = masks.reshape(len(masks), -1)
+    missing = np.flatnonzero(~found)
+    if fallback is not None:
+        return interleave(found, masks, take(fallback, missing))
+    if is_numeric(masks):
+        return interleave(found, masks, np.full((len(missing), masks.shape[1]), _ALLOW_ALL, np.int8))
+    return interleave(found, masks, [None] * len(missing))
+
+
+def _copy_entries(infos: Any) -> Any:
+    """Copies a vector environment's `info` and its arrays, but not the objects in them."""
+    if isinstance(infos, dict):
+        return {key: copy.copy(value) for key, value in infos.items()}
+    return [dict(info) for info in infos]

@@ -20,15 +20,16 @@ if TYPE_CHECKING:
     from rlkit.scopes import scope_var, scope_vars, sync_vars
     from rlkit.tools.bench.runner import bench
     from rlkit.tools.describe import describe_model
-    from rlkit.tools.playback import play
+    from rlkit.tools.play import play
     from rlkit.tools.plot import plot
     from rlkit.tools.record import record
     from rlkit.tools.tune.search import tune
-    from rlkit.training.api import Run, resume, train
+    from rlkit.training.api import resume, train
     from rlkit.training.evaluation import Evaluation, evaluate
     from rlkit.training.hooks import Every
+    from rlkit.training.result import Run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Error",
     "Evaluation",
@@ -58,7 +59,7 @@ _HOMES = {
     "training.hooks": ("Every",),
     "policy.policy": ("Policy",),
     "tools.bench.runner": ("bench",),
-    "tools.playback": ("play",),
+    "tools.play": ("play",),
     "tools.plot": ("plot",),
     "tools.record": ("record",),
     "tools.tune.search": ("tune",),
@@ -67,7 +68,8 @@ _HOMES = {
     "export.keras_model": ("to_keras",),
     "policy.loading": ("load_policy",),
     "scopes": ("scope_var", "scope_vars", "sync_vars"),
-    "training.api": ("Run", "resume", "train"),
+    "training.api": ("resume", "train"),
+    "training.result": ("Run",),
     "training.evaluation": ("Evaluation", "evaluate"),
 }
 

@@ -3,8 +3,7 @@
 from rlkit import losses
 from rlkit.agent.actor_critic import ActorCritic, ActorCriticSettings
 from rlkit.agent.agent import Agent
-from rlkit.agent.categorical_critics import CategoricalCritics
-from rlkit.agent.compat import EpochAgent, Hard, OffPolicyAgent, OnPolicyAgent, Soft
+from rlkit.agent.categorical_critics import RETURN_BOUND, CategoricalCritics
 from rlkit.agent.critic_agent import CriticAgent
 from rlkit.agent.critics import Critics, CriticSettings
 from rlkit.agent.plan import Plan
@@ -49,6 +48,7 @@ from rlkit.system.backend import Tensor, keras, tf
 __all__ = [
     "GRU",
     "ILLEGAL",
+    "RETURN_BOUND",
     "ActionNoise",
     "ActorCritic",
     "ActorCriticSettings",
@@ -73,7 +73,6 @@ __all__ = [
     "Dropout",
     "Dueling",
     "Embedding",
-    "EpochAgent",
     "EpochSettings",
     "Epochs",
     "EpsilonGreedy",
@@ -82,7 +81,6 @@ __all__ = [
     "Exploration",
     "Flatten",
     "Gaussian",
-    "Hard",
     "HeldNoise",
     "Joint",
     "Layer",
@@ -91,9 +89,7 @@ __all__ = [
     "MaxPool",
     "Mean",
     "Objective",
-    "OffPolicyAgent",
     "OffPolicySettings",
-    "OnPolicyAgent",
     "OnPolicySettings",
     "PeriodicCopy",
     "Plan",
@@ -107,7 +103,6 @@ __all__ = [
     "Schedule",
     "Sequences",
     "SharedEncoder",
-    "Soft",
     "Squashed",
     "TargetUpdate",
     "Tensor",

@@ -9,15 +9,15 @@ from rlkit import losses
 from rlkit.agent.agent import Agent
 from rlkit.agent.settings import OnPolicySettings
 from rlkit.config.fields import setting
+from rlkit.config.groups import pick
 from rlkit.config.schedules import Schedule
-from rlkit.config.shadowing import later
 from rlkit.errors import SettingError
 from rlkit.learner.batches import Sequences
 from rlkit.learner.objective import Loss, Objective
 from rlkit.losses import distributions
 from rlkit.networks.keras_backend import Tensors
 from rlkit.networks.layers import Constant, Dense, Layer
-from rlkit.networks.torsos import critic_choices
+from rlkit.networks.settings import CriticTorsoSettings
 from rlkit.policy.heads import Categorical, Gaussian, Head, Joint
 from rlkit.spaces.actions import ActionEncoder, DiscreteActions, NestedActions
 from rlkit.spaces.observations import STATE_INPUT
@@ -25,8 +25,8 @@ from rlkit.system.backend import Tensor, tf
 
 
 @dataclass(frozen=True)
-class ActorCriticSettings(OnPolicySettings):
-    """The settings of `ActorCritic`."""
+class ActorCriticSettings(CriticTorsoSettings, OnPolicySettings):
+    """A stochastic policy and its value function."""
 
     gae_lambda: float = setting(
         0.95, "λ of generalised advantage estimation (GAE): 0 is one-step TD, 1 is Monte Carlo.", low=0, high=1
@@ -36,47 +36,54 @@ class ActorCriticSettings(OnPolicySettings):
     memory: Literal["gru"] | None = setting(None, "A recurrent policy: end the torso in a GRU.")
     memory_size: int = setting(256, "The GRU's hidden size.", low=1)
     shared: bool = setting(False, "Let the policy and the value function share one torso.")
-    critic_hidden: tuple[int, ...] | None = later(None, "hidden, for a value function with its own torso.", low=1)
-    critic_layers: tuple[dict[str, Any], ...] = later((), "layers, for a value function with its own torso.")
     log_std: float = setting(-0.5, "A Gaussian policy's initial log standard deviation, where the bounds are at ±1.")
 
 
 class ActorCritic:
-    """Builds an agent's networks `policy` and, unless they share a torso, `value`.
+    """An actor-critic is an agent's network `policy` and, unless the two share a torso, its network `value`.
 
-    `scopes` are those that learn, and `acting` those that make up the policy. With a team's global state, `value` is a
-    centralised critic (MAPPO; Yu et al., 2022): it reads that beside the agent's observation, has no memory, and is
-    no part of the policy. `cloning` is the Plan's objective for a start from a dataset.
+    With a team's global state, `value` is a centralised critic (MAPPO; Yu et al., 2022): it reads that state beside the
+    agent's observation, has no memory, and is no part of the policy.
+
+    Args:
+        agent: The agent that is being built. Its settings must extend `ActorCriticSettings`.
+        cnn: The convolutional network, where the settings give none.
+
+    Attributes:
+        scopes: The scopes that learn.
+        acting: Those that make up the policy, for the Plan.
+        head: The Plan's head.
+        cloning: The Plan's objective for a start from a dataset.
     """
 
     def __init__(self, agent: Agent, cnn: str | None = None) -> None:
         s = agent.settings
-        choices = {"activation": "tanh", "cnn": cnn, "memory": s.memory and s.memory_size}
+        choices: dict[str, Any] = {"activation": "tanh", "cnn": cnn, "memory": s.memory and s.memory_size}
         torso = agent.torso(**choices)
         features = (torso[-1].name,)
-        self.head, policy, outputs = _policy_head(agent.codec, features, s.log_std)
+        self.head, policy, outputs = _policy_head(agent.action_encoder, features, s.log_std)
         state = agent.encoder.inputs.get(STATE_INPUT)
         if s.shared:
             if state:
                 raise SettingError("global_state needs a value function with a torso apart. Set shared to false.")
-            if critic_choices(s):
-                raise SettingError("critic_hidden and critic_layers need a torso apart. Set shared to false.")
+            if pick(CriticTorsoSettings, s) != CriticTorsoSettings():
+                raise SettingError("critic_hidden, critic_blocks and critic_layers need a torso apart. Set shared to false.")
             value = Dense("value_head", 1, "columns", inputs=features)
             agent.network("policy", [*torso, *policy, value], outputs | {"value": "value_head"})
         else:
             agent.network("policy", torso + policy, outputs)
             choices |= {"memory": None, "join": STATE_INPUT} if state else {}
-            critic = [*agent.torso(**choices, **critic_choices(s)), Dense("head", 1, "columns")]
+            critic = [*agent.torso(**choices, critic=True), Dense("head", 1, "columns")]
             agent.network("value", critic, {"value": "head"}, **({STATE_INPUT: state.shape} if state else {}))
         self.scopes = ("policy",) if s.shared else ("policy", "value")
         self.acting = ("policy",) if state else self.scopes
         self._networks: list[Any] = [agent.networks[scope] for scope in self.scopes]
-        self._codec, self._gae_lambda = agent.codec, s.gae_lambda
-        self._value_weight = getattr(s, "value_weight", 0.5)
+        self._actions, self._gae_lambda = agent.action_encoder, s.gae_lambda
+        self._value_weight = s.value_weight
         self.cloning = Objective(self._cloning_loss, self.scopes, "cloning")
 
     def __call__(self, batch: Sequences, training: bool = False) -> Tensors:
-        """The outputs at each step, with `value` [B]. A recurrent value also gives its last `state`."""
+        """Returns the outputs at each step, with `value` [B]. A recurrent value also gives its last `state`."""
         outputs: Tensors = {}
         start = 0
         for network in self._networks:
@@ -87,7 +94,7 @@ class ActorCritic:
         return outputs | {"value": outputs["value"][:, 0]}
 
     def advantages(self, batch: Sequences, outputs: Tensors) -> Tensor:
-        """Generalised advantage estimates (GAE) [B] of a whole rollout, from its outputs."""
+        """Returns the generalised advantage estimates (GAE) [B] of a whole rollout, from this model's `outputs`."""
         critic, value = self._networks[-1], tf.reshape(outputs["value"], batch.reward.shape)
         if self.acting == self.scopes:
             next_value = batch.next_values(value, critic(batch.last_obs, state=outputs.get("state"))["value"][:, 0])
@@ -97,12 +104,12 @@ class ActorCritic:
         return tf.reshape(estimates, [-1])
 
     def log_prob_and_entropy(self, batch: Sequences, outputs: Tensors) -> tuple[Tensor, Tensor]:
-        """The log-probability of the batch's actions and the entropy, both [B], under the policy with these outputs."""
-        if isinstance(self._codec, NestedActions):
-            sizes = self._codec.choices.sizes if self._codec.choices else []
+        """Returns the log-probability [B] of the batch's actions, and the entropy [B], given the policy's `outputs`."""
+        if isinstance(self._actions, NestedActions):
+            sizes = self._actions.choices.sizes if self._actions.choices else []
             return distributions.joint(outputs, batch.action, sizes, batch.mask)
         if "logits" in outputs:
-            return distributions.categorical(outputs["logits"], batch.action, self._codec.sizes, batch.mask)
+            return distributions.categorical(outputs["logits"], batch.action, self._actions.sizes, batch.mask)
         return distributions.gaussian(outputs["mean"], outputs["log_std"], batch.action)
 
     def _cloning_loss(self, batch: Sequences) -> Loss:
@@ -122,21 +129,21 @@ class ActorCritic:
 
 
 def _policy_head(
-    codec: ActionEncoder, features: tuple[str, ...], log_std: float
+    actions: ActionEncoder, features: tuple[str, ...], log_std: float
 ) -> tuple[Head, list[Layer], dict[str, str]]:
-    """The head that suits an action space, the layers that follow the torso, and the layer of each output."""
+    """Returns the head that suits an action space, the layers that follow the torso, and the layer of each output."""
     head: Head
-    if isinstance(codec, NestedActions):
-        head, widths = Joint(discrete=bool(codec.choices), continuous=bool(codec.dimensions)), codec.output_widths
-    elif isinstance(codec, DiscreteActions):
-        head, widths = Categorical(), {"logits": codec.width}
+    if isinstance(actions, NestedActions):
+        head, widths = Joint(discrete=bool(actions.choices), continuous=bool(actions.dimensions)), actions.output_widths
+    elif isinstance(actions, DiscreteActions):
+        head, widths = Categorical(), {"logits": actions.width}
     else:
-        head, widths = Gaussian(), {"mean": codec.width, "log_std": codec.width}
-    names = {x: x if x == "log_std" else f"head/{x}" if isinstance(head, Joint) else "head" for x in widths}
-    layers: list[Layer] = [
-        Constant(name, widths[x], log_std, inputs=features)
-        if x == "log_std"
-        else Dense(name, widths[x], "columns", 0.01, inputs=features)
-        for x, name in names.items()
-    ]
-    return head, layers, names
+        head, widths = Gaussian(), {"mean": actions.width, "log_std": actions.width}
+    layers: list[Layer] = []
+    for output, width in widths.items():
+        if output == "log_std":
+            layers.append(Constant("log_std", width, log_std, inputs=features))
+        else:
+            name = f"head/{output}" if isinstance(head, Joint) else "head"
+            layers.append(Dense(name, width, "columns", 0.01, inputs=features))
+    return head, layers, {output: layer.name for output, layer in zip(widths, layers)}

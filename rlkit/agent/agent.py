@@ -8,36 +8,40 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from rlkit.agent.fitting import fit_settings
+from rlkit.agent.learners import LearnerFactory
 from rlkit.agent.own_loop import OwnLoop
 from rlkit.agent.plan import Plan
-from rlkit.agent.plan_defaults import completed
+from rlkit.agent.resets import PeriodicResets
 from rlkit.agent.scoped import Scoped
-from rlkit.agent.settings import AgentSettings, OffPolicySettings
+from rlkit.agent.settings import AgentSettings, ResetSettings, TransferSettings
 from rlkit.agent.trainer import Trainer
 from rlkit.agent.transfer import start_from_file
 from rlkit.config import fields
-from rlkit.config.run_settings import RunSettings
-from rlkit.config.schedules import fix_schedules
-from rlkit.config.shadowing import builtin, shadowable, shadowed, shadowed_by
+from rlkit.config.groups import pick
+from rlkit.config.schedules import Schedule, fix_schedules
+from rlkit.config.sources import Source
+from rlkit.config.synonyms import refuse_unknown
 from rlkit.envs import spaces
 from rlkit.envs.batch import derive_seed
 from rlkit.errors import SettingError
 from rlkit.experience.buffer import ReplayBuffer
-from rlkit.experience.source import Context
-from rlkit.learner.objective import UserTerm
+from rlkit.experience.on_policy import AsyncGradients
+from rlkit.experience.source import Context, Experience
+from rlkit.learner.objective import UserTerm, UserTerms
 from rlkit.learner.optimizers import split_optimizer
-from rlkit.learner.train_step import make_steps
+from rlkit.learner.settings import ComputeSettings, OptimizerSettings
 from rlkit.networks import keras_torso, torsos
 from rlkit.networks.description import Network
 from rlkit.networks.keras_backend import KerasNetwork
 from rlkit.networks.keras_model import ModelNetwork
 from rlkit.networks.layers import KerasModel, Layer, Shape, Weights
+from rlkit.networks.settings import CriticTorsoSettings, TorsoSettings
 from rlkit.policy.policy import Policy
 from rlkit.policy.spec import PolicySpec
 from rlkit.scopes import Scope
-from rlkit.spaces.actions import DiscreteActions, action_encoder_for
-from rlkit.spaces.normalizer import Normalizer
-from rlkit.spaces.observations import Input
+from rlkit.spaces.actions import action_encoder_for
+from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer, RewardNormalizer
+from rlkit.spaces.settings import ObservationSettings, RewardSettings
 from rlkit.system import backend
 from rlkit.system.backend import keras, tf
 
@@ -45,16 +49,23 @@ _NOMINAL_STEPS = 100_000  # what a percentage in a schedule refers to where ther
 
 
 class Agent:
-    """A reinforcement-learning agent. An algorithm defines `build` and its losses.
+    """An agent is a reinforcement-learning algorithm with its networks. A subclass defines `build` and its losses.
 
-    Keyword arguments are the fields of its `Settings`, and these objects: `torso` is a Keras model that reads the
-    observation; `optimizer` may be a Keras optimizer; `losses` and `metrics` map names to functions of the batch and
-    the networks' outputs; `goal_env` is the environment whose `compute_reward` hindsight replay calls.
+    Args:
+        observation_space: The Gymnasium space of one environment's observations.
+        action_space: That of its actions.
+        seed: The seed of the networks' initial weights, of exploration and of sampling.
+        torso: A Keras model that reads the observation, in place of the torso that the settings describe.
+        losses: Further terms to minimise, by name. Each is a function of the batch and the networks' outputs.
+        metrics: Further numbers to log, as functions of the same.
+        goal_env: The environment whose `compute_reward` hindsight replay calls.
+        **values: The fields of its `Settings`. `optimizer` may also be a Keras optimizer.
     """
 
     Settings: ClassVar[Any] = AgentSettings
     actions: ClassVar[tuple[str, ...]]  # the kinds of action space that it handles
     needs_bounds: ClassVar[bool] = False  # whether Box actions must have both bounds
+    reads_global_state: ClassVar[bool] = False  # whether it has a value function that can read a team's state
     learns_in_workers: ClassVar[bool] = False  # whether its workers compute gradients, and so import TensorFlow early
     widths: ClassVar[tuple[int, ...]] = (256, 256)  # of the dense layers, where `hidden` gives none
     recipes: ClassVar[str | os.PathLike[str] | None] = None  # a TOML file beside the class's module
@@ -73,41 +84,54 @@ class Agent:
     ) -> None:
         values, optimizer = split_optimizer(fields.canonical_keys(values))
         fields.check_whole("seed", seed, 0)
-        self.seed = int(seed)
-        resolved, self.encoder = fit_settings(type(self), observation_space, action_space, values)
-        self.settings: Any = fix_schedules(resolved, _NOMINAL_STEPS)
-        s = builtin(self.settings)
+        user_terms = UserTerms(losses or {}, metrics or {})
+        refuse_unknown(values, fields.hints(self.Settings), type(self).__name__)
+        fitted = fit_settings(type(self), observation_space, action_space, [Source("keywords", values)])
+        s = fix_schedules(fitted.settings, _NOMINAL_STEPS)
+        self.settings: Any = s
+        self.seed, self.encoder = int(seed), fitted.encoder
         self._spaces = (spaces.describe(observation_space), spaces.describe(action_space))
-        self.codec: Any = action_encoder_for(self._spaces[1])
-        self.notices = list(self.encoder.notices) + _about_shadowed(self.Settings)
+        self.action_encoder = action_encoder_for(self._spaces[1])
+        self.num_actions = self.action_encoder.width  # discrete actions, summed over the choices; or dimensions
+        self.notices = list(self.encoder.notices)
         self.normalizer = Normalizer(
-            self.encoder, s.normalize_obs, s.normalize_reward, s.clip_reward, s.gamma, s.revision, s.obs_span
+            ObservationNormalizer(self.encoder, pick(ObservationSettings, s)), RewardNormalizer(pick(RewardSettings, s))
         )
         self._scoped = scoped = Scoped(self.seed)
         self.networks, self.targets, self.variables = scoped.networks, scoped.targets, scoped.variables
-        self._own_torso: KerasModel | None = torso
+        self.keras_torso: KerasModel | None = torso
         self._torso_weights: Weights = {}
+        self._exposed = False
+        self._own_loop: OwnLoop | None = None
         devices = backend.find_devices(s.devices or [s.device])
         with tf.device(devices[0]), backend.kept_random_state(self.seed):
             if torso is not None and not isinstance(torso, KerasModel):
-                self._own_torso, self._torso_weights = keras_torso.describe(torso, self.encoder.shapes, self.seed)
-            self.plan = plan = completed(self, self.build())
-            context = self._context(len(devices), goal_env)
+                self.keras_torso, self._torso_weights = keras_torso.describe(torso, self.encoder.shapes, self.seed)
+            self.plan = self.build()
+            source = self._check_plan()
+            policy = Policy(self._policy_spec(), keras_torso.bind)
             if s.init_from:
-                self.notices += start_from_file(scoped.online(), self.normalizer, s)
+                transfer = pick(TransferSettings, s)
+                self.notices += start_from_file(scoped.online(), self.normalizer.observations, transfer)
             scoped.sync_targets()
             scoped.freeze(s.freeze, s.trainable)
-            optimizer, terms = optimizer or s.optimizer, (losses or {}, metrics or {})
-            steps = make_steps(plan.objectives, self.networks, self.variables, self.settings, optimizer, *terms)
-        self._trainer = Trainer(plan, scoped, steps, self.settings, devices, context)  # for rlkit, and not public
-        self._exposed = False
-        self._own_loop: OwnLoop | None = None
+            source.attach(self._context(policy, len(devices), goal_env))
+            self.trainer = Trainer(self.plan, source, policy, self._factory(policy, devices, optimizer), user_terms)
+        if s.fine_tune:
+            self.trainer.exploration = self.plan.exploration.without_random_start()
+        if isinstance(s, ResetSettings) and s.reset_every:
+            self.trainer.before_burst.append(PeriodicResets(self.trainer, s.reset_every, s.reset_keep))
 
     # What an algorithm defines.
 
     @classmethod
     def defaults(cls, images: bool, continuous: bool) -> dict[str, Any]:
-        """Settings of the agent or of the run that suit these spaces better than the fields' defaults."""
+        """Returns settings of the agent or of the run that suit a task better than the fields' defaults.
+
+        Args:
+            images: Whether an observation is read as an image.
+            continuous: Whether the action space is a Box.
+        """
         return {}
 
     def build(self) -> Plan:
@@ -116,45 +140,62 @@ class Agent:
 
     # What it builds with.
 
-    @shadowable
-    def num_actions(self) -> int:
-        """The number of discrete actions, summed over the choices, or of continuous dimensions."""
-        return self.codec.width
+    def torso(self, critic: bool = False, **choices: Any) -> list[Layer]:
+        """Returns the layers that read the observation, as the settings describe them.
 
-    def torso(self, **choices: Any) -> list[Layer]:
-        """The layers that read the observation, as the settings describe them. `describe_torso` has the choices."""
+        Args:
+            critic: Whether `critic_hidden`, `critic_blocks` and `critic_layers` apply, if the agent has them.
+            **choices: `activation` and `cnn` apply where the settings give none. `norm` is "layer_norm" or
+                "rms_norm". `memory` is the size of a GRU at the end. `join` names an input, such as "action", that
+                enters before the dense layers.
+        """
+        s = self.settings
         choices.setdefault("widths", self.widths)
-        s = builtin(self.settings)
-        if isinstance(s, OffPolicySettings) and s.added_gru and not choices.get("encoded"):
+        if not choices.get("encoded"):
             choices.setdefault("memory", s.added_gru)
-        return torsos.describe_torso(self.settings, self.encoder, self._own_torso, **choices)
+        if critic and isinstance(s, CriticTorsoSettings):
+            choices["critic"] = pick(CriticTorsoSettings, s)
+        return torsos.describe_torso(pick(TorsoSettings, s), self.encoder, self.keras_torso, **choices)
 
     def network(
         self, scope: str, layers: Sequence[Layer] | Any, outputs: Mapping[str, Any] | None = None, **more_inputs: Shape
     ) -> Any:
-        """Builds a network under `scope`, and returns it as a function of its inputs and `training`.
+        """Builds a network, and returns it as a function of its inputs and `training`.
 
-        From a list of layers, it reads the observation and `more_inputs`, and returns a dict: `outputs` maps its keys
-        to the names of layers. From a built Keras model, it takes and returns what that does, and cannot act.
+        Args:
+            scope: The path under which its variables go, such as "q/online".
+            layers: A list of layers, which read the observation, and give a dict. Or a built Keras model, which takes
+                and returns what it does, and cannot act.
+            outputs: For a list of layers, the name of the layer that gives each key of that dict.
+            **more_inputs: The shape of each further input, such as `action=(2,)`.
         """
         if isinstance(layers, keras.Layer):
             return self._scoped.add_network(scope, ModelNetwork(scope, layers, outputs))
         if outputs is None:
             raise SettingError(f"The network {scope!r} needs outputs, such as {{'q': 'head'}}, which name its layers.")
         described = Network(self.encoder.shapes | more_inputs, layers, outputs)
-        s = builtin(self.settings)
-        network = KerasNetwork(described, self._scoped.seed_for(scope), s.precision, s.revision)
+        network = KerasNetwork(described, self._scoped.seed_for(scope), self.settings.precision)
         if any(isinstance(layer, KerasModel) and layer.name == "torso" for layer in described.layers):
             for path, weight in self._torso_weights.items():
                 network.variables[f"torso/{path}"].assign(weight)
         return self._scoped.add_network(scope, network)
 
     def target(self, scope: str, follows: str) -> Any:
-        """Builds a target network: a copy of the network `follows` that only the Plan's target update changes."""
+        """Builds a target network: a copy that only the Plan's target update changes.
+
+        Args:
+            scope: The path under which its variables go, such as "q/target".
+            follows: The scope of its online network.
+        """
         return self._scoped.add_target(scope, follows)
 
     def variable(self, path: str, initial: Any) -> Any:
-        """Makes a plain float32 variable, such as SAC's log temperature. An objective trains it by its scope."""
+        """Makes a plain float32 variable, such as SAC's log temperature.
+
+        Args:
+            path: Its path, by which an objective's scopes select it.
+            initial: Its initial value.
+        """
         return self._scoped.add_variable(path, initial)
 
     # What users call.
@@ -162,39 +203,37 @@ class Agent:
     @property
     def steps(self) -> int:
         """The environment steps so far."""
-        return self._trainer.steps
-
-    @steps.setter
-    def steps(self, count: int) -> None:
-        self._trainer.steps = count
+        return self.trainer.steps
 
     @property
     def updates(self) -> int:
         """The gradient updates so far."""
-        return self._trainer.updates
+        return self.trainer.updates
 
-    @updates.setter
-    def updates(self, count: int) -> None:
-        self._trainer.updates = count
-
-    @shadowable
+    @property
     def replay(self) -> ReplayBuffer | None:
         """The replay buffer, if the experience source has one."""
-        return self._trainer.source.buffer
+        return self.trainer.source.buffer
 
     @property
     def policy(self) -> Policy:
         """A copy of the policy as it is now."""
-        self._trainer.refresh()
-        policy = copy.deepcopy(self._trainer.policy)
-        policy.info = {"step": self._trainer.clock}
+        self.trainer.refresh()
+        policy = copy.deepcopy(self.trainer.policy)
+        policy.info = {"step": self.trainer.global_step}
         return policy
 
     def act(self, obs: Any, mask: Any = None, deterministic: bool = False) -> Any:
-        """A member of the action space. It explores unless `deterministic`."""
+        """Returns a member of the action space.
+
+        Args:
+            obs: One observation, as the environment gives it.
+            mask: A flag for each action that says whether it is legal.
+            deterministic: Whether to take the best action. Otherwise the agent explores.
+        """
         if self._exposed:
-            self._trainer.refresh()
-        return self._loop().act(obs, mask, deterministic, self._trainer.clock)
+            self.trainer.refresh()
+        return self._loop().act(obs, mask, deterministic, self.trainer.global_step)
 
     def observe(
         self,
@@ -205,10 +244,22 @@ class Agent:
         terminated: bool,
         truncated: bool,
         next_mask: Any = None,
+        info: dict[str, Any] | None = None,
     ) -> None:
-        """Records one step of one environment."""
-        trainer = self._trainer
-        if rollout := self._loop().observe(obs, action, reward, next_obs, terminated, truncated, next_mask):
+        """Records one step of one environment.
+
+        Args:
+            obs: The observation before the step.
+            action: The action taken, which need not have come from `act`.
+            reward: The step's reward.
+            next_obs: The observation after the step. Where the episode ended, its final one.
+            terminated: Whether the episode reached a terminal state.
+            truncated: Whether it was cut short, as by a time limit.
+            next_mask: The legal actions in `next_obs`.
+            info: The step's info, for an agent whose Plan has `info_keys`.
+        """
+        trainer = self.trainer
+        if rollout := self._loop().observe(obs, action, reward, next_obs, terminated, truncated, next_mask, info):
             if self._exposed:
                 trainer.refresh()
             if trainer.source.on_policy:  # in case `update` is called less often than rollouts fill
@@ -217,56 +268,85 @@ class Agent:
 
     def update(self) -> dict[str, float]:
         """Runs the gradient updates that are due and returns their metrics, or `{}` if none is due."""
-        self._trainer.learn()
-        return self._trainer.pop_metrics() if self._trainer.finish() else {}
+        self.trainer.learn()
+        return self.trainer.pop_metrics() if self.trainer.finish() else {}
 
     def variables_by_path(self) -> dict[str, Any]:
-        """For `scope_vars`. The caller may assign to these at any time, so `act` reads them anew from now on."""
+        """Is what `scope_vars` calls. Its caller may assign to these at any time, so `act` now reads them anew."""
         self._exposed = True
         return self.variables
 
     def _loop(self) -> OwnLoop:
         if self._own_loop is None:
-            trainer, seed = self._trainer, derive_seed(self.seed, self.steps)
-            self._own_loop = OwnLoop(trainer.policy, trainer.plan.exploration, trainer.source.start(1, 1, 1), seed)
+            trainer, seed = self.trainer, derive_seed(self.seed, self.steps)
+            length = trainer.source.start(1, 1, 1)  # one environment, one worker, whole observations
+            self._own_loop = OwnLoop(trainer.policy.model, trainer.exploration, length, seed, self.plan.info_keys)
         return self._own_loop
 
-    def _context(self, devices: int, goal_env: Any) -> Context:
-        s, plan, codec = self.settings, self.plan, self.codec
-        described = {scope: getattr(self.networks.get(scope), "network", None) for scope in plan.acting}
-        if unfit := [scope for scope, network in described.items() if network is None]:
-            raise SettingError(
-                f"The Plan acts with {unfit[0]!r}, which is no network of rlkit's layers. Build it with "
-                "self.network from a list of layers; a Keras model can act only as the torso."
-            )
-        network = Network.join(described)  # type: ignore[arg-type]
-        spec = PolicySpec(type(self).__name__.lower(), *self._spaces, s.obs_keys, s.image_layout, network, plan.head)
-        action = (
-            Input((len(codec.sizes),), "int32")
-            if isinstance(codec, DiscreteActions)
-            else Input((codec.width,), "float32")
-        )
+    def _check_plan(self) -> Experience:
+        """Returns the plan's experience source."""
+        plan = self.plan
+        if not isinstance(plan, Plan):
+            raise SettingError(f"{type(self).__name__}.build() must return a Plan, but returned {plan!r:.80}.")
+        if plan.target_update is None and self.targets:
+            raise SettingError("The Plan has target networks and no target_update. Give it PeriodicCopy or Polyak.")
+        if plan.experience is None:
+            raise SettingError("The Plan has no experience source. Give it one, such as Replay.from_settings(settings).")
+        if isinstance(plan.info_keys, str):
+            raise SettingError(f"The Plan's info_keys must be a tuple of keys, such as ({plan.info_keys!r},).")
+        return plan.experience
+
+    def _policy_spec(self) -> PolicySpec:
+        described = {}
+        for scope in self.plan.acting:
+            if not isinstance(built := self.networks.get(scope), KerasNetwork):
+                raise SettingError(
+                    f"The Plan acts with {scope!r}, which is no network of rlkit's layers. Build it with "
+                    "self.network from a list of layers; a Keras model can act only as the torso."
+                )
+            described[scope] = built.network
+        s, name = self.settings, type(self).__name__.lower()
+        return PolicySpec(name, *self._spaces, s.obs_keys, s.image_layout, Network.join(described), self.plan.head)
+
+    def _context(self, policy: Policy, devices: int, goal_env: Any) -> Context:
         return Context(
-            self.encoder.inputs, action, codec.width, s.gamma, self.seed, devices, plan.draws, self.normalizer,
-            Policy(spec, keras_torso.bind), self.notices.append, goal_env,
-        )  # fmt: skip
+            inputs=self.encoder.inputs,
+            model=policy.model,
+            normalizer=self.normalizer,
+            gamma=self.settings.gamma,
+            seed=self.seed,
+            notify=self.notices.append,
+            devices=devices,
+            draws=self.plan.draws,
+            goal_env=goal_env,
+        )
 
-
-def _about_shadowed(cls: type) -> list[str]:
-    names = [*shadowed(cls), *sorted(shadowed_by(RunSettings, cls))]
-    return [
-        f"{cls.__name__} has a field {name} of its own, so rlkit acts as if it had no setting of that name. "
-        "To use rlkit's, rename the field, or remove it and give the value in defaults()."
-        for name in names
-    ]
+    def _factory(self, policy: Policy, devices: Sequence[str], optimizer: Any) -> LearnerFactory:
+        published = list(policy.weights)
+        if isinstance(self.plan.experience, AsyncGradients):  # those workers need every variable
+            published += [path for path in self.variables if path not in policy.weights]
+        return LearnerFactory(
+            scoped=self._scoped,
+            inputs=self.encoder.inputs,
+            published=published,
+            schedules={name: value for name, value in vars(self.settings).items() if isinstance(value, Schedule)},
+            optimizer_settings=pick(OptimizerSettings, self.settings),
+            compute_settings=pick(ComputeSettings, self.settings),
+            devices=devices,
+            optimizer=optimizer,
+        )
 
 
 def reset_vars(agent: Agent, scope: Scope, keep: float = 0.0) -> None:
-    """Reinitialises the variables under `scope`, as in periodic resets (Nikishin et al., 2022).
+    """Reinitialises some of an agent's variables, as in periodic resets (Nikishin et al., 2022).
 
-    Each becomes `keep` · old + (1 − keep) · new, which for `keep` above 0 is shrink and perturb (Ash and Adams, 2020).
     Their optimizer slots start afresh, and their target networks take the new values. Frozen variables stay.
+
+    Args:
+        agent: The agent, such as `run.agent`.
+        scope: The scope of the variables.
+        keep: Each becomes `keep` · old + (1 − keep) · new. Above 0, this is shrink and perturb (Ash and Adams, 2020).
     """
     if not isinstance(agent, Agent):
         raise SettingError(f"reset_vars takes an agent, such as run.agent, but received {agent!r:.80}.")
-    agent._trainer.reset(scope, keep)
+    agent.trainer.reset(scope, keep)

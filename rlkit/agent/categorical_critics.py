@@ -14,12 +14,12 @@ from rlkit.learner.objective import Loss
 from rlkit.networks.keras_backend import KerasNetwork, Tensors
 from rlkit.system.backend import Tensor, tf
 
-SUPPORT = 5.0  # the atoms span ± this, and rewards are scaled so that returns do too
+RETURN_BOUND = 5.0  # a categorical head's atoms span ± this, and rewards are scaled so that returns do too
 
 
 @dataclass(frozen=True)
 class ValueDistribution:
-    """Probabilities at atoms, both [B, K]. Subtracting a tensor [B], as SAC does its entropy term, shifts the atoms."""
+    """This is probabilities at atoms, both [B, K]. Subtracting a tensor [B], such as SAC's entropy term, shifts it."""
 
     atoms: Tensor
     probs: Tensor
@@ -32,19 +32,19 @@ class ValueDistribution:
 
 
 class CategoricalCritics(Critics):
-    """`Critics` whose heads are the logits of the setting `atoms`, as in C51 and D4PG (Barth-Maron et al., 2018).
+    """These are `Critics` with a logit for each of the setting's `atoms`, as in D4PG (Barth-Maron et al., 2018).
 
     Values are the distributions' means, in scaled rewards. `target_value` is a distribution, for `loss`.
     """
 
     def __init__(self, agent: Agent, count: int, pessimism: float = 1.0) -> None:
         self._width = agent.settings.atoms
-        self._support = np.linspace(-SUPPORT, SUPPORT, self._width, dtype=np.float32)
-        agent.normalizer.bound_returns(SUPPORT)
+        self._support = np.linspace(-RETURN_BOUND, RETURN_BOUND, self._width, dtype=np.float32)
+        agent.normalizer.bound_returns(RETURN_BOUND)
         super().__init__(agent, count, pessimism)
 
     def target_value(self, obs: Tensors, action: Tensor) -> ValueDistribution:
-        """The distribution of the target critic with the lowest mean, mixed with the others' by 1 − `pessimism`."""
+        """Returns the distribution of the target with the lowest mean, mixed with the others by 1 − `pessimism`."""
         probs = tf.nn.softmax(tf.stack([critic(obs | {"action": action})["q"] for critic in self._targets]))
         lowest = tf.one_hot(tf.argmin(tf.reduce_sum(probs * self._support, 2), 0), len(self._targets), axis=0)
         weights = self._pessimism * lowest + (1 - self._pessimism) / len(self._targets)
@@ -52,7 +52,7 @@ class CategoricalCritics(Critics):
         return ValueDistribution(tf.broadcast_to(self._support, mixed.shape), mixed)
 
     def loss(self, batch: Transitions, next_value: ValueDistribution) -> Loss:
-        """The cross-entropy with the projected distribution of reward + discount · `next_value`, over all critics."""
+        """Returns all critics' cross-entropy with the projected distribution of reward + discount · `next_value`."""
         atoms = batch.reward[:, None] + batch.discount[:, None] * next_value.atoms
         target = losses.categorical_projection(atoms, next_value.probs, tf.constant(self._support))
         logits = [critic(batch.obs | {"action": batch.action}, training=True)["q"] for critic in self._online]

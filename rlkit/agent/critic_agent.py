@@ -9,11 +9,10 @@ from rlkit.agent.agent import Agent
 from rlkit.agent.categorical_critics import CategoricalCritics
 from rlkit.agent.critics import Critics, CriticSettings
 from rlkit.agent.shared_encoder import SharedEncoder
-from rlkit.config.shadowing import builtin
 
 
 class CriticAgent(Agent):
-    """The base of agents whose actor gives bounded continuous actions, and learns from Q-critics."""
+    """This is the base of agents whose actor gives bounded continuous actions, and learns from Q-critics."""
 
     Settings = CriticSettings
     actions = ("box",)
@@ -30,6 +29,11 @@ class CriticAgent(Agent):
         return SharedEncoder(self)
 
     def q_critics(self, count: int, pessimism: float = 1.0) -> Critics:
-        """Builds `num_critics` critics, or else `count`: categorical ones under the setting `atoms`."""
-        s = builtin(self.settings)
+        """Builds the critics and their targets, which are categorical under the setting `atoms`.
+
+        Args:
+            count: How many there are, unless the setting `num_critics` says.
+            pessimism: 1 combines their values by the minimum, and 0 by the mean.
+        """
+        s = self.settings
         return (CategoricalCritics if s.atoms else Critics)(self, s.num_critics or count, pessimism)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from rlkit import losses
 from rlkit.agent.agent import Agent
@@ -11,43 +11,35 @@ from rlkit.agent.settings import OffPolicySettings
 from rlkit.agent.shared_encoder import SharedEncoder
 from rlkit.config.fields import setting
 from rlkit.config.schedules import Schedule
-from rlkit.config.shadowing import later
 from rlkit.learner.batches import Transitions
 from rlkit.learner.objective import Loss
 from rlkit.losses.offline import dataset_weight
 from rlkit.networks.keras_backend import KerasNetwork, Tensors
 from rlkit.networks.layers import Dense
-from rlkit.networks.torsos import critic_choices
+from rlkit.networks.settings import CriticTorsoSettings
 from rlkit.system.backend import Tensor, tf
 
 _BC_WEIGHT = 0.4  # 1/α, for the α = 2.5 of TD3+BC
 
 
 @dataclass(frozen=True)
-class CriticSettings(OffPolicySettings):
-    """The settings of `Critics`, and of the actor that they train."""
+class CriticSettings(CriticTorsoSettings, OffPolicySettings):
+    """Q-critics, and the actor that they train."""
 
     actor_lr: Schedule | None = setting(None, "The actor's learning rate, if it differs from lr.", low=0)
-    critic_hidden: tuple[int, ...] | None = later(None, "The critics' hidden widths, if not the actor's.", low=1)
-    critic_layers: tuple[dict[str, Any], ...] = later(
-        (), "The critics' torso as a list of named layers, which read the input `action` too."
-    )
-    critic_blocks: int | None = later(
-        None, "The critics' residual blocks, if not as many as the actor's.", low=0, high=100
-    )
-    num_critics: int | None = later(
+    num_critics: int | None = setting(
         None, "The size of the ensemble of critics, in place of one or two.", low=1, high=100
     )
-    atoms: int | None = later(
+    atoms: int | None = setting(
         None, "A categorical (C51) critic with so many atoms. Rewards are then scaled to its support.", low=2, high=1000
     )
-    shared_encoder: bool = later(False, "With images, one convolutional encoder for the actor and the critics.")
+    shared_encoder: bool = setting(False, "With images, one convolutional encoder for the actor and the critics.")
     critic_norm: Literal["layer", "rms"] | None = setting(None, "Layer norm or RMS norm in the critics' hidden layers.")
     policy_delay: int = setting(
         1, "Delayed policy updates: critic updates for each one of the actor and the targets.", low=1, high=10_000
     )
     tau: float = setting(0.005, "τ of the Polyak (soft) target update, after each actor update.", above=0, high=1)
-    bc_weight: Schedule | None = later(
+    bc_weight: Schedule | None = setting(
         None, "Behaviour cloning of a dataset's actions: 1/α of TD3+BC. By default 0.4 offline, and 0 after.", low=0
     )
 
@@ -58,9 +50,12 @@ class CriticSettings(OffPolicySettings):
 
 
 class Critics:
-    """`count` Q-critics and their target networks, under the scopes `critic/online/N` and `critic/target/N`.
+    """These are Q-critics and their target networks, under the scopes `critic/online/N` and `critic/target/N`.
 
-    A `pessimism` of 1 combines their values by the minimum, which is clipped double Q-learning, and 0 by the mean.
+    Args:
+        agent: The agent that is being built. Its settings must extend `CriticSettings`.
+        count: The number of critics.
+        pessimism: 1 combines their values by the minimum, which is clipped double Q-learning, and 0 by the mean.
     """
 
     _width = 1  # of each head
@@ -70,7 +65,7 @@ class Critics:
         norm = agent.settings.critic_norm and f"{agent.settings.critic_norm}_norm"
         encoder = SharedEncoder(agent)
         layers = [
-            *encoder.torso(join="action", norm=norm, **critic_choices(agent.settings)),
+            *encoder.torso(join="action", norm=norm, critic=True),
             Dense("head", self._width),
         ]
         inputs = encoder.inputs | {"action": (agent.num_actions,)}
@@ -79,31 +74,31 @@ class Critics:
         self._targets = [agent.target(scope.replace("online", "target"), follows=scope) for scope in self.scopes]
 
     def values(self, obs: Tensors, action: Tensor, training: bool = False) -> list[Tensor]:
-        """Q(obs, action) [B] of each online critic."""
+        """Returns Q(obs, action) [B] of each online critic."""
         return [self._q(critic, obs, action, training) for critic in self._online]
 
     def value(self, obs: Tensors, action: Tensor, count: int | None = None) -> Tensor:
-        """Q(obs, action) [B] of the online critics, or the first `count` of them, combined by `pessimism`."""
+        """Returns Q(obs, action) [B] of the online critics, or the first `count` of them, combined by `pessimism`."""
         return self._combined(self._online[:count], obs, action)
 
     def target_value(self, obs: Tensors, action: Tensor) -> Tensor:
-        """Q(obs, action) [B] of the target critics, combined by `pessimism`."""
+        """Returns Q(obs, action) [B] of the target critics, combined by `pessimism`."""
         return self._combined(self._targets, obs, action)
 
     def loss(self, batch: Transitions, next_value: Tensor) -> Loss:
-        """The Bellman loss towards reward + discount · `next_value` [B]: squared TD errors, summed over the critics."""
+        """Returns the Bellman loss: the squared errors against reward + discount · `next_value` [B], of all critics."""
         values = self.values(batch.obs, batch.action, training=True)
         errors = [losses.td_error(q, batch.reward, batch.discount, next_value) for q in values]
         return self.reported(batch, tf.add_n([losses.squared(error) for error in errors]), values, errors)
 
     def reported(self, batch: Transitions, td: Tensor, values: list[Tensor], errors: list[Tensor]) -> Loss:
-        """The `Loss` with the term `td` [B], and with metrics and priorities from each critic's value and TD error."""
+        """Returns the `Loss` with the term `td` [B], given each critic's `values` and TD `errors` [B]."""
         size = tf.add_n([tf.abs(error) for error in errors]) / len(errors)
         outputs = {"q": values[0], "td_error": errors[0]}
         return Loss({"td": td}, {"q": values[0], "td_error": size}, outputs, batch.weight, size)
 
     def cloning_terms(self, batch: Transitions, action: Tensor, q: Tensor) -> Tensors:
-        """In a run with a dataset, the actor's term `bc` [B] of TD3+BC (Fujimoto and Gu, 2021); else nothing.
+        """Returns the actor's term `bc` [B] of TD3+BC (Fujimoto and Gu, 2021), or nothing in a run without a dataset.
 
         It is the mean squared distance of `action` [B, D] from the data's, times `bc_weight` and the mean of |`q`|.
         Beside −q, that is the paper's loss up to a factor, so the weight does not depend on the rewards' scale.

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from rlkit.config import fields, registry
 from rlkit.config.run_settings import RunSettings
-from rlkit.config.synonyms import check_known
+from rlkit.config.sources import Merged, Source, merge
 from rlkit.envs import spaces
 from rlkit.envs.masks import leaves_of
 from rlkit.errors import SettingError, SpaceError
@@ -17,9 +17,43 @@ from rlkit.spaces.observations import STATE_INPUT, Encoder, Space
 from rlkit.system.machine import has_bfloat16
 
 
-def fit_settings(cls: Any, observation_space: Any, action_space: Any, values: Mapping[str, Any]) -> tuple[Any, Encoder]:
-    """The settings of the agent class `cls`, where `values` wins over its defaults; and the observations' encoder."""
-    name, acted = cls.__name__, spaces.describe(action_space)
+class Fitted(NamedTuple):
+    """This is what an agent's settings come to for a pair of spaces."""
+
+    settings: Any  # an instance of its `Settings`
+    encoder: Encoder
+    merged: Merged  # every value given by a source or by the agent's `defaults`, those of the run too
+
+
+def fit_settings(
+    cls: Any, observation_space: Any, action_space: Any, sources: Sequence[Source], objects: Collection[str] = ()
+) -> Fitted:
+    """Merges the sources of settings on top of the defaults that an agent has for these spaces.
+
+    Args:
+        cls: The agent's class.
+        observation_space: The Gymnasium space of one environment's observations.
+        action_space: That of its actions.
+        sources: The sources of settings, from the weakest to the strongest.
+        objects: The names of the Python objects that the user gave, such as `torso`.
+    """
+    name, classes, acted = cls.__name__, (RunSettings, cls.Settings), spaces.describe(action_space)
+    _check_actions(cls, acted, action_space)
+    given = fields.build(cls.Settings, merge(sources, classes, objects).of(cls.Settings), name)
+    encoder = Encoder(spaces.describe(observation_space), given.obs_keys, given.image_layout, global_state=True)
+    if STATE_INPUT in encoder.inputs and not cls.reads_global_state:
+        raise SettingError(f"{name} has no value function that reads global_state. Use ppo or a3c, or turn it off.")
+    defaults = cls.defaults(encoder.image_side > 0, acted["kind"] == "box")
+    _check_defaults(cls, defaults)
+    merged = merge([Source.defaults(defaults), *sources], classes, objects)
+    settings = fields.build(cls.Settings, merged.of(cls.Settings), name)
+    if settings.precision == "auto":  # settled now, so that a run records it and resumes with it
+        settings = dataclasses.replace(settings, precision="bfloat16" if has_bfloat16() else "float32")
+    return Fitted(settings, encoder, merged)
+
+
+def _check_actions(cls: Any, acted: Space, action_space: Any) -> None:
+    name = cls.__name__
     if "spaces" in acted:
         _check_parts(acted, action_space)
     if acted["kind"] not in cls.actions:
@@ -31,20 +65,6 @@ def fit_settings(cls: Any, observation_space: Any, action_space: Any, values: Ma
             f"{name} cannot take actions in {action_space}: it squashes actions into their bounds, and these have "
             "none. Give the space finite bounds, or use a3c or ppo."
         )
-    check_known(values, fields.hints(cls.Settings), name)
-    given = fields.build(cls.Settings, values, name)
-    encoder = Encoder(spaces.describe(observation_space), given.obs_keys, given.image_layout, global_state=True)
-    if STATE_INPUT in encoder.inputs and not getattr(cls, "reads_global_state", False):
-        raise SettingError(f"{name} has no value function that reads global_state. Use ppo or a3c, or turn it off.")
-    suited = cls.defaults(encoder.image_side > 0, acted["kind"] == "box")
-    _check_defaults(cls, suited)
-    suited = {key: value for key, value in suited.items() if key in fields.hints(cls.Settings)}
-    if "optimizer" in values:
-        suited.pop("optimizer_args", None)  # those are for the default optimizer
-    found = fields.build(cls.Settings, suited | dict(values), name)
-    if found.precision == "auto":  # settled now, so that a run records it and resumes with it
-        found = dataclasses.replace(found, precision="bfloat16" if has_bfloat16() else "float32")
-    return found, encoder
 
 
 def _check_parts(acted: Space, action_space: Any) -> None:

@@ -6,13 +6,33 @@ import re
 from collections.abc import Mapping
 
 from rlkit.agent.scoped import Scoped
+from rlkit.agent.trainer import Trainer
 from rlkit.scopes import Scope, scope_vars
 
 _KEPT_BY_CONVOLUTIONS = 0.5  # as in BBF (Schwarzer et al., 2023)
 
 
-def reset_scopes(scoped: Scoped, given: Mapping[str, float]) -> list[tuple[Scope, float]]:
-    """Each scope to reset, with the fraction that it keeps. By default, all networks that learn."""
+class PeriodicResets:
+    """These resets are a hook of the trainer, which runs before the first burst after each multiple of a period.
+
+    Args:
+        trainer: The agent's trainer, which keeps the count of periods for checkpoints.
+        period: The steps between resets.
+        keep: The scopes to reset, each with the fraction that it keeps. If empty, all networks that learn.
+    """
+
+    def __init__(self, trainer: Trainer, period: int, keep: Mapping[str, float]) -> None:
+        self._trainer, self._period, self._scopes = trainer, period, _scopes(trainer.scoped, keep)
+
+    def __call__(self, step: int) -> None:
+        if step // self._period > self._trainer.periodic_resets:
+            self._trainer.periodic_resets = step // self._period
+            for scope, keep in self._scopes:
+                self._trainer.reset(scope, keep)
+
+
+def _scopes(scoped: Scoped, given: Mapping[str, float]) -> list[tuple[Scope, float]]:
+    """Returns each scope to reset, with the fraction that it keeps. By default, all networks that learn."""
     if given:
         for scope in given:
             scope_vars(scoped.online(), scope)  # refuses one that matches nothing

@@ -19,7 +19,13 @@ N = TypeVar("N", bound=BuiltNetwork)
 
 
 class Scoped:
-    """`variables` holds every variable by path, and `targets` the scope that each target network follows."""
+    """This holds an agent's parameters.
+
+    Attributes:
+        networks: Every network, by scope.
+        targets: The scope that each target network follows.
+        variables: Every variable, by path.
+    """
 
     def __init__(self, seed: int) -> None:
         self.networks: dict[str, BuiltNetwork] = {}
@@ -31,7 +37,9 @@ class Scoped:
         self._frozen: set[str] = set()
 
     def seed_for(self, scope: str) -> int:
-        return derive_seed(self._seed, zlib.crc32(scope.encode()), *([self.resets] if self.resets else []))
+        """Returns the seed of a network's initial weights, which changes with each reset."""
+        keys = [self._seed, zlib.crc32(scope.encode())]
+        return derive_seed(*keys, self.resets) if self.resets else derive_seed(*keys)
 
     def add_network(self, scope: str, network: N) -> N:
         self.networks[scope] = network
@@ -50,7 +58,7 @@ class Scoped:
         return self.variables[path]
 
     def online(self) -> dict[str, Any]:
-        """The variables outside the target networks."""
+        """Returns the variables outside the target networks."""
         following = {f"{scope}/{path}" for scope in self.targets for path in self.networks[scope].variables}
         return {path: variable for path, variable in self.variables.items() if path not in following}
 

@@ -6,20 +6,24 @@ import dataclasses
 from typing import Any
 
 from rlkit.agent.agent import Agent
-from rlkit.config.shadowing import builtin
+from rlkit.config.groups import pick
 from rlkit.errors import SettingError
 from rlkit.learner.batches import Transitions
 from rlkit.networks.keras_backend import Tensors
 from rlkit.networks.layers import Layer
+from rlkit.networks.settings import TorsoSettings
 from rlkit.networks.torsos import describe_encoder, describe_torso
 from rlkit.system.backend import tf
 
 
 class SharedEncoder:
-    """Under the setting `shared_encoder`, the network `encoder`, which only the critics' loss trains.
+    """The shared encoder is the network `encoder`, which only the critics' loss trains.
 
-    Actor and critics then read its `features` in place of the images. Under `memory`, it is the torso with its GRU,
-    and so holds all the recurrent state. Without either setting it changes nothing.
+    Under the setting `shared_encoder`, actor and critics read its `features` in place of the images. Under `memory`,
+    it is the torso with its GRU, and so holds all the recurrent state. Without either setting it changes nothing.
+
+    Args:
+        agent: The agent that is being built.
     """
 
     def __init__(self, agent: Agent) -> None:
@@ -27,29 +31,32 @@ class SharedEncoder:
         self._network: Any = None
         self.scopes: tuple[str, ...] = ()
         self.inputs: dict[str, tuple[int, ...]] = {}  # for `Agent.network`
-        s = builtin(agent.settings)
+        s = agent.settings
+        torso = pick(TorsoSettings, s)
         if getattr(s, "memory", None) == "gru":
-            plain = dataclasses.replace(s, hidden=None, blocks=0)  # those are for the actor and the critics
-            layers = describe_torso(plain, agent.encoder, agent._own_torso, widths=(s.memory_size,), memory=s.added_gru)
+            plain = dataclasses.replace(torso, hidden=None, blocks=0)  # those are for the actor and the critics
+            layers = describe_torso(plain, agent.encoder, agent.keras_torso, widths=(s.memory_size,), memory=s.added_gru)
         elif getattr(s, "shared_encoder", False):
-            if not agent.encoder.image_side or s.layers or agent._own_torso:
+            if not agent.encoder.image_side or s.layers or agent.keras_torso:
                 raise SettingError("shared_encoder needs images and the default torso. Leave it out.")
-            layers = describe_encoder(s, agent.encoder)
+            layers = describe_encoder(torso, agent.encoder)
         else:
             return
         self._network = agent.networks.get("encoder") or agent.network("encoder", layers, {"features": layers[-1].name})
         self.scopes, self.inputs = ("encoder",), {"features": self._network.network.shapes[layers[-1].name]}
 
     def torso(self, **choices: Any) -> list[Layer]:
-        """The agent's torso, from the features on."""
-        return self._agent.torso(**choices, **{"encoded": True} if self._network else {})
+        """Returns the agent's torso from the features on. The `choices` are those of `Agent.torso`."""
+        if self._network:
+            choices["encoded"] = True
+        return self._agent.torso(**choices)
 
     def __call__(self, obs: Tensors) -> Tensors:
-        """The observations with their features, through which no gradient flows."""
+        """Returns the observations with their features, through which no gradient flows."""
         return obs | {"features": tf.stop_gradient(self._network(obs)["features"])} if self._network else obs
 
     def for_critics(self, batch: Transitions) -> Transitions:
-        """The batch with features. A gradient flows through those of `obs` alone."""
+        """Returns the batch with features. A gradient flows through those of `obs` alone."""
         if self._network is None:
             return batch
         return batch._replace(obs=batch.obs | self._network(batch.obs, training=True), next_obs=self(batch.next_obs))

@@ -11,11 +11,12 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rlkit.agent.settings import AgentSettings
+from rlkit.agent.settings import TransferSettings
+from rlkit.checkpoints import newest_weights
 from rlkit.errors import FileError, ScopeError
 from rlkit.policy.file import MOST_BYTES, STATISTICS, find_policy, read_policy_arrays
 from rlkit.scopes import any_scope_vars, rest_of_path, scope_vars
-from rlkit.spaces.normalizer import Normalizer
+from rlkit.spaces.normalizer import ObservationNormalizer
 from rlkit.spaces.observations import Arrays
 from rlkit.system.files import user_path
 
@@ -24,8 +25,8 @@ NO_TRANSFER: dict[str, Any] = {"init_from": None, "init_include": (), "init_excl
 _SAMPLES = 10_000  # how much a loaded policy's normalisation counts for
 
 
-def start_from_file(variables: Mapping[str, Any], normalizer: Normalizer, settings: AgentSettings) -> list[str]:
-    """Loads the weights of `init_from`, and its normalisation if that fits. Gives a report."""
+def start_from_file(variables: Mapping[str, Any], normalizer: ObservationNormalizer, settings: TransferSettings) -> list[str]:
+    """Loads the weights of `init_from`, and its normalisation if that fits. Returns a report."""
     report, statistics = _load_weights(variables, settings)
     ours = normalizer.statistics()
     if _shifts(statistics) != _shifts(ours):
@@ -40,8 +41,8 @@ def _shifts(statistics: Arrays) -> dict[str, tuple[int, ...]]:
     return {name: array.shape for name, array in statistics.items() if name.endswith("/shift")}
 
 
-def _load_weights(variables: Mapping[str, Any], settings: AgentSettings) -> tuple[list[str], Arrays]:
-    """Assigns what `init_from` holds, once all shapes are checked. Gives a report and the file's statistics."""
+def _load_weights(variables: Mapping[str, Any], settings: TransferSettings) -> tuple[list[str], Arrays]:
+    """Assigns what `init_from` holds, once all shapes are checked. Returns a report and the file's statistics."""
     source = user_path(str(settings.init_from))
     arrays = _read_run(source) if settings.fine_tune and (source / "run.json").exists() else _read(source)
     statistics = {k.removeprefix(STATISTICS): arrays.pop(k) for k in list(arrays) if k.startswith(STATISTICS)}
@@ -83,7 +84,7 @@ def _load_weights(variables: Mapping[str, Any], settings: AgentSettings) -> tupl
 
 
 def _places(path: str, renames: Mapping[str, str], variables: Mapping[str, Any]) -> list[str]:
-    """The variables that an array goes to. A wildcard can send it to several networks."""
+    """Returns the variables that an array goes to. A wildcard can send it to several networks."""
     for theirs, ours in renames.items():
         if (rest := rest_of_path(path, theirs)) is not None:
             return [place for place in variables if rest_of_path(place, ours) == rest]
@@ -96,13 +97,11 @@ def _layers(paths: Iterable[str]) -> str:
 
 
 def _read_run(run: Path) -> Arrays:
-    """Every variable in a run's newest checkpoint, with the statistics of the policy that was saved beside it."""
-    files = {
-        int(f.parent.name[5:]): f for f in run.glob("checkpoints/step-*/weights.*") if f.parent.name[5:].isdecimal()
-    }
-    if not files:
-        raise FileError(f"{run} has no checkpoint, and so no critics. Give init_from one of its policy files.")
-    return _read(run / "last.safetensors") | _read(files[max(files)])
+    """Returns every variable in a run's newest checkpoint, with the statistics of the policy that was saved with it."""
+    weights = newest_weights(run)
+    if weights is None:
+        raise FileError(f"{run} has no intact checkpoint, and so no critics. Give init_from one of its policy files.")
+    return _read(run / "last.safetensors") | weights
 
 
 def _read(source: Path) -> Arrays:

@@ -8,18 +8,24 @@ import inspect
 import itertools
 import types
 import typing
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import rlkit
-from rlkit.agent.settings import AgentSettings
 from rlkit.cli.parsing import Parser
 from rlkit.config import fields, registry
+from rlkit.config.groups import groups_of
 from rlkit.config.run_settings import RunSettings
-from rlkit.config.shadowing import unshadowed_hints
 from rlkit.config.synonyms import explain
 from rlkit.errors import printable
 from rlkit.training import auto
+from rlkit.training.setup import find_agent
+
+# `--help` leads with those of these that the agent has.
+_MAIN_SETTINGS = (
+    "steps", "seed", "recipe", "env_kwargs", "num_envs", "workers",
+    "lr", "gamma", "hidden", "batch_size", "memory", "eval_every",
+)  # fmt: skip
 
 
 def main(words: Sequence[str]) -> None:
@@ -31,19 +37,11 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("--out", metavar="DIR", help="the run's folder; by default a new one under runs/")
     parser.add_argument("--config", metavar="FILE", help="settings in TOML; flags win over them")
     name = _agent_in(words)
-    picks = name is not None and fields.canonical(name) == auto.NAME
-    agents = {each: registry.find(each) for each in (auto.AGENTS if picks else [name] if name else [])}
-    parser.prog += f" {name}" if name else ""
-    agent = next(iter(agents.values()), None)
-    of_run = unshadowed_hints(RunSettings, agent.Settings if agent else AgentSettings)
-    general, valid = fields.hints(AgentSettings), dict(of_run)
-    for each, cls in agents.items():
-        own = [key for key in fields.hints(cls.Settings) if key not in general | valid]
-        _add_flags(parser, f"settings of {each}", cls.Settings, own, cls, picks)
-        valid |= fields.hints(cls.Settings)
-    if agent:
-        _add_flags(parser, "settings of every agent", agent.Settings, general, agent, picks)
-    _add_flags(parser, "settings of the run", RunSettings, of_run, agent, picks)
+    is_auto = name is not None and fields.canonical(name) == auto.NAME
+    if name:
+        parser.prog += f" {name}"
+    names = auto.AGENTS if is_auto else [name] if name else []
+    valid = _add_settings(parser, [find_agent(each)[1] for each in names], is_auto)
     values = vars(parser.parse(words, lambda key: explain(key, valid, as_flag=True)))
     run = rlkit.train(values.pop("agent"), values.pop("env"), **{k: _lone(v) for k, v in values.items()})
     print(printable(str(run.path)))
@@ -57,59 +55,82 @@ def _agent_in(words: Sequence[str]) -> str | None:
     return next((word for word in words if fields.canonical(word) in known), None)
 
 
-def _add_flags(parser: Parser, title: str, cls: type, keys: Collection[str], agent: Any, picks: bool) -> None:
-    """Adds a group of flags, those that the class itself defines before those that it inherits."""
-    note = (
-        "What you give wins over what auto picks."
-        if picks
-        else "Defaults are in brackets. A recipe goes on top of them."
-    )
-    group = parser.add_argument_group(title, note)
-    defaults = _defaults(cls, agent)
-    depths = {key: depth for depth, base in enumerate(cls.__mro__) for key in inspect.get_annotations(base)}
-    for field in sorted((x for x in dataclasses.fields(cls) if x.name in keys), key=lambda x: depths[x.name]):
-        flag, options = field.name.replace("_", "-"), list(_options(fields.hints(cls)[field.name]))
-        shown = "" if picks else _shown({case: _spelt(values[field.name]) for case, values in defaults.items()})
-        common: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": field.name, "group": group}
-        help_text = (field.metadata.get("help", "") + shown).replace("%", "%%")
-        if bool in options:
-            parser.add_argument(f"--{flag}", nargs="?", const=True, metavar="BOOL", help=help_text, **common)
-            parser.add_argument(f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **common)
-            continue
-        if tuple in options or dict in options:
-            common |= {"nargs": "*", "action": "extend"}
-        choices = [option for option in options if isinstance(option, str)]
-        metavar = "|".join([*choices, *["X"] * (str in options)]) or ("N" if int in options else "X")
-        parser.add_argument(f"--{flag}", metavar=metavar, help=help_text, **common)
+def _add_settings(parser: Parser, agents: Sequence[Any], is_auto: bool) -> set[str]:
+    """Adds a flag for each setting of the run and of the agents, and returns their names.
+
+    The main settings come first. The rest follow by group: the agent's most particular first, and the run's last.
+    """
+    note = "What you give wins over what auto picks." if is_auto else "Defaults are in brackets. A recipe goes on top."
+    main = parser.add_argument_group("main settings", note)
+    sections = [(agent.Settings, group) for agent in agents for group in reversed(groups_of(agent.Settings).items())]
+    sections += [(RunSettings, group) for group in groups_of(RunSettings).items()]
+    classes = [] if is_auto else {cls for cls, _ in sections}
+    defaults = {cls: _defaults(cls, agents[0] if agents else None) for cls in classes}
+    declared: dict[str, tuple[type, dataclasses.Field[Any], str]] = {}
+    for cls, (group, own_fields) in sections:
+        for field in own_fields:
+            declared.setdefault(field.name, (cls, field, _heading(group)))
+    headings: dict[str, Any] = {}
+    for name in dict.fromkeys([*(name for name in _MAIN_SETTINGS if name in declared), *declared]):
+        cls, field, heading = declared[name]
+        if name not in _MAIN_SETTINGS and heading not in headings:
+            headings[heading] = parser.add_argument_group(heading)
+        shown = _shown({case: _spelt(values[name]) for case, values in defaults[cls].items()}) if defaults else ""
+        _add_flag(parser, main if name in _MAIN_SETTINGS else headings[heading], field, fields.hints(cls)[name], shown)
+    return set(declared)
+
+
+def _heading(group: type) -> str:
+    """Returns the first line of a group's docstring, or for a class without one of its own, its name."""
+    line = (inspect.getdoc(group) or "").partition("\n")[0].rstrip(".")
+    return group.__name__ if line.startswith(f"{group.__name__}(") else line.replace("%", "%%")
+
+
+def _add_flag(parser: Parser, group: Any, field: dataclasses.Field[Any], hint: Any, shown_default: str) -> None:
+    flag, options = field.name.replace("_", "-"), list(_options(hint))
+    common: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": field.name, "group": group}
+    help_text = (field.metadata.get("help", "") + shown_default).replace("%", "%%")
+    if bool in options:
+        parser.add_argument(f"--{flag}", nargs="?", const=True, metavar="BOOL", help=help_text, **common)
+        parser.add_argument(f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **common)
+        return
+    if tuple in options or dict in options:
+        common |= {"nargs": "*", "action": "extend"}
+    choices = [option for option in options if isinstance(option, str)]
+    if str in options:
+        choices.append("X")
+    metavar = "|".join(choices) or ("N" if int in options else "X")
+    parser.add_argument(f"--{flag}", metavar=metavar, help=help_text, **common)
 
 
 def _defaults(cls: type, agent: Any) -> dict[str, dict[str, Any]]:
-    """The values of `cls` for each kind of task that the agent takes, the commonest first."""
+    """Returns the values of `cls` for each kind of task that the agent takes, the commonest first."""
     kinds = sorted({kind == "box" for kind in agent.actions}) if agent else [False]
     found = {}
     for images, continuous in itertools.product((False, True), kinds):
-        case = " and ".join(["images"] * images + ["continuous actions"] * (continuous != kinds[0]))
+        traits = {"images": images, "continuous actions": continuous != kinds[0]}
+        case = " and ".join(trait for trait, applies in traits.items() if applies)
         changes = agent.defaults(images, continuous) if agent else {}
         found[case] = fields.plain(fields.build(cls, {k: v for k, v in changes.items() if k in fields.hints(cls)}, ""))
     return found
 
 
 def _shown(by_case: dict[str, str]) -> str:
-    """The default for vector observations, followed by each other value with the first case that has it."""
+    """Returns the default for vector observations, and each other value with the first case that has it."""
     cases = {value: case for case, value in reversed(by_case.items())}
     others = [f"; {value} for {case}" for case, value in by_case.items() if case and cases[value] == case]
     return f" [{by_case['']}{''.join(others)}]" if others or by_case[""] != "none" else ""
 
 
 def _spelt(value: Any) -> str:
-    """As it is typed after a flag."""
+    """Returns a value as it is typed after a flag."""
     if isinstance(value, dict):
         value = [f"{key}={item}" for key, item in value.items()]
     return (" ".join(map(str, value)) or "none") if isinstance(value, list) else str(value)
 
 
 def _options(hint: Any) -> Iterator[Any]:
-    """The types and the choices within a field's type."""
+    """Yields the types and the choices within a field's type."""
     origin = typing.get_origin(hint)
     if origin not in (typing.Union, types.UnionType, typing.Literal):
         yield origin or hint

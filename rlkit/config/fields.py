@@ -15,7 +15,7 @@ import tomllib
 import types
 import typing
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any, Literal, TypeVar
 
@@ -47,14 +47,23 @@ def setting(
     high: float | None = None,
     above: float | None = None,
     earlier: Any = None,
+    replaces: str | None = None,
+    means: Callable[[Any], Any] | None = None,
 ) -> Any:
-    """A setting: a dataclass field that is also a flag, a keyword and a TOML key.
+    """Declares a setting: a dataclass field that is also a flag, a keyword and a TOML key.
 
-    `low` and `high` are the inclusive ends of its range, and `above` an exclusive lower end. A count without `high`
-    must fit in 64 bits. `earlier` is its value in runs that were saved before it existed, if the default would
-    change how those resume.
+    Args:
+        default: Its value where no source gives one.
+        help: A sentence for `--help` and the reference.
+        low: The least value allowed.
+        high: The largest value allowed. A count without one must fit in 64 bits.
+        above: A bound that the value must exceed.
+        earlier: Its value in your agent's runs that were saved before it existed, if that is not the default.
+        replaces: Another setting that has no effect while this one is not none. Giving both is an error.
+        means: A function from this setting's value to the value of `replaces` that agrees with it, if one can.
     """
-    metadata = {"help": help, "low": low, "high": high, "above": above, "earlier": earlier}
+    metadata: dict[str, Any] = {"help": help, "low": low, "high": high, "above": above}
+    metadata |= {"earlier": earlier, "replaces": replaces, "means": means}
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -100,9 +109,9 @@ def build(cls: type[T], values: Mapping[str, Any], owner: str) -> T:
     return cls(**converted)
 
 
-def earlier_values(*classes: Any) -> dict[str, Any]:
-    """What a saved run means by leaving out settings of these dataclasses. See `setting`."""
-    found = {field.name: field.metadata.get("earlier") for cls in classes for field in dataclasses.fields(cls)}
+def earlier_values(cls: Any) -> dict[str, Any]:
+    """Returns what a saved run means by leaving out settings of a user's agent. See `setting`."""
+    found = {field.name: field.metadata.get("earlier") for field in dataclasses.fields(cls)}
     return {name: value for name, value in found.items() if value is not None}
 
 

@@ -6,7 +6,6 @@ import dataclasses
 import fnmatch
 import inspect
 import itertools
-import os
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -54,7 +53,7 @@ def find_recipe(agent: Any, wanted: str, env_id: str | None) -> tuple[str, dict[
 def _recipe_file(agent: Any) -> tuple[Any, Path | None]:
     """The nearest class that sets `recipes` or has the name of one of rlkit's agents, and its file."""
     for cls in agent.__mro__:
-        if isinstance(vars(cls).get("recipes"), str | os.PathLike):  # anything else is a subclass's own attribute
+        if vars(cls).get("recipes") is not None:
             return cls, Path(cls.recipes) if Path(cls.recipes).is_absolute() else _folder(cls) / cls.recipes
         if (bundled := resources.files("rlkit.agents.recipes") / f"{cls.__name__.lower()}.toml").is_file():
             return cls, Path(str(bundled))

@@ -72,8 +72,8 @@ def explain(key: str, valid: Collection[str], as_flag: bool = False) -> str | No
     return f"It is a setting of {' and '.join(owners)}." if owners else None
 
 
-def check_known(values: Mapping[str, Any], valid: Mapping[str, Any], owner: str) -> None:
-    """As `settings.check_known`, with these explanations."""
+def refuse_unknown(values: Mapping[str, Any], valid: Mapping[str, Any], owner: str) -> None:
+    """Refuses a key that is not `valid`, and explains a synonym or another agent's setting."""
     for key in values:
         if key not in valid and (sentence := explain(key, valid)):
             raise SettingError(f"{owner} has no setting {key!r}. {sentence}")

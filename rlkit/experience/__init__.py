@@ -1,1 +1,1 @@
-"""Rollouts, and the experience sources that turn them into batches. NumPy only."""
+"""Collecting rollouts, and the experience sources that turn them into batches. NumPy only."""

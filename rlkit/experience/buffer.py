@@ -1,51 +1,48 @@
-"""The replay buffer: a ring of transitions, sampled uniformly, with n-step returns."""
+"""The replay buffer: a ring of transitions, which stores any key of the record."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from rlkit.experience.frames import FrameStore
-from rlkit.experience.rollout import Rollout
-from rlkit.spaces.observations import Arrays, Input
+from rlkit.experience.rollout import NEXT, ArraySpec, Record, Rollout, absent_value
 
 _ROWS_TO_PROJECT = 1000  # enough to tell how long episodes are
-_ALL_LEGAL = {"mask": 255, "next/mask": True}  # the masks before a step are packed into bits
-# From some rows of a batch and the slots that their returns have reached, to the rewards and discounts there.
-Judge = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+# The links between transitions hold the first three, and the following transition the last.
+_NOT_STORED = frozenset({"is_first", "is_last", "valid", "next/state"})
 
 
 class ReplayBuffer:
-    """Transitions are numbered as they arrive, and each is linked to the one before it in its episode.
+    """A replay buffer numbers transitions as they arrive, and links each to the one before it in its episode.
 
-    The links give n-step returns and frame stacks, whichever workers the rollouts come from. A row never
-    changes once written, so checkpoints can share the rows that they have in common.
+    The links give n-step returns, sequences and frame stacks, whichever workers the rollouts come from. A
+    transition's slot is its number modulo the capacity. A row never changes once written, so checkpoints can share
+    the rows that they have in common.
+
+    Args:
+        capacity: The most transitions that it holds.
+        spec: The keys that every rollout has. Any other key gets its column when it first appears.
+        stack: How many frames an image stacks. Each frame is stored once.
     """
 
-    def __init__(self, capacity: int, inputs: Mapping[str, Input], action: Input, stack: int = 1) -> None:
+    def __init__(self, capacity: int, spec: Mapping[str, ArraySpec], stack: int = 1) -> None:
         self.capacity, self.total = capacity, 0
         self._oldest = 0
-        self._images = {
-            name: FrameStore(
-                capacity, spec.shape, spec.dtype, stack if spec.stackable and spec.shape[0] % stack == 0 else 1
-            )
-            for name, spec in inputs.items()
-            if spec.is_image
-        }
-        self._plain = [name for name in inputs if name not in self._images]
-        specs = {prefix + name: inputs[name] for name in self._plain for prefix in ("", "next/")}
-        specs |= {"action": action, "reward": Input((), "float32"), "discount": Input((), "float32")}
-        specs |= {"previous": Input((), "int64")}  # a transition's number, or -1
-        self._columns = {name: np.zeros((capacity, *spec.shape), spec.dtype) for name, spec in specs.items()}
-        self._columns |= {f"next/{name}": store.frames for name, store in self._images.items()}
-        self._following = np.zeros(capacity, np.int64)  # a slot, or -1
-        self._tails: Arrays = {}  # by source: the last transition of each episode under way
-
-    def add_columns(self, columns: Mapping[str, Input]) -> None:
-        """Makes a new buffer store more for each transition."""
-        self._columns |= {name: np.zeros((self.capacity, *spec.shape), spec.dtype) for name, spec in columns.items()}
+        self._images: dict[str, FrameStore] = {}  # by the key of the image before the step
+        self._columns: dict[str, np.ndarray] = {}
+        self._bits: dict[str, int] = {}  # the width of each vector of flags, which is stored as bits
+        self._following = np.zeros(capacity, np.int64)  # the slot of the next transition of the episode, or -1
+        self._tails: Record = {}  # for each worker, the last transition of each episode under way
+        self.row_bytes = self._following.itemsize
+        self._add_column("previous", ArraySpec((), "int64"))  # the number of the transition before, or -1
+        for key, array_spec in spec.items():
+            if array_spec.is_image and not key.startswith(NEXT):
+                self._add_image(key, array_spec, stack)
+            elif not array_spec.is_image and key not in _NOT_STORED:
+                self._add_column(key, array_spec)
 
     def __len__(self) -> int:
         return self.total - self._oldest
@@ -56,146 +53,135 @@ class ReplayBuffer:
         return range(self._oldest, self.total)
 
     @property
-    def row_bytes(self) -> int:
-        return sum(column[0:1].nbytes for column in self._columns.values()) + self._following.itemsize
+    def keys(self) -> list[str]:
+        """The keys of the record that `read` can give."""
+        return [*self._images, *(key for key in self._columns if key != "previous")]
 
-    def projected_row_bytes(self, masks: np.ndarray | None) -> int:
-        """`row_bytes` with what only the data show: masks like these, and the first observation of each episode."""
-        mask_bytes = 0 if masks is None or "next/mask" in self._columns else masks.shape[-1] * 9 // 8
+    def projected_row_bytes(self, rollout: Rollout) -> int:
+        """Returns `row_bytes` with what only the data show: a rollout's new keys, and episodes' first observations."""
+        new = rollout.record.keys() - _NOT_STORED - self._columns.keys() - self._images.keys()
+        added = sum(_packed(rollout.record[key][0, :1]).nbytes for key in new)
         heads = sum(store.head_bytes for store in self._images.values()) if len(self) >= _ROWS_TO_PROJECT else 0
-        return self.row_bytes + mask_bytes + heads // max(len(self), 1)
+        return self.row_bytes + added + heads // max(len(self), 1)
 
-    def add(self, rollout: Rollout, rewards: np.ndarray, more: Arrays | None = None) -> None:
-        """Stores the steps of a rollout, with `rewards` in place of its own, and `more` for the added columns."""
-        rows = {"action": rollout.actions, "reward": rewards, "discount": rollout.discounts} | (more or {})
-        rows["previous"] = self._link(rollout)
-        next_obs, next_masks = rollout.successors()
-        for name, array in rollout.observations.items():
-            rows[name], rows[f"next/{name}"] = array[:-1], next_obs[name]
-        if rollout.masks is not None and next_masks is not None:
-            rows["mask"], rows["next/mask"] = np.packbits(rollout.masks[:-1], -1), next_masks
-        if rollout.valid is None:
-            rows = {name: array.reshape(-1, *array.shape[2:]) for name, array in rows.items()}
+    def add(self, rollout: Rollout) -> None:
+        """Stores the valid steps of a rollout."""
+        record = {key: array for key, array in rollout.record.items() if key not in _NOT_STORED}
+        record["previous"] = self._link(rollout)
+        valid, steps = rollout.record["valid"], rollout.steps
+        if steps == valid.size:
+            rows = {key: array.reshape(steps, *array.shape[2:]) for key, array in record.items()}
         else:
-            rows = {name: array[rollout.valid] for name, array in rows.items()}
-        for start in range(0, rollout.steps, self.capacity):
-            self._append({name: array[start : start + self.capacity] for name, array in rows.items()})
+            rows = {key: array[valid] for key, array in record.items()}
+        for start in range(0, steps, self.capacity):
+            self._append({key: array[start : start + self.capacity] for key, array in rows.items()})
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """The numbers of so many transitions, for `gather`."""
+        """Returns the numbers of `count` transitions, drawn uniformly."""
         return rng.integers(self._oldest, self.total, count)
 
-    def gather(self, numbers: np.ndarray, n_step: int, gamma: float) -> Arrays:
-        """Each input, `action`, the n-step `reward` and its `discount`, and each input again under `next/`.
-
-        A return stops early at the end of an episode, and at the newest transition.
-        """
-        slots = numbers % self.capacity
-        batch, _, last = self.returns(slots, n_step, gamma)
-        following = {f"next/{name}": x for name, x in self.observations(last, after=True).items()}
-        return batch | self.observations(slots, after=False) | following
-
-    def returns(
-        self, slots: np.ndarray, n_step: int, gamma: float, judge: Judge | None = None
-    ) -> tuple[Arrays, np.ndarray, np.ndarray]:
-        """What `gather` gives but the inputs; how many steps each return has; and the slot of the last of them."""
-        columns, last, taken = self._columns, slots.copy(), np.ones(len(slots), np.int64)
-        judge = judge or (lambda _, at: (columns["reward"][at], columns["discount"][at]))
-        rows = np.arange(len(slots))
-        reward, goes_on = judge(rows, slots)
-        discount = gamma * goes_on
-        for _ in range(n_step - 1):
-            rows = rows[(self._following[last[rows]] >= 0) & (discount[rows] > 0)]
-            last[rows], taken[rows] = self._following[last[rows]], taken[rows] + 1
-            more, goes_on = judge(rows, last[rows])
-            reward[rows] += discount[rows] * more
-            discount[rows] = discount[rows] * gamma * goes_on
-        batch = {"action": columns["action"].take(slots, 0), "reward": reward, "discount": discount}
-        if "next/mask" in columns:
-            batch["next/mask"] = columns["next/mask"][last]
-        if "mask" in columns:
-            batch["mask"] = np.unpackbits(columns["mask"][slots], 1, batch["next/mask"].shape[1]).view(bool)
-        return batch, taken, last
-
-    def observations(self, slots: np.ndarray, after: bool) -> Arrays:
-        """Each input before the transitions in `slots`, which may have any shape, or after them."""
-        found = {name: self._columns["next/" * after + name].take(slots, 0) for name in self._plain}
-        for name, store in self._images.items():
-            stacks = store.gather(slots.ravel(), self._columns["previous"], after)
-            found[name] = stacks.reshape(*slots.shape, *stacks.shape[1:])
-        return found
+    def read(self, key: str, slots: np.ndarray) -> np.ndarray:
+        """Returns a copy of what the transitions in `slots`, which may have any shape, hold under a record's key."""
+        if store := self._images.get(key.removeprefix(NEXT)):
+            stacks = store.gather(slots.ravel(), self._columns["previous"], after=key.startswith(NEXT))
+            return stacks.reshape(*slots.shape, *stacks.shape[1:])
+        return self._unpacked(key, self._columns[key].take(slots, 0))
 
     def chains(self, numbers: np.ndarray, back: int, forward: int) -> np.ndarray:
-        """The slots [M, back + 1 + forward] around each transition in its episode, with -1 where none is held."""
-        chains = np.empty((back + 1 + forward, len(numbers)), np.int64)
+        """Returns the slots [B, back + 1 + forward] around each transition in its episode, and -1 where none is held."""
+        chains = np.full((back + 1 + forward, len(numbers)), -1)
         chains[back] = numbers % self.capacity
         for row in range(back, 0, -1):
             previous = self._columns["previous"][chains[row]]
             chains[row - 1] = np.where((chains[row] >= 0) & (previous >= self._oldest), previous % self.capacity, -1)
         for row in range(back, back + forward):
-            chains[row + 1] = np.where(chains[row] >= 0, self._following[chains[row]], -1)
-        return chains.T
-
-    def column(self, name: str) -> np.ndarray:
-        """What is stored under `name`, by slot. A transition's slot is its number modulo the capacity."""
-        return self._columns[name]
+            if not (held := chains[row] >= 0).any():
+                break
+            chains[row + 1] = np.where(held, self._following[chains[row]], -1)
+        return np.ascontiguousarray(chains.T)
 
     def numbers(self, slots: np.ndarray) -> np.ndarray:
-        """The numbers of the transitions in these slots."""
+        """Returns the numbers of the transitions in these slots."""
         return self._oldest + (slots - self._oldest) % self.capacity
 
-    def rows(self, numbers: range) -> Arrays:
-        """A copy of the stored rows with these numbers."""
+    def rows(self, numbers: range) -> Record:
+        """Returns a copy of the stored rows with these numbers, for a checkpoint. An image has only its newest frame."""
         slots = np.arange(numbers.start, numbers.stop) % self.capacity
-        return {name: column[slots] for name, column in self._columns.items()}
+        return {key: self._unpacked(key, column[slots]) for key, column in self._columns.items()}
 
     def get_state(self) -> dict[str, Any]:
-        """Everything but the rows."""
-        heads = {name: {str(slot): head for slot, head in s.heads.items()} for name, s in self._images.items()}
+        """Returns everything but the rows."""
+        heads = {key: store.get_state() for key, store in self._images.items()}
         return {"oldest": self._oldest, "total": self.total, "tails": self._tails, "heads": heads}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        """For a new replay. `restore_rows` must follow, for all the live rows and in their order."""
+        """Starts to restore a new buffer. `restore_rows` must follow, for all the live rows and in their order."""
         self._oldest, self.total, self._tails = state["oldest"], state["total"], state["tails"]
-        for name, store in self._images.items():
-            for slot, head in state["heads"][name].items():
-                store.set_head(int(slot), head)
+        for key, store in self._images.items():
+            store.set_state(state["heads"][key])
 
-    def restore_rows(self, start: int, rows: Arrays) -> None:
+    def restore_rows(self, start: int, rows: Record) -> None:
         """Takes back what `rows` gave for the numbers from `start` on."""
         skip = max(self._oldest - start, 0)
-        self._write(start + skip, {name: array[skip:] for name, array in rows.items()})
+        self._write(start + skip, {key: array[skip:] for key, array in rows.items()})
+
+    def _add_image(self, key: str, spec: ArraySpec, stack: int) -> None:
+        frames = stack if spec.stackable and spec.shape[0] % stack == 0 else 1
+        self._images[key] = store = FrameStore(self.capacity, spec.shape, spec.dtype, frames)
+        self._columns[NEXT + key] = store.frames
+        self.row_bytes += store.frames[0].nbytes
+
+    def _add_column(self, key: str, spec: ArraySpec) -> None:
+        row = _packed(np.full((1, *spec.shape), absent_value(key), spec.dtype))
+        if row.dtype != spec.dtype:
+            self._bits[key] = spec.shape[0]
+        self._columns[key] = column = np.zeros((self.capacity, *row.shape[1:]), row.dtype)
+        column[: len(self)] = row  # the rest stays untouched, so that its pages are taken only as it fills
+        self.row_bytes += row.nbytes
+
+    def _unpacked(self, key: str, stored: np.ndarray) -> np.ndarray:
+        return np.unpackbits(stored, -1, self._bits[key]).view(bool) if key in self._bits else stored
 
     def _link(self, rollout: Rollout) -> np.ndarray:
-        valid = np.ones_like(rollout.resets) if rollout.valid is None else rollout.valid
+        """Returns the number [T, N] of the transition before each step in its episode, or -1."""
+        record, worker = rollout.record, str(rollout.worker)
+        valid = record["valid"]
         numbers = self.total - 1 + np.cumsum(valid).reshape(valid.shape)
         links = np.full((len(valid) + 1, valid.shape[1]), -1)
-        links[1:] = np.where(rollout.resets, -1, numbers)
-        if rollout.continues:
-            links[0] = self._tails.get(str(rollout.source), -1)
-        self._tails[str(rollout.source)] = links[-1]
+        links[1:] = np.where(record["is_last"], -1, numbers)
+        if not record["is_first"][0].all():
+            links[0] = self._tails.get(worker, -1)
+        self._tails[worker] = links[-1]
         return links[:-1]
 
-    def _append(self, rows: Arrays) -> None:
-        start, count = self.total, len(rows["reward"])
+    def _append(self, rows: Record) -> None:
+        start, count = self.total, len(rows["previous"])
         oldest = max(self._oldest, start + count - self.capacity)
-        for name, store in self._images.items():
-            for number in range(self._oldest, oldest):
-                store.evict(number % self.capacity, int(self._following[number % self.capacity]))
-            observations = rows.pop(name)
+        for key, store in self._images.items():
+            evicted = np.arange(self._oldest, oldest) % self.capacity
+            store.evict(evicted, self._following[evicted])
+            observations = rows.pop(key)
             for row in np.flatnonzero(rows["previous"] < oldest).tolist():
                 store.set_head((start + row) % self.capacity, observations[row])
-            rows[f"next/{name}"] = store.newest(rows[f"next/{name}"])
+            rows[NEXT + key] = store.newest(rows[NEXT + key])
         self._oldest, self.total = oldest, start + count
         self._write(start, rows)
 
-    def _write(self, start: int, rows: Arrays) -> None:
-        slots = np.arange(start, start + len(rows["reward"])) % self.capacity
-        for name, legal in _ALL_LEGAL.items():
-            if name in rows and name not in self._columns:
-                self._columns[name] = np.full((self.capacity, rows[name].shape[1]), legal, rows[name].dtype)
-        for name, column in self._columns.items():
-            column[slots] = rows[name] if name in rows else _ALL_LEGAL[name]
+    def _write(self, start: int, rows: Record) -> None:
+        slots = np.arange(start, start + len(rows["previous"])) % self.capacity
+        for key, array in rows.items():
+            if key not in self._columns:
+                self._add_column(key, ArraySpec(array.shape[1:], array.dtype.name))
+        for key, column in self._columns.items():
+            if key in rows:
+                column[slots] = _packed(rows[key])
+            else:
+                column[slots] = 255 if absent_value(key) else 0  # all bits
         linked = rows["previous"] >= self._oldest
         self._following[slots] = -1
         self._following[rows["previous"][linked] % self.capacity] = slots[linked]
+
+
+def _packed(rows: np.ndarray) -> np.ndarray:
+    """Returns rows of flags, such as masks, as bits. Any other rows stay as they are."""
+    return np.packbits(rows, -1) if rows.dtype == bool and rows.ndim == 2 else rows

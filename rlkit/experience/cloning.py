@@ -6,7 +6,8 @@ import numpy as np
 
 from rlkit.envs.batch import derive_seed
 from rlkit.experience.dataset import Dataset
-from rlkit.experience.source import Burst, Context, Fields
+from rlkit.experience.rollout import Fields
+from rlkit.experience.source import Burst, Context
 
 _UPDATES = 10  # in a burst
 _WINDOWS = 16  # in a batch
@@ -15,18 +16,18 @@ _BURN_IN = 64  # the most steps before a window from which its recurrent state i
 
 
 class Cloning:
-    """Draws `Sequences` of windows that start anywhere in a dataset, and may run on into its next episodes.
+    """This source draws `Sequences` of windows that start anywhere in a dataset, and may run on into its next episodes.
 
     Each burst depends only on the seed, the step and the policy, so there is no state to save.
     """
 
     def __init__(self, dataset: Dataset, context: Context) -> None:
         self._dataset, self._context = dataset, context
-        self._length = _RECURRENT_LENGTH if context.policy._spec.network.state_size else _LENGTH
+        self._length = _RECURRENT_LENGTH if context.model.network.state_size else _LENGTH
         self._windows = -(-_WINDOWS // context.devices) * context.devices
 
     def offline_burst(self, most: int, step: int) -> Burst:
-        """Up to `most` batches."""
+        """Returns up to `most` batches."""
         data, context, count = self._dataset, self._context, min(most, _UPDATES)
         starts = np.random.default_rng(derive_seed(context.seed, step, 2)).integers(
             0, len(data), (count, self._windows)
@@ -43,13 +44,14 @@ class Cloning:
         }
         if data.masks is not None:
             fields["mask"] = data.masks[flat]
-        if (state := context.policy._model.initial_state(starts.size)) is not None:
+        if (state := context.model.initial_state(starts.size)) is not None:
             fields["state"] = self._burnt_in(state, starts.ravel()).reshape(*starts.shape, -1)
         return Burst(count, fields)
 
     def _burnt_in(self, state: np.ndarray, starts: np.ndarray) -> np.ndarray:
         data = self._dataset
         for rows in (starts + np.arange(-_BURN_IN, 0)[:, None]) % len(data):
-            _, after = self._context.policy._run({name: x[rows] for name, x in data.observations.items()}, state)
-            state = after * ~data.ends[rows, None]
+            _, after = self._context.model.run({name: x[rows] for name, x in data.observations.items()}, state)
+            assert after is not None
+            state = np.where(data.ends[rows, None], np.float32(0), after)
         return state

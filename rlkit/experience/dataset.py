@@ -12,8 +12,9 @@ import numpy as np
 
 from rlkit.envs.masks import MaskEntry
 from rlkit.errors import SpaceError
+from rlkit.experience.collector import moment
 from rlkit.experience.dataset_files import key_of
-from rlkit.experience.rollout import Final, Rollout
+from rlkit.experience.rollout import NEXT, Rollout
 from rlkit.spaces.actions import (
     ActionEncoder,
     BoxActions,
@@ -24,7 +25,7 @@ from rlkit.spaces.actions import (
 )
 from rlkit.spaces.observations import Arrays, Encoder, Space
 
-_SOURCE = -2  # of its rollouts, apart from any worker's
+_WORKER = -2  # the number that its rollouts carry, apart from any worker's
 _ROWS_IN_A_ROLLOUT = 2048
 _ROUNDING = 1e-5  # how far an action may be beyond its bounds, where those are at ±1
 _AS_RECORDED = "Use the environment and the wrappers that it was recorded with."
@@ -32,12 +33,12 @@ _AS_RECORDED = "Use the environment and the wrappers that it was recorded with."
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """N transitions in E episodes. Unless a row ends an episode, the next row has its next observation."""
+    """A dataset is N transitions in E episodes. Unless a row ends an episode, the next row has its next observation."""
 
     name: str
     observations: Arrays  # [N, ...], encoded
     masks: np.ndarray | None  # [N, width]
-    actions: np.ndarray  # [N, choices or width], as codes
+    actions: np.ndarray  # [N, choices or width], encoded
     rewards: np.ndarray  # [N], raw
     terminals: np.ndarray  # [N]
     ends: np.ndarray  # [N]: whether the episode terminated, timed out or was cut here; true in the last row
@@ -64,23 +65,25 @@ class Dataset:
         )
 
     def rollouts(self) -> Iterator[Rollout]:
-        """All of it, as rollouts of whole episodes in one environment."""
-        lasts, start, first = np.flatnonzero(self.ends), 0, 0
+        """Yields all of it, as rollouts of whole episodes in one environment."""
+        lasts, start, first_episode = np.flatnonzero(self.ends), 0, 0
         while start < len(self):
-            after = min(int(np.searchsorted(lasts, start + _ROWS_IN_A_ROLLOUT)) + 1, len(lasts))
-            stop = int(lasts[after - 1]) + 1
-            finals = [self._final(number, int(lasts[number]) - start) for number in range(first, after)]
-            seen, rows = np.arange(start, stop + 1)[:, None] % len(self), (slice(start, stop), None)
-            yield Rollout(
-                _SOURCE, False, {name: array[seen] for name, array in self.observations.items()},
-                None if self.masks is None else self.masks[seen], None, self.actions[rows], self.rewards[rows],
-                (~self.terminals[rows]).astype(np.float32), self.ends[rows], None, finals,
-            )  # fmt: skip
-            start, first = stop, after
+            next_episode = min(int(np.searchsorted(lasts, start + _ROWS_IN_A_ROLLOUT)) + 1, len(lasts))
+            stop = int(lasts[next_episode - 1]) + 1
+            yield self._rollout(np.arange(start, stop), np.arange(first_episode, next_episode))
+            start, first_episode = stop, next_episode
 
-    def _final(self, episode: int, time: int) -> Final:
-        mask = None if self.final_masks is None else self.final_masks[episode, None]
-        return Final(time, 0, {name: array[episode, None] for name, array in self.finals.items()}, mask, None)
+    def _rollout(self, rows: np.ndarray, episodes: np.ndarray) -> Rollout:
+        is_last = self.ends[rows]
+        record = {"action": self.actions[rows], "reward": self.rewards[rows], "is_terminal": self.terminals[rows]}
+        record |= {"is_first": np.roll(is_last, 1), "is_last": is_last, "valid": np.ones(len(rows), bool)}
+        finals, following = moment(self.finals, self.final_masks, None), {}
+        for key, array in moment(self.observations, self.masks, None).items():
+            after = array[(rows + 1) % len(self)]
+            following[key] = after[-1:].copy()
+            after[is_last] = finals[key][episodes] if key in finals else True  # without a mask, all is legal
+            record[key], record[NEXT + key] = array[rows], after
+        return Rollout({key: array[:, None] for key, array in record.items()}, following, _WORKER)
 
 
 def make_dataset(
@@ -91,7 +94,7 @@ def make_dataset(
     An episode is also cut where a row's next observation is not the next row's observation. Without
     `next_observations`, the last step of an episode that did not terminate leads nowhere, and is left out.
     """
-    columns, codec = _Columns(name, table), action_encoder_for(action_space)
+    columns, action_encoder = _Columns(name, table), action_encoder_for(action_space)
     has_next = any(key.split("/")[0] == "next_observations" for key in table)
     terminals = columns.flags("terminals")
     if "timeouts" not in table and not has_next:
@@ -99,12 +102,12 @@ def make_dataset(
     ends = terminals | (columns.flags("timeouts") if "timeouts" in table else False)
     ends[-1] = True
     rewards = columns.numbers("rewards", ()).astype(np.float32)
-    observations, actions = columns.observations("observations", encoder), columns.actions(codec)
-    masks = columns.masks("", codec, mask_entry)
-    columns.check_legal(codec, actions, masks)
+    observations, actions = columns.observations("observations", encoder), columns.actions(action_encoder)
+    masks = columns.masks("", action_encoder, mask_entry)
+    columns.check_legal(action_encoder, actions, masks)
     if has_next:
         following = columns.observations("next_observations", encoder)
-        next_masks = columns.masks("next_", codec, mask_entry)
+        next_masks = columns.masks("next_", action_encoder, mask_entry)
         for key, array in observations.items():
             ends[:-1] |= (following[key][:-1] != array[1:]).any(tuple(range(1, array.ndim)))
         kept: Any = slice(None)
@@ -175,17 +178,17 @@ class _Columns:
                 self._check_whole(key, array, [0], [256])
         return encoder(_tree(parts))
 
-    def actions(self, codec: ActionEncoder) -> np.ndarray:
-        if not isinstance(codec, NestedActions):
-            return self._codes("actions", codec)
-        codes = np.empty((self._rows, codec.width), np.float32)
-        for part in codec.parts:
-            codes[:, part.columns] = self._codes(key_of("actions", part.path), part.codec)
-        return codes
+    def actions(self, action_encoder: ActionEncoder) -> np.ndarray:
+        if not isinstance(action_encoder, NestedActions):
+            return self._encoded("actions", action_encoder)
+        encoded = np.empty((self._rows, action_encoder.width), np.float32)
+        for part in action_encoder.parts:
+            encoded[:, part.columns] = self._encoded(key_of("actions", part.path), part.encoder)
+        return encoded
 
-    def masks(self, prefix: str, codec: ActionEncoder, entry: MaskEntry | None) -> np.ndarray | None:
+    def masks(self, prefix: str, action_encoder: ActionEncoder, entry: MaskEntry | None) -> np.ndarray | None:
         """The masks under their own key, or else those within the observations."""
-        choices, key = choices_of(codec), f"{prefix}action_masks"
+        choices, key = choices_of(action_encoder), f"{prefix}action_masks"
         if choices and key in self._table:
             legal = self.flags(key, (choices.width,))
             for group in choices.groups:  # as in acting, no legal action allows all
@@ -197,9 +200,9 @@ class _Columns:
         parts = {path: self.numbers(key, self._table[key].shape[1:]) for path, key in keys.items()}
         return choices.masks(entry.read_batch(_tree(parts)))
 
-    def check_legal(self, codec: ActionEncoder, codes: np.ndarray, masks: np.ndarray | None) -> None:
-        if masks is not None and (choices := choices_of(codec)):
-            chosen = codes[:, : len(choices.sizes)].astype(np.int64)
+    def check_legal(self, action_encoder: ActionEncoder, encoded: np.ndarray, masks: np.ndarray | None) -> None:
+        if masks is not None and (choices := choices_of(action_encoder)):
+            chosen = encoded[:, : len(choices.sizes)].astype(np.int64)
             legal = np.take_along_axis(masks, chosen + [group.start for group in choices.groups], 1)
             remedy = "Give each row the mask of its own observation."
             self._check("actions", chosen + choices.starts, legal, "an action that its mask allows", remedy)
@@ -210,18 +213,18 @@ class _Columns:
             self.refuse(key, f"is missing. It has {found}", "See docs/datasets.md for the keys.")
         return self._table[key]
 
-    def _codes(self, key: str, codec: DiscreteActions | BoxActions) -> np.ndarray:
-        flat = self.numbers(key, codec.shape).reshape(self._rows, -1)
-        if isinstance(codec, DiscreteActions):
-            self._check_whole(key, flat, codec.starts.tolist(), codec.sizes)
-            return flat.astype(np.int64) - codec.starts
-        slack = _ROUNDING * codec.radius
-        within = (flat >= codec.low - slack) & (flat <= codec.high + slack)
-        column = int(np.argmin(within)) % codec.width
-        bounds = f"within the bounds {codec.low[column]:g} and {codec.high[column]:g}"
+    def _encoded(self, key: str, action_encoder: DiscreteActions | BoxActions) -> np.ndarray:
+        flat = self.numbers(key, action_encoder.shape).reshape(self._rows, -1)
+        if isinstance(action_encoder, DiscreteActions):
+            self._check_whole(key, flat, action_encoder.starts.tolist(), action_encoder.sizes)
+            return flat.astype(np.int64) - action_encoder.starts
+        slack = _ROUNDING * action_encoder.radius
+        within = (flat >= action_encoder.low - slack) & (flat <= action_encoder.high + slack)
+        column = int(np.argmin(within)) % action_encoder.width
+        bounds = f"within the bounds {action_encoder.low[column]:g} and {action_encoder.high[column]:g}"
         self._check(key, flat, within, bounds, "Clip the actions as the environment did, and keep to its units.")
-        radius = np.where(codec.radius > 0, codec.radius, 1)
-        return ((flat.clip(codec.low, codec.high) - codec.centre) / radius).astype(np.float32)
+        radius = np.where(action_encoder.radius > 0, action_encoder.radius, 1)
+        return ((flat.clip(action_encoder.low, action_encoder.high) - action_encoder.centre) / radius).astype(np.float32)
 
     def _check_whole(self, key: str, array: np.ndarray, starts: list[int], sizes: list[int]) -> None:
         flat, low, high = array.reshape(self._rows, -1), np.array(starts), np.add(starts, sizes) - 1

@@ -6,7 +6,6 @@ the key, as in `observations/goal`.
 
 from __future__ import annotations
 
-import importlib
 import os
 import shutil
 import warnings
@@ -20,9 +19,10 @@ import numpy as np
 
 from rlkit.envs import spaces
 from rlkit.errors import FileError, SettingError, SpaceError, install_hint, suggest
-from rlkit.experience.memory import available_bytes
+from rlkit.experience.ram import available_bytes
 from rlkit.spaces.observations import Arrays, Space
 from rlkit.system.files import cannot_write, check_output, user_path
+from rlkit.system.internals import import_minari_hdf5
 
 MINARI = "minari:"
 _KEYS = (
@@ -105,8 +105,7 @@ def _write_npz(path: Path, table: Mapping[str, Any]) -> None:
 
 def _minari() -> Any:
     try:
-        importlib.import_module("minari.dataset._storages.hdf5_storage")
-        return importlib.import_module("minari")
+        return import_minari_hdf5()
     except ImportError as error:
         hint = install_hint("minari[hdf5]" if error.name != "PIL" else "pillow", "minari")
         raise SettingError(f"Minari datasets need {error.name or 'h5py'}. {hint}") from None
@@ -170,7 +169,7 @@ def _episode_table(source: str, episode: Any) -> Arrays:
     masks = (episode.infos or {}).get("action_mask")
     seen |= {"action_masks": masks} if isinstance(masks, np.ndarray) else {}
     for key, array in (table | seen).items():
-        if len(array) != (wanted := steps + (key in seen)):
+        if len(array) != (wanted := steps + 1 if key in seen else steps):
             raise SpaceError(
                 f"In the dataset {source}, {key} of episode {episode.id} has {len(array):,} rows, and its {steps:,} "
                 f"rewards call for {wanted:,}. Fix that episode."

@@ -6,10 +6,16 @@ import numpy as np
 
 
 class FrameStore:
-    """Each slot keeps the newest frame of its transition's next observation.
+    """A frame store keeps, in each slot, only the newest frame of that transition's next observation.
 
-    The other frames are found along the links to earlier transitions. The first transition of a chain has
-    none before it, so it keeps its whole observation too, as its head.
+    The other frames are found along the links to earlier transitions. The first transition of a chain has none before
+    it, so it keeps its whole observation too, as the chain's head.
+
+    Args:
+        capacity: The number of slots.
+        shape: The shape of an observation, whose first axis runs along its frames.
+        dtype: The type of its pixels.
+        stack: How many frames it stacks.
     """
 
     def __init__(self, capacity: int, shape: tuple[int, ...], dtype: str, stack: int) -> None:
@@ -29,14 +35,23 @@ class FrameStore:
     def set_head(self, slot: int, observation: np.ndarray) -> None:
         self.heads[slot], self._has_head[slot] = observation.reshape(self._stacked).copy(), True
 
-    def evict(self, slot: int, following: int) -> None:
-        """Frees the oldest slot of a chain. The transition that follows it, if any, becomes the head."""
-        head, self._has_head[slot] = self.heads.pop(slot), False
-        if following >= 0:
-            self.set_head(following, np.concatenate([head[1:], self.frames[slot][None]]))
+    def evict(self, slots: np.ndarray, following: np.ndarray) -> None:
+        """Frees the oldest `slots`, in order. The transition `following` each, if it is not -1, becomes the head."""
+        for slot, successor in zip(slots.tolist(), following.tolist()):
+            head, self._has_head[slot] = self.heads.pop(slot), False
+            if successor >= 0:
+                self.set_head(successor, np.concatenate([head[1:], self.frames[slot][None]]))
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        """Returns the heads. The frames are among the buffer's rows."""
+        return {"slots": np.array(list(self.heads), np.int64), "stacks": np.array(list(self.heads.values()))}
+
+    def set_state(self, state: dict[str, np.ndarray]) -> None:
+        for slot, head in zip(state["slots"].tolist(), state["stacks"]):
+            self.set_head(slot, head)
 
     def gather(self, slots: np.ndarray, previous: np.ndarray, after: bool) -> np.ndarray:
-        """The observations before the transitions in `slots`, or after them."""
+        """Returns the observations before the transitions in `slots`, or after them."""
         sources = np.empty((len(slots), self._stack), np.int64)
         walking = np.ones(len(slots), bool)
         from_heads = []

@@ -13,12 +13,12 @@ from rlkit.envs.batch import derive_seed
 from rlkit.errors import SettingError
 from rlkit.experience.dataset import Dataset
 from rlkit.experience.replay import Replay
-from rlkit.experience.rollout import Rollout
-from rlkit.experience.source import Burst, Experience, Fields
+from rlkit.experience.rollout import Fields, Rollout, absent_value
+from rlkit.experience.source import Burst, Experience
 
 
 class MixedReplay(Experience):
-    """A `Replay` whose batches end in a `fraction` of rows from a dataset, as in RLPD (Ball et al., 2023).
+    """This source is a `Replay` whose batches end in a `fraction` of rows from a dataset, as in RLPD (Ball et al., 2023).
 
     A copy of the replay holds the dataset, so both are read alike, and nothing ever displaces it. In `extras`,
     `from_dataset` is 1 for its rows. If the run has `offline` updates, `offline` is 1 for the rows of those.
@@ -27,12 +27,12 @@ class MixedReplay(Experience):
 
     def __init__(self, replay: Replay, dataset: Dataset, fraction: float, offline: bool) -> None:
         self._fresh, self._offline, self.context = replay, offline, replay.context
-        multiple = replay.batch_multiple
-        draws = max(replay.batch_size // multiple, 1)
-        if fraction and draws == 1:
+        multiple = replay.layout.rows
+        windows = max(replay.batch_size // multiple, 1)
+        if fraction and windows == 1:
             raise SettingError(f"A batch cannot be shared with a dataset. Raise batch_size to {2 * multiple} or more.")
-        self._whole = draws * multiple
-        self._mixed_in = min(max(round(fraction * draws), 1), draws - 1) * multiple if fraction else 0
+        self._whole = windows * multiple
+        self._mixed_in = min(max(round(fraction * windows), 1), windows - 1) * multiple if fraction else 0
         self._recorded = _filled_copy(replay, dataset)
         replay.batch_size = self._whole - self._mixed_in
         self._fresh_rows = 0  # in the latest burst
@@ -53,13 +53,15 @@ class MixedReplay(Experience):
             self._fresh_rows = burst.per_update["reward"].shape[1]
             if self._mixed_in:
                 recorded = self._draw(self._mixed_in, burst.count, step)
-                indices = None if burst.indices is None else np.hstack([burst.indices, recorded.indices])  # type: ignore[list-item]
-                fields = _joined(burst.per_update, recorded.per_update)
+                indices = None
+                if burst.indices is not None and recorded.indices is not None:
+                    indices = np.hstack([burst.indices, recorded.indices])
+                fields = _joined(burst.per_update, recorded.per_update, self._fresh_rows, self._mixed_in)
                 burst = dataclasses.replace(burst, per_update=fields, indices=indices)
             yield self._marked(burst, offline=False)
 
     def offline_burst(self, most: int, step: int) -> Burst:
-        """Up to `most` batches from the dataset alone."""
+        """Returns up to `most` batches from the dataset alone."""
         self._fresh_rows = 0
         return self._marked(self._draw(self._whole, min(most, self._fresh.updates), step), offline=True)
 
@@ -99,25 +101,26 @@ def _filled_copy(replay: Replay, dataset: Dataset) -> Replay:
     recorded.size = recorded.warmup = len(dataset)  # so that no burst falls due in it
     recorded.attach(dataclasses.replace(context, seed=derive_seed(context.seed, 0, 2), notify=lambda text: None))
     recorded.start(1, 1, 1)  # whole observations, since nothing says that its frames overlap as a stack's do
-    assert recorded.buffer is not None
     for rollout in dataset.rollouts():
-        if (cleared := context.policy._model.initial_state(rollout.steps)) is None:
-            recorded.add(rollout, 0)
-        else:  # the states of an untrained network would mislead for good, so each burn-in starts from zeros
-            recorded.buffer.add(rollout, context.normalizer.clip(rollout.rewards), {"state": cleared[:, None]})
+        # The states of an untrained network would mislead for good, so each burn-in starts from zeros.
+        if (cleared := context.model.initial_state(rollout.steps)) is not None:
+            rollout.record["state"] = cleared[:, None]
+        recorded.add(rollout, 0)
     return recorded
 
 
-def _joined(first: Fields, second: Fields) -> Fields:
-    """Each array along the batch's axis. Only a mask can be in one alone, and then the other allows everything."""
+def _joined(first: Fields, second: Fields, first_rows: int, second_rows: int) -> Fields:
+    """Joins each array along the batch's axis, and fills in one that only the other side has."""
     joined: Fields = {}
     for name, given in (first | second).items():
         if isinstance(given, dict):
-            joined[name] = _joined(first[name], second[name])
+            joined[name] = _joined(first.get(name, {}), second.get(name, {}), first_rows, second_rows)
             continue
-        parts = [
-            each[name] if name in each else np.ones((*each["reward"].shape, *given.shape[2:]), given.dtype)
-            for each in (first, second)
-        ]
+        parts = []
+        for fields, rows in ((first, first_rows), (second, second_rows)):
+            if name in fields:
+                parts.append(fields[name])
+            else:
+                parts.append(np.full((len(given), rows, *given.shape[2:]), absent_value(name), given.dtype))
         joined[name] = np.concatenate(parts, 1)
     return joined

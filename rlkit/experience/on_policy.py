@@ -9,12 +9,18 @@ from typing import Any
 import numpy as np
 
 from rlkit.envs.batch import derive_seed
-from rlkit.experience.rollout import Rollout, side_by_side
-from rlkit.experience.source import Burst, Experience, Fields
+from rlkit.experience.rollout import NEXT, OBS, Fields, Rollout, side_by_side, to_fields, under
+from rlkit.experience.source import Burst, Experience
+
+_NOT_BY_ROW = {"reward", "state", "next/state", "is_first", "is_last", "is_terminal", "valid"}
 
 
 class Rollouts(Experience):
-    """One gradient update on each rollout of `length` steps, as it arrives."""
+    """This source gives one gradient update on each rollout, as it arrives, as a batch of `Sequences`.
+
+    Args:
+        length: The steps of each environment in a rollout.
+    """
 
     sequences = on_policy = True
 
@@ -35,34 +41,25 @@ class Rollouts(Experience):
             yield burst
 
     def fields(self, rollout: Rollout) -> Fields:
-        """The fields of `Sequences` for a whole rollout."""
-        normalizer, size = self.context.normalizer, rollout.rewards.size
+        """Returns the fields of `Sequences` for a whole rollout."""
+        record, normalizer = rollout.record, self.context.normalizer
+        size, steps = record["reward"].size, rollout.steps
 
         def flat(array: np.ndarray) -> np.ndarray:
             return array.reshape(size, *array.shape[2:])
 
-        next_obs, next_masks = rollout.successors()
-        fields: Fields = {
-            "obs": {name: flat(array[:-1]) for name, array in rollout.observations.items()},
-            "action": rollout.actions.reshape(size, -1),
-            "reward": normalizer.scale(normalizer.clip(rollout.rewards)),
-            "discount": rollout.discounts * np.float32(self.context.gamma),
-            "reset": rollout.resets,
-            "last_obs": {name: array[-1] for name, array in rollout.observations.items()},
-            "next_obs": {name: flat(array) for name, array in next_obs.items()},
-            "extras": {name: array.reshape(size, -1) for name, array in rollout.outputs.items()},
-        }
-        if "value" in self.context.policy._spec.network.outputs:
+        fields = to_fields({key: flat(array) for key, array in record.items() if key not in _NOT_BY_ROW})
+        fields["reward"] = normalizer.scale(normalizer.clip(record["reward"]))
+        fields["discount"] = rollout.discounts * np.float32(self.context.gamma)
+        fields["reset"] = record["is_last"]
+        fields["last_obs"] = under(OBS, rollout.following)
+        if "value" in self.context.model.network.outputs:
             fields["final_value"] = self._final_values(rollout)
-        if rollout.masks is not None and next_masks is not None:
-            fields["mask"], fields["next_mask"] = flat(rollout.masks[:-1]), flat(next_masks)
-        if rollout.state is not None:
-            final_state = np.zeros((*rollout.rewards.shape, rollout.state.shape[1]), np.float32)
-            for final in rollout.finals:
-                final_state[final.time, final.env] = final.state
-            fields["state"], fields["final_state"] = rollout.state, flat(final_state)
-        if rollout.valid is not None:
-            fields["weight"] = rollout.valid.ravel() * (size / max(rollout.steps, 1))
+        if "state" in record:
+            fields["state"], fields["final_state"] = record["state"][0], flat(record["next/state"])
+        if steps < size:
+            fields["valid"] = record["valid"].ravel()
+            fields["weight"] = np.where(fields["valid"], size / max(steps, 1), 0.0)
         return fields
 
     def get_state(self) -> dict[str, Any]:
@@ -74,38 +71,39 @@ class Rollouts(Experience):
 
     def _final_values(self, rollout: Rollout) -> np.ndarray:
         """Truncations are rare, so valuing them in NumPy spares the learner a pass over every `next_obs`."""
-        values = np.zeros(rollout.rewards.shape, np.float32)
-        truncated = [final for final in rollout.finals if rollout.discounts[final.time, final.env]]
-        policy = self.context.policy
-        newest = policy._model.statistics
-        if rollout.statistics is not None and self.context.normalizer.revision > 1:
-            policy._model.statistics = rollout.statistics  # as the learner will read the rest of the rollout
-        for final in truncated:
-            values[final.time, final.env] = policy._run_all(final.inputs, final.state)[0]["value"][0, 0]
-        policy._model.statistics = newest
+        record = rollout.record
+        values = np.zeros(record["reward"].shape, np.float32)
+        truncated = record["is_last"] & ~record["is_terminal"]
+        for t, n in np.argwhere(truncated):
+            inputs = {name: array[t, n][None] for name, array in under(NEXT + OBS, record).items()}
+            state = record["next/state"][t, n][None] if "state" in record else None
+            outputs, _ = self.context.model.run_all(inputs, state, rollout.statistics)
+            values[t, n] = outputs["value"][0, 0]
         return values
 
 
 class AsyncGradients(Rollouts):
-    """A3C's asynchronous updates (Mnih et al., 2016).
+    """This source gives A3C's asynchronous updates (Mnih et al., 2016).
 
     Each remote worker computes clipped gradients on its own rollout, at the weights that it acted with. The learner
     applies them in the order of arrival, and no worker waits for another. With one worker in the learner's process,
     this is `Rollouts`.
+
+    Args:
+        length: The steps of each environment in a rollout.
     """
-
-    learns_in_workers = True
-
-    def add_gradients(self, gradients: np.ndarray) -> None:
-        """Takes what a worker sent in place of its rollout."""
-        self._waiting = Burst(gradients=gradients)
 
 
 class Epochs(Rollouts):
-    """`epochs` passes in shuffled minibatches of `batch_size` steps, once every worker has sent a rollout.
+    """This source gives several passes in shuffled minibatches, once every worker has sent a rollout.
 
     Without memory, a minibatch is any steps, laid out as one step of as many environments. With memory, it is the
     whole rollouts of some environments.
+
+    Args:
+        length: The steps of each environment in a rollout.
+        epochs: The passes over each rollout.
+        batch_size: The steps in a minibatch.
     """
 
     def __init__(self, length: int, epochs: int, batch_size: int) -> None:
@@ -120,7 +118,7 @@ class Epochs(Rollouts):
         return self.length
 
     def waits_for_others(self, worker: int) -> bool:
-        return any(rollout.source == worker for rollout in self._gathered)
+        return any(rollout.worker == worker for rollout in self._gathered)
 
     def add(self, rollout: Rollout, step: int) -> None:
         self._gathered.append(rollout)
@@ -134,12 +132,12 @@ class Epochs(Rollouts):
             yield dataclasses.replace(burst, count=len(rows), per_update={"rows": rows})
 
     def _layout(self, length: int, envs: int) -> tuple[int, int]:
-        """The steps and the columns of a minibatch."""
-        steps = length if self.context.policy._spec.network.state_size else 1
+        """Returns the steps and the columns of a minibatch."""
+        steps = length if self.context.model.network.state_size else 1
         return steps, min(max(self.batch_size // steps, 1), length * envs // steps)
 
     def _shuffled(self, step: int, length: int, envs: int) -> np.ndarray:
-        """The rows [updates, steps, columns] of each minibatch. What does not fill one sits that epoch out."""
+        """Returns the rows [updates, steps, columns] of each minibatch. An epoch leaves out what does not fill one."""
         rng = np.random.default_rng(derive_seed(self.context.seed, step, 0))
         steps, width = self._layout(length, envs)
         columns = np.arange(length * envs, dtype=np.int32).reshape(steps, -1)

@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 
 from rlkit.experience.buffer import ReplayBuffer
-from rlkit.spaces.observations import Arrays, Input
+from rlkit.experience.rollout import ArraySpec, Record
 
 _LEAST_ERROR = 1e-6  # so that every transition keeps a chance
 _FAN_OUT = 16
 
 
 class SumTree:
-    """Each node is summed anew from its children, so no rounding builds up, and the leaves are the whole state."""
+    """A sum tree draws slots in proportion to the values in its leaves.
+
+    Each node is summed anew from its children, so no rounding builds up, and the leaves are the whole state.
+    """
 
     def __init__(self, size: int) -> None:
         self._levels: list[np.ndarray] = []  # from the leaves up, in rows of siblings
@@ -44,15 +47,12 @@ class SumTree:
 
 
 class PrioritizedBuffer(ReplayBuffer):
-    """Draws in proportion to |error| to the power `alpha`. A new transition has the largest priority so far."""
+    """This buffer draws in proportion to |TD error| to the power `alpha`. New transitions get the top priority."""
 
-    def __init__(self, capacity: int, inputs: Mapping[str, Input], action: Input, stack: int, alpha: float) -> None:
-        super().__init__(capacity, inputs, action, stack)
+    def __init__(self, capacity: int, spec: Mapping[str, ArraySpec], stack: int, alpha: float) -> None:
+        super().__init__(capacity, spec, stack)
         self._tree, self._alpha, self._largest = SumTree(capacity), alpha, 1.0
-
-    @property
-    def row_bytes(self) -> int:
-        return super().row_bytes + self._tree.leaves.itemsize
+        self.row_bytes += self._tree.leaves.itemsize
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return self.numbers(self._tree.find(rng.random(count)))
@@ -77,7 +77,7 @@ class PrioritizedBuffer(ReplayBuffer):
         self._tree.set(np.arange(len(self)), state["priorities"])
         self._largest = state["largest"]
 
-    def _append(self, rows: Arrays) -> None:
+    def _append(self, rows: Record) -> None:
         start = self.total
         super()._append(rows)
         self._tree.set(np.arange(start, self.total) % self.capacity, self._largest)

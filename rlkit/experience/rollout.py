@@ -1,148 +1,158 @@
-"""Rollouts: experience as it travels from the workers to the experience source."""
+"""The record: the one form that experience has, from the environment to the batch.
+
+A record is a dict of arrays with the same leading axes, which in a rollout are [T, N] for T steps of N environments.
+
+| Key | Content |
+|---|---|
+| `obs/NAME`, `next/obs/NAME` | An encoded input before and after the step. An episode's last step has its final one |
+| `mask`, `next/mask` | The legal actions, if the environment has masks |
+| `state`, `next/state` | The recurrent state that reads each of those observations, if the policy has one |
+| `action`, `reward` | The encoded action, and the raw reward |
+| `is_first`, `is_last` | Whether the step is its episode's first, or its last |
+| `is_terminal` | Whether nothing is bootstrapped after it. A lost life is terminal, and not the episode's last step |
+| `valid` | False for a step that is no transition, such as one that a vector environment spent on a reset |
+| `extras/NAME` | Anything else, such as an entry of `info` or an output that acted. A loss finds it in `batch.extras` |
+
+The record is open: workers and the replay buffer carry a key without knowing what it means.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlkit.errors import SpaceError
-from rlkit.spaces.observations import Arrays
+Record = dict[str, np.ndarray]
+Fields = dict[str, Any]  # a batch's fields by name. Each is an array, or a dict of arrays as `obs` and `extras` are
+
+OBS, NEXT, EXTRAS = "obs/", "next/", "extras/"
+_NESTED_FIELDS = {OBS: "obs", NEXT + OBS: "next_obs", EXTRAS: "extras"}
 
 
-class Final(NamedTuple):
-    """The true final observation of an episode, as a batch of one."""
+class ArraySpec(NamedTuple):
+    """An array spec declares one key of a record, without the leading axes."""
 
-    time: int
-    env: int
-    inputs: Arrays
-    mask: np.ndarray | None
-    state: np.ndarray | None  # the recurrent state with which it would have been read
+    shape: tuple[int, ...]
+    dtype: str
+    is_image: bool = False
+    stackable: bool = False  # whether an image's first axis runs along its stack of frames
 
 
 @dataclass
 class Rollout:
-    """T steps of N environments. Row t + 1 of the observations begins a new episode where `resets[t]`."""
+    """A rollout is the record of T steps of N environments. Its properties are views of that record.
 
-    source: int  # which worker it is from
-    continues: bool  # whether it begins where that worker's last rollout ended
-    observations: Arrays  # [T + 1, N, ...], encoded
-    masks: np.ndarray | None  # [T + 1, N, width]
-    state: np.ndarray | None  # [N, size], before the first step
-    actions: np.ndarray  # [T, N, choices or width], as codes
-    rewards: np.ndarray  # [T, N], raw
-    discounts: np.ndarray  # [T, N]: 0 where nothing follows, else 1
-    resets: np.ndarray  # [T, N]
-    valid: np.ndarray | None  # [T, N]: false for steps that were spent on a reset; None if all count
-    finals: list[Final]
-    outputs: Arrays = field(default_factory=dict)  # [T, N, ...]: what the actions were drawn from, if recorded
-    statistics: Arrays | None = None  # what normalised the observations for acting
+    Attributes:
+        record: The arrays [T, N, ...].
+        following: What the next rollout starts from, as arrays [N, ...] under `obs/NAME`, `mask` and `state`.
+        worker: The number of the worker that collected it.
+        statistics: What normalised the observations for acting.
+    """
+
+    record: Record
+    following: Record
+    worker: int = 0
+    statistics: dict[str, np.ndarray] | None = None
 
     @property
     def steps(self) -> int:
-        return self.rewards.size if self.valid is None else int(self.valid.sum())
+        """The number of valid steps."""
+        return int(np.count_nonzero(self.record["valid"]))
 
-    def successors(self) -> tuple[Arrays, np.ndarray | None]:
-        """The observations and masks [T, N, ...] that follow each step: where an episode ended, its final ones."""
-        inputs = {name: array[1:].copy() if self.finals else array[1:] for name, array in self.observations.items()}
-        masks = None if self.masks is None else self.masks[1:].copy()
-        for final in self.finals:
-            for name, array in final.inputs.items():
-                inputs[name][final.time, final.env] = array[0]
-            if masks is not None:
-                masks[final.time, final.env] = True if final.mask is None else final.mask[0]
-        return inputs, masks
+    @property
+    def observations(self) -> Record:
+        """Each input [T + 1, N, ...]. Row t + 1 begins a new episode where `resets[t]`."""
+        inputs = under(OBS, self.record)
+        return {name: np.concatenate([x, self.following[OBS + name][None]]) for name, x in inputs.items()}
+
+    @property
+    def actions(self) -> np.ndarray:
+        """The encoded actions [T, N, ...]."""
+        return self.record["action"]
+
+    @property
+    def rewards(self) -> np.ndarray:
+        """The raw rewards [T, N]."""
+        return self.record["reward"]
+
+    @rewards.setter
+    def rewards(self, rewards: np.ndarray) -> None:
+        self.record["reward"] = rewards
+
+    @property
+    def discounts(self) -> np.ndarray:
+        """For each step [T, N], 0 if it is terminal, and otherwise 1."""
+        return (~self.record["is_terminal"]).astype(np.float32)
+
+    @property
+    def resets(self) -> np.ndarray:
+        """Whether a new episode follows each step [T, N]."""
+        return self.record["is_last"]
+
+    @property
+    def valid(self) -> np.ndarray:
+        """Whether each step [T, N] is a transition."""
+        return self.record["valid"]
+
+    def successors(self) -> tuple[Record, np.ndarray | None]:
+        """Returns the inputs and the masks [T, N, ...] after each step: where an episode ended, its final ones."""
+        return under(NEXT + OBS, self.record), self.record.get("next/mask")
 
 
-def side_by_side(rollouts: list[Rollout]) -> Rollout:
-    """Rollouts of one shape from several workers, as if one worker had stepped all their environments."""
-    first, width = rollouts[0], rollouts[0].rewards.shape[1]
+def side_by_side(rollouts: Sequence[Rollout]) -> Rollout:
+    """Joins rollouts of one length from several workers, as if one worker had stepped all their environments."""
+    first = rollouts[0]
     if len(rollouts) == 1:
         return first
-
-    def join(name: str, axis: int = 1) -> Any:
-        parts = [getattr(rollout, name) for rollout in rollouts]
-        if isinstance(parts[0], dict):
-            return {key: np.concatenate([part[key] for part in parts], axis) for key in parts[0]}
-        return None if (filled := _filled(parts)) is None else np.concatenate(filled, axis)
-
-    finals = [final._replace(env=final.env + n * width) for n, each in enumerate(rollouts) for final in each.finals]
-    names = ("observations", "masks", "actions", "rewards", "discounts", "resets", "valid", "outputs")
-    joined = {name: join(name) for name in names}
-    return Rollout(first.source, False, state=join("state", 0), finals=finals, statistics=first.statistics, **joined)
+    record = {key: np.concatenate(x, 1) for key, x in by_key([rollout.record for rollout in rollouts]).items()}
+    following = {key: np.concatenate(x) for key, x in by_key([rollout.following for rollout in rollouts]).items()}
+    return Rollout(record, following, first.worker, first.statistics)
 
 
-class Recorder:
-    """Gathers steps into rollouts."""
-
-    def __init__(self, source: int) -> None:
-        self.source, self.continues = source, False
-        self._steps: list[tuple[Arrays, Any, np.ndarray, np.ndarray, Arrays]] = []
-        self._ends: list[tuple[int, int, str]] = []
-        self._finals: list[Final] = []
-        self._state: np.ndarray | None = None
-
-    def __len__(self) -> int:
-        return len(self._steps)
-
-    def begin(self, state: np.ndarray | None) -> None:
-        """Notes the recurrent state before a rollout's first step."""
-        self._state = None if state is None else state.copy()
-
-    def add(self, inputs: Arrays, masks: Any, codes: np.ndarray, rewards: np.ndarray, outputs: Arrays) -> None:
-        self._steps.append((inputs, masks, codes, rewards, outputs))
-
-    def end(self, env: int, kind: str, inputs: Any = None, mask: Any = None, state: Any = None) -> None:
-        """Notes what the last step ended in `env`. `state` is that of the whole batch."""
-        time = len(self._steps) - 1
-        self._ends.append((time, env, kind))
-        if inputs is not None:
-            own = None if state is None else state[env : env + 1].copy()
-            self._finals.append(Final(time, env, inputs, mask, own))
-
-    def take(self, next_inputs: Arrays, next_masks: np.ndarray | None) -> Rollout:
-        """The steps so far, closed by the observations that follow them."""
-        inputs, masks, codes, step_rewards, outputs = zip(*self._steps)
-        rewards = np.array(step_rewards, np.float32)
-        discounts, resets, valid = np.ones(rewards.shape, np.float32), np.zeros(rewards.shape, bool), None
-        for time, env, kind in self._ends:
-            discounts[time, env], resets[time, env] = kind == "truncated", kind != "life"
-            if kind == "reset":
-                valid = np.ones(rewards.shape, bool) if valid is None else valid
-                valid[time, env] = False
-        all_masks = _filled([*masks, next_masks])
-        rollout = Rollout(
-            self.source, self.continues, _stack([*inputs, next_inputs]), all_masks and np.array(all_masks),
-            self._state, np.array(codes), rewards, discounts, resets, valid, self._finals, _stack(outputs),
-        )  # fmt: skip
-        self._steps, self._ends, self._finals, self.continues = [], [], [], True
-        return rollout
+def absent_value(key: str) -> bool:
+    """Returns what a step holds for a key that it lacks: a mask allows every action, and anything else is 0."""
+    return key.endswith("mask") and not key.startswith(EXTRAS)
 
 
-def to_rewards(rewards: Any) -> np.ndarray:
-    """One finite number for each environment, from numbers or arrays of length 1."""
-    try:
-        try:
-            array = np.array(rewards, np.float64)
-        except ValueError:  # numbers from some environments and arrays from others
-            array = np.array([np.asarray(reward).item() for reward in rewards], np.float64)
-        if array.ndim != 1:
-            array = array.reshape(len(rewards))
-    except (TypeError, ValueError):
-        raise SpaceError(f"reward must be one number, but received {rewards[0]!r:.80}") from None
-    if not math.isfinite(sum(array.tolist())):
-        raise SpaceError(f"reward must be finite, but is {rewards[int(np.argmin(np.isfinite(array)))]}")
-    return array
+def by_key(records: Sequence[Record]) -> dict[str, list[np.ndarray]]:
+    """Returns each key's arrays from records of one shape, and fills in those that a record lacks."""
+    columns: dict[str, list[np.ndarray]] = {}
+    for record in records:
+        for key, array in record.items():
+            columns.setdefault(key, []).append(array)
+    for key, arrays in columns.items():
+        if len(arrays) < len(records):
+            absent = np.full_like(arrays[0], absent_value(key))
+            columns[key] = [record.get(key, absent) for record in records]
+    return columns
 
 
-def _stack(rows: Sequence[Arrays]) -> Arrays:
-    return {name: np.array([row[name] for row in rows]) for name in rows[-1]}
+def under(prefix: str, record: Mapping[str, np.ndarray]) -> Record:
+    """Returns the arrays whose keys begin with `prefix`, under the rest of their keys."""
+    return {key[len(prefix) :]: array for key, array in record.items() if key.startswith(prefix)}
 
 
-def _filled(flags: list[Any]) -> Any:
-    """The arrays, with ones where there is None; or None if all are."""
-    given = [array for array in flags if array is not None]
-    return [np.ones_like(given[0]) if array is None else array for array in flags] if given else None
+def to_fields(record: Record) -> Fields:
+    """Names a record's arrays as a batch does: `obs/vector` goes to `obs["vector"]`, and `next/mask` to `next_mask`."""
+    fields: Fields = {}
+    for key, array in record.items():
+        for prefix, name in _NESTED_FIELDS.items():
+            if key.startswith(prefix):
+                fields.setdefault(name, {})[key[len(prefix) :]] = array
+                break
+        else:
+            fields[key.replace("/", "_")] = array
+    return fields
+
+
+def map_fields(function: Callable[[Any], Any], fields: Mapping[str, Any]) -> Fields:
+    """Applies a function to every array or tensor in nested fields. A field that is None stays so."""
+    mapped: Fields = {}
+    for name, value in fields.items():
+        if isinstance(value, Mapping):
+            mapped[name] = map_fields(function, value)
+        else:
+            mapped[name] = None if value is None else function(value)
+    return mapped

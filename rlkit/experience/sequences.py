@@ -4,76 +4,79 @@ from __future__ import annotations
 
 import numpy as np
 
-from rlkit.errors import SettingError
-from rlkit.experience.buffer import ReplayBuffer
-from rlkit.experience.reading import Reader
-from rlkit.experience.rollout import Rollout
-from rlkit.experience.source import Context, Fields
-from rlkit.spaces.observations import Arrays, Input
+from rlkit.experience.rollout import NEXT, OBS, Fields, to_fields
+from rlkit.experience.sampling import NStep, Windows, read_transitions
 
 
-class SequenceReader(Reader):
-    """Reads, for each transition drawn, `length` consecutive ones that hold it at a random place.
+class SequenceLayout:
+    """This layout gives, for each window, consecutive transitions that hold the drawn one at a random place.
 
-    A sequence is cut at the ends of its episode, and filled up with rows of weight 0. Fewer sequences cover the steps
-    near those ends, so those get weights above 1, and every step counts the same on average. Otherwise, values would
-    be biased against terminations.
+    A sequence is cut at the ends of its episode, and filled up with rows that are not valid. Fewer sequences cover the
+    steps near those ends, so those get weights above 1, and every step counts the same on average. Otherwise, values
+    would be biased against terminations.
+
+    Args:
+        length: The transitions in a sequence.
+        burn_in: The steps before it that only bring the stored recurrent state up to date.
+        most_n_step: The largest n of the n-step returns, which fixes the arrays' shapes.
     """
 
-    def __init__(self, context: Context, rng: np.random.Generator, length: int, burn_in: int, reach: int) -> None:
-        """`reach` is the largest n of the n-step returns, which fixes the arrays' shapes."""
-        super().__init__(context, rng)
-        if not (size := context.policy._spec.network.state_size):
-            raise SettingError("memory needs a gru layer in the network that acts. Build it with self.torso().")
-        self._length, self._burn_in, self._reach = length, burn_in, reach
-        self.columns = {"state": Input((size,), "float32")}
+    shifted = ("history",)
 
-    def stored(self, rollout: Rollout) -> tuple[np.ndarray, Arrays]:
-        """With the recurrent state before each step. Workers send only the first, and the policy gives the others."""
-        policy, (steps, envs) = self._context.policy, rollout.rewards.shape
-        states = np.zeros((steps, envs, *self.columns["state"].shape), np.float32)
-        states[0] = 0 if rollout.state is None else rollout.state
-        for time in range(steps - 1):
-            _, after = policy._run({name: x[time] for name, x in rollout.observations.items()}, states[time])
-            states[time + 1] = after * ~rollout.resets[time, :, None]
-        return super().stored(rollout)[0], {"state": states}
+    def __init__(self, length: int, burn_in: int, most_n_step: int) -> None:
+        self.rows, self._burn_in, self._most_n_step = length, burn_in, most_n_step
 
-    def read(self, buffer: ReplayBuffer, numbers: np.ndarray, n_step: int, gamma: float) -> Fields:
-        """S sequences as S × `length` rows, with `history` and `recall` in place of the observations.
+    def extent(self, n_step: int) -> tuple[int, int]:
+        """Returns how many columns a window needs before and after the drawn transition."""
+        others = self.rows - 1
+        return others + max(self._burn_in, others), others + max(self._most_n_step, others)
 
-        `history` [S, W, ...] holds the burn-in, the sequence, and what follows it for the n-step returns. `recall` has
-        the `state` before that, which steps of the burn-in are `padding`, and where after the burn-in each row's
-        observation is (`at`) and its next one (`next_at`). `indices` numbers the rows, with -1 for those of weight 0.
+    def __call__(self, windows: Windows, n_step: NStep, rng: np.random.Generator) -> Fields:
+        """Returns B sequences as B × `length` rows of `Transitions`, with these fields in place of the observations.
+
+        `history` [B, H, ...] holds the inputs of the burn-in, of the sequence, and of what follows it for the n-step
+        returns. `positions` has the `state` before the history, which steps of the burn-in are `padding`, and where
+        after the burn-in each row's observation is (`at`) and its next one (`next_at`). `indices` numbers the rows,
+        with -1 for those that are not valid.
         """
-        length, burn_in, steps = self._length, self._burn_in, np.arange(self._length)
-        back = length - 1 + max(burn_in, length - 1)
-        chain = buffer.chains(numbers, back, length - 1 + max(self._reach, length - 1))
-        first = (chain < 0)[:, :back].sum(1, keepdims=True)  # these are all columns of the chain
-        last = back + (chain >= 0)[:, back + 1 :].sum(1, keepdims=True)
-        wanted = back - self._rng.integers(0, length, (len(numbers), 1))
+        length, drawn = self.rows, windows.back
+        first = drawn - windows.valid[:, :drawn].sum(1, keepdims=True)  # the episode's first and last columns
+        last = drawn + windows.valid[:, drawn + 1 :].sum(1, keepdims=True)
+        wanted = drawn - rng.integers(0, length, (len(first), 1))
         start = np.maximum(wanted, first)
+        valid = start + np.arange(length) <= np.minimum(wanted + length - 1, last)
+        columns = np.minimum(start + np.arange(length), last)
 
-        def slots(columns: np.ndarray) -> np.ndarray:
-            return np.take_along_axis(chain, np.clip(columns, first, last), 1)
+        inputs = [key for key in windows.buffer.keys if key.startswith(OBS)]
+        others = [key for key in windows.buffer.keys if key != "state" and not key.startswith((OBS, NEXT + OBS))]
+        record, ends = read_transitions(windows, others, columns, n_step)
 
-        counts = start + steps <= np.minimum(wanted + length - 1, last)
-        columns = np.minimum(start + steps, last)
-        rows, taken, _ = buffer.returns(slots(columns).ravel(), n_step, gamma)
-        before, after = (np.minimum(x, length - 1) for x in (columns - first, last - columns))
-        coverage = length * (1 + before + after) - (before * (before + 1) + after * (after + 1)) / 2
+        lead = start + np.arange(-self._burn_in, 1)  # the burn-in and the first observation; the rest are next ones
+        lead_slots = windows.slots_at(np.maximum(lead, first))
+        rest_slots = windows.slots_at(np.minimum(start + np.arange(length + self._most_n_step - 1), last))
+        history = {}
+        for key in inputs:
+            parts = [windows.read(key, lead_slots), windows.read(NEXT + key, rest_slots)]
+            history[key.removeprefix(OBS)] = np.concatenate(parts, 1)
+        positions = {"at": columns - start, "next_at": ends + 1 - start}
+        positions["state"] = windows.read("state", lead_slots[:, :1])[:, 0]
+        if self._burn_in:
+            positions["padding"] = lead[:, :-1] < first
 
-        lead = start + np.arange(-burn_in, 1)  # the burn-in and the first observation; the rest are next ones
-        parts = [
-            buffer.observations(slots(lead), after=False),
-            buffer.observations(slots(start + np.arange(length + self._reach - 1)), after=True),
-        ]
-        recall = {"state": buffer.column("state")[slots(lead[:, :1])[:, 0]], "at": columns - start}
-        recall["next_at"] = recall["at"] + taken.reshape(columns.shape)
-        if burn_in:
-            recall["padding"] = lead[:, :-1] < first
-        return {name.replace("/", "_"): array for name, array in rows.items()} | {
-            "history": {name: np.concatenate([part[name] for part in parts], 1) for name in self._context.inputs},
-            "recall": recall,
-            "weight": (counts * length**2 / coverage).astype(np.float32).ravel(),
-            "indices": np.where(counts, buffer.numbers(slots(columns)), -1).ravel(),
+        coverage = self._coverage(columns - first, last - columns)
+        return to_fields(record) | {
+            "history": history,
+            "positions": positions,
+            "valid": valid.ravel(),
+            "weight": np.where(valid, length**2 / coverage, 0).astype(np.float32).ravel(),
+            "indices": np.where(valid, windows.buffer.numbers(windows.slots_at(columns)), -1).ravel(),
         }
+
+    def _coverage(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """Returns how many pairs of a drawn step and its place cover a step, given the steps `before` and `after` it.
+
+        Far from both ends of an episode, that is the square of the length.
+        """
+        length = self.rows
+        before, after = np.minimum(before, length - 1), np.minimum(after, length - 1)
+        return length * (1 + before + after) - (before * (before + 1) + after * (after + 1)) / 2

@@ -2,102 +2,129 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from rlkit.errors import SettingError
-from rlkit.experience.rollout import Rollout
-from rlkit.policy.policy import Policy
+from rlkit.experience.buffer import ReplayBuffer
+from rlkit.experience.rollout import NEXT, OBS, ArraySpec, Fields, Rollout
+from rlkit.policy.model import ActingModel
+from rlkit.spaces.actions import DiscreteActions
 from rlkit.spaces.normalizer import Normalizer
 from rlkit.spaces.observations import Arrays, Input
-
-if TYPE_CHECKING:
-    from rlkit.experience.buffer import ReplayBuffer
-
-Fields = dict[str, Any]  # a batch's fields by name. Each is an array, or a dict of arrays as `obs` and `extras` are
 
 
 @dataclass(frozen=True)
 class Burst:
-    """The data for `count` gradient updates, which run in one compiled call.
+    """A burst is the data for several gradient updates, which run in one compiled call.
 
-    Each array in `per_update` has a leading axis of `count`; those in `shared` serve every update. Together they hold
-    the fields of a batch, with observations as the rollouts have them.
+    `per_update` and `shared` together hold the fields of a batch, with observations that are not yet normalised.
+
+    Args:
+        count: The number of gradient updates.
+        per_update: The fields that differ between updates. Each array has a leading axis of `count`.
+        shared: The fields that serve every update.
+        step: The global step at which it fell due, which target updates go by. By default, now.
+        statistics: What normalises its observations. By default, the newest statistics.
+        indices: Numbers [count, B] for its rows. If given, `feedback` gets them back with the TD errors.
     """
 
     count: int = 1
     per_update: Fields = field(default_factory=dict)
     shared: Fields = field(default_factory=dict)
-    step: int | None = None  # the step at which it fell due, which target updates go by. By default, now
-    statistics: Arrays | None = None  # what normalises its observations. By default, the newest statistics
-    indices: np.ndarray | None = None  # [count, B]: if given, `feedback` gets them back with the TD errors
-    gradients: np.ndarray | None = None  # a worker's, in place of any batch
+    step: int | None = None
+    statistics: Arrays | None = None
+    indices: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
 class Context:
-    """What an experience source knows of its agent."""
+    """The context is what an experience source knows of its agent."""
 
     inputs: Mapping[str, Input]  # the encoded observation
-    action: Input  # the encoded action
-    action_width: int  # the number of discrete actions, or of continuous dimensions
+    model: ActingModel  # the one that acts
+    normalizer: Normalizer
     gamma: float
     seed: int
-    devices: int  # how many split each batch
-    draws: int  # as in the Plan
-    normalizer: Normalizer
-    policy: Policy  # the one that acts
     notify: Callable[[str], None]  # shows the user a line
+    devices: int = 1  # how many split each batch
+    draws: int = 0  # as in the Plan
     goal_env: Any = None  # for hindsight: what has `compute_reward`
 
+    @property
+    def action(self) -> Input:
+        """The encoded action."""
+        encoder = self.model.action_encoder
+        if isinstance(encoder, DiscreteActions):
+            return Input((len(encoder.sizes),), "int32")
+        return Input((encoder.width,), "float32")
+
+    @property
+    def action_width(self) -> int:
+        """The number of discrete actions, or of continuous dimensions."""
+        return self.model.action_encoder.width
+
+    @functools.cached_property
+    def spec(self) -> dict[str, ArraySpec]:
+        """The keys that every rollout's record has. Masks and extras are known only once an environment gives them."""
+        moment = {OBS + name: ArraySpec(x.shape, x.dtype, x.is_image, x.stackable) for name, x in self.inputs.items()}
+        if size := self.model.network.state_size:
+            moment["state"] = ArraySpec((size,), "float32")
+        step = {"action": ArraySpec(self.action.shape, self.action.dtype), "reward": ArraySpec((), "float32")}
+        flags = dict.fromkeys(("is_first", "is_last", "is_terminal", "valid"), ArraySpec((), "bool"))
+        return moment | {NEXT + key: spec for key, spec in moment.items()} | step | flags
+
     def check_split(self, what: str, size: int) -> None:
-        """Refuses a batch that the devices cannot split equally."""
+        """Refuses a batch of `size` that the devices cannot split equally. `what` names the setting behind it."""
         if size % (count := self.devices):
             raise SettingError(f"{count} devices cannot split {what}, {size}, equally. Make it a multiple of {count}.")
 
 
 class Experience(ABC):
-    """An experience source: it takes rollouts, and says which bursts of gradient updates are due. NumPy only."""
+    """An experience source takes rollouts, and says which bursts of gradient updates are due. It uses NumPy alone."""
 
     sequences: ClassVar[bool] = False  # whether losses get `Sequences` and not `Transitions`
     on_policy: ClassVar[bool] = False  # whether it must be learnt from before it takes the next rollout
-    learns_in_workers: ClassVar[bool] = False  # whether remote workers send gradients in place of rollouts
     buffer: ReplayBuffer | None = None  # checkpoints store its rows apart from the state
     context: Context
 
     def attach(self, context: Context) -> None:
-        """Is called once, when the agent is made. Refuse here what does not fit."""
+        """Takes the agent's `context`, once, when the agent is made. Refuse here what does not fit."""
         self.context = context
 
     @abstractmethod
     def start(self, num_envs: int, workers: int, frames: int) -> int:
-        """Gets ready for workers with `num_envs` environments each, and returns the length of their rollouts.
+        """Gets ready for the workers, and returns the length of their rollouts. It is called again when they change.
 
-        `frames` is how many frames each observation stacks. It is called again when the workers change.
+        Args:
+            num_envs: The environments in each worker.
+            workers: The number of workers.
+            frames: How many frames each observation stacks.
         """
 
     @abstractmethod
     def add(self, rollout: Rollout, step: int) -> None:
-        """Takes a rollout. `step` counts all environment steps so far, these included."""
+        """Takes a `rollout`. The global `step` counts all steps so far, these included."""
 
     @abstractmethod
     def bursts(self, step: int) -> Iterator[Burst]:
-        """Yields each burst that is due, once."""
+        """Yields each burst that is due at the global `step`, once."""
 
     def feedback(self, indices: np.ndarray, errors: np.ndarray) -> None:  # noqa: B027
-        """Takes a burst's `indices` and the TD error of each, which is NaN where none was computed."""
+        """Takes a burst's `indices` [count, B], and the TD error of each, which is NaN where none was computed."""
 
     def waits_for_others(self, worker: int) -> bool:
-        """Whether this worker must pause until the others have sent their rollouts too."""
+        """Says whether this `worker` must pause until the others have sent their rollouts too."""
         return False
 
     def get_state(self) -> dict[str, Any]:
-        """What a checkpoint keeps: numbers, text and arrays, in lists and in dicts with text for keys."""
+        """Returns what a checkpoint keeps: numbers, text and arrays, in lists and in dicts with text for keys."""
         return {}
 
     def set_state(self, state: dict[str, Any]) -> None:  # noqa: B027
-        """Goes on from what `get_state` returned."""
+        """Goes on from the `state` that `get_state` returned."""

@@ -31,7 +31,7 @@ def export_policy(policy: Policy, file: str | os.PathLike[str], format: str | No
     check_policy(policy)
     path = user_path(file)
     format = _format(path, format)
-    if mask and not choices_of(policy._codec):
+    if mask and not choices_of(policy.model.action_encoder):
         raise SettingError("This policy has continuous actions, which take no mask. Leave mask out.")
     for package in ("onnx", "tf2onnx") if format == "onnx" else ():
         if importlib.util.find_spec(package) is None:

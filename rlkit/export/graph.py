@@ -1,6 +1,6 @@
 """A whole policy in TensorFlow operations, from raw observations to actions.
 
-It mirrors `Encoder`, `Model`, the heads and the codecs, and uses only operations that ONNX and LiteRT have.
+It mirrors `Encoder`, `NumpyNetwork`, the heads and the action encoders, and uses only operations that ONNX and LiteRT have.
 """
 
 from __future__ import annotations
@@ -37,14 +37,14 @@ class Graph:
     """
 
     def __init__(self, policy: Policy) -> None:
-        self._encoder, self._codec, self._head = policy._encoder, policy._codec, policy._head
-        self._statistics = {name: array.copy() for name, array in policy._model.statistics.items()}
-        self.network = KerasNetwork(policy._spec.network, seed=0)
+        self._encoder, self._actions, self._head = policy.model.encoder, policy.model.action_encoder, policy.model.head
+        self._statistics = {name: array.copy() for name, array in policy.model.statistics.items()}
+        self.network = KerasNetwork(policy.model.spec.network, seed=0)
         for path, weight in policy.weights.items():
             self.network.variables[path].assign(weight.copy())
         self.leaves: dict[str, Leaf] = {}
         # A Dict's mask is read even where obs_keys keeps it from the network.
-        spec, self._entry = policy._spec, policy._mask_entry
+        spec, self._entry = policy.model.spec, policy.model.mask_entry
         mask_leaves = Encoder(spec.observation_space, [MASK_KEY], "flat").leaves if self._entry else []
         read = {leaf.path for leaf in self._encoder.leaves}
         for leaf in [*self._encoder.leaves, *(leaf for leaf in mask_leaves if leaf.path not in read)]:
@@ -53,7 +53,7 @@ class Graph:
         self.inputs = {name: (leaf.shape, leaf.dtype) for name, leaf in self.leaves.items()}
         if size := self.network.network.state_size:
             self.inputs["state"] = ((size,), "float32")
-        if choices := choices_of(self._codec):
+        if choices := choices_of(self._actions):
             self.inputs["mask"] = ((choices.width,), "bool")
 
     def __call__(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensors:
@@ -72,12 +72,12 @@ class Graph:
             outputs["next_state"] = outputs.pop("state")
         if "value" in outputs:
             outputs["value"] = outputs["value"][:, 0]
-        if isinstance(self._codec, BoxActions):
-            return self._ranges(self._codec, outputs)
+        if isinstance(self._actions, BoxActions):
+            return self._ranges(self._actions, outputs)
         mask = inputs["mask"] if "mask" in inputs else self._entry_mask(inputs)
-        if isinstance(self._codec, NestedActions):
-            return self._compound(self._codec, outputs, mask)
-        return self._choices(self._codec, outputs, mask)
+        if isinstance(self._actions, NestedActions):
+            return self._compound(self._actions, outputs, mask)
+        return self._choices(self._actions, outputs, mask)
 
     def _check(self, inputs: Mapping[str, Tensor]) -> None:
         if not self.leaves.keys() <= inputs.keys() <= self.inputs.keys():
@@ -101,35 +101,35 @@ class Graph:
         strays = tf.reduce_max(tf.abs(flags * (1 - flags)), 1, keepdims=True)
         return tf.where(strays > 0, 1.0, flags)
 
-    def _choices(self, codec: DiscreteActions, outputs: Tensors, mask: Tensor) -> Tensors:
-        groups = _masked(codec, outputs[self._head.needs[0]], mask)
-        outputs["action"] = _best(codec, groups)
+    def _choices(self, encoder: DiscreteActions, outputs: Tensors, mask: Tensor) -> Tensors:
+        groups = _masked(encoder, outputs[self._head.needs[0]], mask)
+        outputs["action"] = _best(encoder, groups)
         for name in sorted(outputs.keys() & {"quantiles", "atom_logits"}):
-            outputs[name] = tf.reshape(outputs[name], [-1, codec.width, outputs[name].shape[1] // codec.width])
+            outputs[name] = tf.reshape(outputs[name], [-1, encoder.width, outputs[name].shape[1] // encoder.width])
         if self._head.kind == "categorical":
             outputs["logits"] = tf.concat(groups, 1)
             outputs["probs"] = _probabilities(groups)
         return outputs
 
-    def _ranges(self, codec: BoxActions, outputs: Tensors) -> Tensors:
+    def _ranges(self, encoder: BoxActions, outputs: Tensors) -> Tensors:
         best = outputs[self._head.needs[0]]
         log_std = outputs.pop("log_std") if self._head.kind == "gaussian" else None
-        return outputs | _scaled(codec, tf.tanh(best) if self._head.kind == "squashed" else best, log_std)
+        return outputs | _scaled(encoder, tf.tanh(best) if self._head.kind == "squashed" else best, log_std)
 
-    def _compound(self, codec: NestedActions, outputs: Tensors, mask: Tensor) -> Tensors:
+    def _compound(self, encoder: NestedActions, outputs: Tensors, mask: Tensor) -> Tensors:
         """Each part has outputs of its own, such as `action_tool` and `probs_tool`."""
-        groups = _masked(codec.choices, outputs["logits"], mask) if codec.choices else []
+        groups = _masked(encoder.choices, outputs["logits"], mask) if encoder.choices else []
         mean = outputs.get("mean")
         if "shift" in outputs:
             options = [tf.equal(tf.argmax(x, 1)[:, None], np.arange(x.shape[1], dtype=np.int64)) for x in groups]
             mean = shifted_mean(mean, outputs["shift"], tf.concat([tf.cast(x, "float32") for x in options], 1))
         results = {name: x for name, x in outputs.items() if name not in self._head.needs}
-        for part in codec.parts:
+        for part in encoder.parts:
             if part.is_discrete:
-                own = {"action": _best(part.codec, groups[part.columns]), "probs": _probabilities(groups[part.columns])}
+                own = {"action": _best(part.encoder, groups[part.columns]), "probs": _probabilities(groups[part.columns])}
             else:
                 assert mean is not None
-                own = _scaled(part.codec, mean[:, part.outputs], outputs["log_std"][:, part.outputs])
+                own = _scaled(part.encoder, mean[:, part.outputs], outputs["log_std"][:, part.outputs])
             suffix = _name(["action", *part.path], results).removeprefix("action")
             results |= {name + suffix: x for name, x in own.items()}
         return results
@@ -143,39 +143,39 @@ def _name(words: list[Any], taken: Container[str]) -> str:
     return name
 
 
-def _masked(codec: DiscreteActions, scores: Tensor, mask: Tensor) -> list[Tensor]:
+def _masked(encoder: DiscreteActions, scores: Tensor, mask: Tensor) -> list[Tensor]:
     """The scores of each choice's options."""
-    groups = [scores[:, group] for group in codec.groups]
+    groups = [scores[:, group] for group in encoder.groups]
     if mask is not None:
         legal = tf.cast(tf.cast(mask, "bool"), "float32")
-        for number, group in enumerate(codec.groups):
+        for number, group in enumerate(encoder.groups):
             # Where no action is legal, the largest entry is 0, and so all are allowed.
             allowed = legal[:, group] >= tf.reduce_max(legal[:, group], 1, keepdims=True)
             groups[number] = tf.where(allowed, groups[number], ILLEGAL)
     return groups
 
 
-def _best(codec: DiscreteActions, groups: list[Tensor]) -> Tensor:
+def _best(encoder: DiscreteActions, groups: list[Tensor]) -> Tensor:
     codes = tf.stack([tf.argmax(scores, 1) for scores in groups], 1)
-    return tf.reshape(codes + codec.starts.astype(np.int64), [-1, *codec.shape])
+    return tf.reshape(codes + encoder.starts.astype(np.int64), [-1, *encoder.shape])
 
 
 def _probabilities(groups: list[Tensor]) -> Tensor:
     return tf.concat([tf.nn.softmax(scores) for scores in groups], 1)
 
 
-def _scaled(codec: BoxActions, code: Tensor, log_std: Tensor) -> Tensors:
+def _scaled(encoder: BoxActions, code: Tensor, log_std: Tensor) -> Tensors:
     """The `action` in the space's units, and with a `log_std` also the Gaussian's `mean` and `std`."""
     largest = np.finfo(np.float32).max
     radius, centre, low, high = (
-        np.clip(x, -largest, largest).astype(np.float32) for x in (codec.radius, codec.centre, codec.low, codec.high)
+        np.clip(x, -largest, largest).astype(np.float32) for x in (encoder.radius, encoder.centre, encoder.low, encoder.high)
     )
     scaled = code * radius + centre
     action = tf.minimum(tf.maximum(scaled, low), high)
-    results = {"action": action if codec.dtype.kind == "f" else tf.round(action)}
+    results = {"action": action if encoder.dtype.kind == "f" else tf.round(action)}
     if log_std is not None:
         results |= {"mean": scaled, "std": tf.exp(log_std) * radius}
-    return {name: tf.reshape(x, [-1, *codec.shape]) for name, x in results.items()}
+    return {name: tf.reshape(x, [-1, *encoder.shape]) for name, x in results.items()}
 
 
 def _encode(leaf: Leaf, x: Tensor) -> Tensor:

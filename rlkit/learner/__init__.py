@@ -1,1 +1,1 @@
-"""The compiled gradient update: batches, objectives, optimizers and target updates."""
+"""The learner: the compiled gradient update, and the ways to spread it over devices, threads and workers."""

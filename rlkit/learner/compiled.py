@@ -4,70 +4,114 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlkit.system.backend import Tensor, find_device, tf
+from rlkit.system.internals import call_flat
 
 _LARGEST_PACKED = 2**16
+_DTYPES_INSIDE = {"f": "float32", "i": "int32"}  # by NumPy's kind
+
+Key = tuple[str, ...]
+Trace = Callable[[Mapping[Key, np.ndarray]], Tensor]
+
+
+class Feed(NamedTuple):
+    """A feed is all that one compiled call reads, in namespaces whose names cannot collide.
+
+    It holds arrays outside the call and tensors inside. Each entry is one of those, or a dict of them.
+    """
+
+    per_update: dict[str, Any]  # as in a Burst
+    shared: dict[str, Any]
+    schedules: dict[str, Any]  # the present value of each setting that is a schedule
+    statistics: dict[str, Any]  # what normalises the observations
+    learner: dict[str, Any]  # what the learner itself adds
+
+    def flat(self) -> dict[Key, Any]:
+        """Returns every array under its path."""
+        found: dict[Key, Any] = {}
+        for namespace, entries in zip(self._fields, self):
+            for name, entry in entries.items():
+                if isinstance(entry, dict):
+                    found.update({(namespace, name, key): leaf for key, leaf in entry.items()})
+                else:
+                    found[namespace, name] = entry
+        return found
+
+    @classmethod
+    def nested(cls, flat: Mapping[Key, Any]) -> Feed:
+        """Undoes `flat`."""
+        feed = cls({}, {}, {}, {}, {})
+        for (namespace, name, *key), leaf in flat.items():
+            if key:
+                getattr(feed, namespace).setdefault(name, {})[key[0]] = leaf
+            else:
+                getattr(feed, namespace)[name] = leaf
+        return feed
 
 
 class Compiled:
-    """A function from a dict of tensors to one tensor, called with a dict of arrays.
+    """A compiled function is called with a feed of arrays, and traced once for each set of their shapes.
 
-    Each argument of a call costs tens of microseconds, so the small arrays travel packed in one. It is
-    traced once for each set of shapes. Floats arrive as float32 and signed integers as int32.
+    Each argument of a call into TensorFlow costs tens of microseconds, so the small arrays travel packed in one.
+    Floats arrive as float32, and signed integers as int32.
+
+    Args:
+        function: A function from a feed of tensors to one tensor.
+        device: Where it runs.
+        xla: Whether XLA compiles it.
+        eager: Whether it runs in Python at every call instead.
     """
 
-    def __init__(self, function: Callable[[dict[Any, Tensor]], Tensor], device: str, xla: bool, eager: bool):
+    def __init__(self, function: Callable[[Feed], Tensor], device: str, xla: bool, eager: bool) -> None:
         self._function, self._device, self._xla, self._eager = function, device, xla, eager
-        self.traces: dict[Any, Callable[[Mapping[Any, np.ndarray]], Tensor]] = {}
+        self.traces: dict[Any, Trace] = {}
 
-    def __call__(self, arrays: Mapping[Any, np.ndarray]) -> Tensor:
-        key = tuple([(name, array.shape) for name, array in arrays.items()])
-        if key not in self.traces:
-            self.traces[key] = self._trace(arrays)
-        return self.traces[key](arrays)
+    def __call__(self, feed: Feed) -> Tensor:
+        arrays = feed.flat()
+        shapes = tuple([(name, array.shape) for name, array in arrays.items()])
+        if shapes not in self.traces:
+            self.traces[shapes] = self._trace(arrays)
+        return self.traces[shapes](arrays)
 
-    def _trace(self, example: Mapping[Any, np.ndarray]) -> Callable[[Mapping[Any, np.ndarray]], Tensor]:
+    def _trace(self, example: Mapping[Key, np.ndarray]) -> Trace:
         small = {k: a.shape for k, a in example.items() if a.size <= _LARGEST_PACKED and a.dtype != np.uint8}
         large = [name for name in example if name not in small]
-        dtypes = {k: {"f": "float32", "i": "int32"}.get(a.dtype.kind, a.dtype.name) for k, a in example.items()}
+        dtypes = {k: _DTYPES_INSIDE.get(a.dtype.kind, a.dtype.name) for k, a in example.items()}
+        constant = tf.constant
 
-        def pack(arrays: Mapping[Any, np.ndarray]) -> list[Tensor]:
+        def pack(arrays: Mapping[Key, np.ndarray]) -> list[Tensor]:
             packed = np.concatenate([(), *[arrays[name] for name in small]], axis=None, dtype=np.float32)
-            return [tf.constant(packed), *[tf.constant(arrays[name]) for name in large]]
+            return [constant(packed), *[constant(arrays[name]) for name in large]]
 
-        def unpacked(packed: Tensor, *rest: Tensor) -> Tensor:
+        def unpack_and_run(packed: Tensor, *rest: Tensor) -> Tensor:
             with tf.device(self._device):
                 tensors = dict(zip(small, unflatten(packed, list(small.values())))) | dict(zip(large, rest))
-                return self._function({name: tf.cast(x, dtypes[name]) for name, x in tensors.items()})
+                return self._function(Feed.nested({name: tf.cast(x, dtypes[name]) for name, x in tensors.items()}))
 
         if self._eager:
-            return lambda arrays: unpacked(*pack(arrays))
-        function = tf.function(unpacked, jit_compile=self._xla, autograph=False)
-        concrete = function.get_concrete_function(*pack(example))
-        captured = concrete.captured_inputs
-
-        def call(arrays: Mapping[Any, np.ndarray]) -> Tensor:
-            return concrete._call_flat(pack(arrays), captured)  # the public call would check the signature each time
-
+            return lambda arrays: unpack_and_run(*pack(arrays))
+        function = tf.function(unpack_and_run, jit_compile=self._xla, autograph=False)
+        call = call_flat(function.get_concrete_function(*pack(example)))
         if self._device == find_device("auto"):
-            return call
+            return lambda arrays: call(pack(arrays))
 
-        def placed(arrays: Mapping[Any, np.ndarray]) -> Tensor:
+        def call_on_device(arrays: Mapping[Key, np.ndarray]) -> Tensor:
             with tf.device(self._device):  # XLA runs where it is called, and reads no other device's variables
-                return call(arrays)
+                return call(pack(arrays))
 
-        return placed
+        return call_on_device
 
 
 def flatten(tensors: Sequence[Tensor]) -> Tensor:
-    """One float32 vector."""
+    """Joins tensors into one float32 vector."""
     return tf.concat([tf.reshape(tf.cast(tensor, "float32"), [-1]) for tensor in tensors], 0)
 
 
 def unflatten(vector: Tensor, shapes: Sequence[Sequence[int]]) -> list[Tensor]:
+    """Splits a vector into tensors of these shapes."""
     pieces = tf.split(vector, [math.prod(shape) for shape in shapes]) if shapes else []
     return [tf.reshape(piece, shape) for piece, shape in zip(pieces, shapes)]

@@ -1,4 +1,4 @@
-"""Keras optimizers, by name or copied from the user's own."""
+"""Keras optimizers, by name or copied from the user's own, and the loss scale that float16 needs."""
 
 from __future__ import annotations
 
@@ -9,38 +9,31 @@ from typing import Any
 
 from rlkit.config.fields import canonical
 from rlkit.errors import SettingError, suggest
-from rlkit.system.backend import keras
+from rlkit.system.backend import Tensor, keras, tf
+from rlkit.system.internals import slots_of, weight_decay_exclusions
 
 _DEFAULTS: dict[str, dict[str, Any]] = {"rmsprop": {"rho": 0.99}, "sgd": {"momentum": 0.9}}
+_FIRST_LOSS_SCALE = 2.0**15
+_STEPS_TO_GROW = 2000
 _ONE_OPTIMIZER = "rlkit takes no MultiOptimizer. Pass one optimizer, and use grad_scale, actor_lr or freeze by scope."
 
 
 class NamedOptimizer:
-    """A Keras optimizer for `variables`, with a name for each part of its state.
+    """This is a Keras optimizer for `variables`, with a name for each part of its state.
 
     A slot that belongs to one variable, such as Adam's first moment, is named `adam/momentum/PATH`.
     """
 
-    def __init__(self, choice: Any, arguments: Mapping[str, Any], variables: Mapping[str, Any], revision: int) -> None:
+    def __init__(self, choice: Any, arguments: Mapping[str, Any], variables: Mapping[str, Any]) -> None:
         self.optimizer = optimizer = _make_optimizer(choice, arguments)
-        if revision > 1:
-            _fit_options(optimizer, choice)
+        _fit_options(optimizer, choice)
         self.follows_lr = follows_lr(optimizer)
         paths = {id(variable): path for path, variable in variables.items()}
         names: dict[int, str] = {}
         self._slots: dict[str, list[tuple[Any, Any]]] = {path: [] for path in variables}
-        add_slot = optimizer.add_variable_from_reference
-
-        def noted(reference_variable: Any, name: str | None = None, initializer: Any = "zeros") -> Any:
-            slot, path = add_slot(reference_variable, name, initializer), paths.get(id(reference_variable))
-            if path is not None:
-                names[id(slot)] = f"{name}/{path}"
-                self._slots[path].append((slot, initializer))
-            return slot
-
-        optimizer.add_variable_from_reference = noted  # Keras keeps no public record of whose slot is which
-        optimizer.build(list(variables.values()))
-        del optimizer.add_variable_from_reference
+        for slot, reference, slot_name, initializer in slots_of(optimizer, variables.values()):
+            names[id(slot)] = f"{slot_name}/{paths[id(reference)]}"
+            self._slots[paths[id(reference)]].append((slot, initializer))
         self.state: dict[str, Any] = {}
         for variable in optimizer.variables:
             own = names.get(id(variable)) or re.sub(r"_\d+$", "", variable.name)  # Keras numbers across the process
@@ -56,8 +49,28 @@ class NamedOptimizer:
                 slot.assign(keras.initializers.get(initializer)(slot.shape, slot.dtype))
 
 
+class LossScale:
+    """A loss scale is the factor on the loss that keeps float16 gradients from underflowing.
+
+    Keras's own wraps the optimizer, which here may be in another process than the gradients, and comes after clipping.
+    """
+
+    def __init__(self) -> None:
+        self.state = tf.Variable([_FIRST_LOSS_SCALE, 0.0], trainable=False)  # the factor, and the good steps with it
+
+    def factor(self) -> Tensor:
+        return self.state[0]
+
+    def adapt(self, finite: Tensor) -> Tensor:
+        """Halves the factor after gradients that were not `finite`, and doubles it after many good ones in a row."""
+        factor, good = tf.unstack(self.state)
+        grown = tf.where(good + 1 >= _STEPS_TO_GROW, tf.stack([2 * factor, 0.0]), tf.stack([factor, good + 1]))
+        self.state.assign(tf.where(finite, grown, tf.stack([factor / 2, 0.0])))
+        return factor
+
+
 def _make_optimizer(choice: Any, arguments: Mapping[str, Any]) -> Any:
-    """A new optimizer. The user's own is copied from its config, since each network needs one."""
+    """Returns a new optimizer. The user's own is copied from its config, since each network needs one."""
     if not isinstance(choice, str):
         return type(choice).from_config(choice.get_config())
     classes = {
@@ -88,17 +101,18 @@ def _fit_options(optimizer: Any, original: Any) -> None:
         raise SettingError(
             "use_ema would keep averaged weights that nothing reads. Give ema_overwrite_frequency too, or leave it out."
         )
-    if getattr(original, "_exclude_from_weight_decay", None):
+    has_excluded_variables, pattern = weight_decay_exclusions(original)
+    if has_excluded_variables:
         raise SettingError(
             "exclude_from_weight_decay(var_list=...) names variables that are not the agent's. Use var_names, or "
             "rlkit's weight_decay with scopes."
         )
-    if pattern := getattr(original, "_exclude_from_weight_decay_pattern", None):
-        optimizer.exclude_from_weight_decay(var_names=[pattern.pattern])
+    if pattern:
+        optimizer.exclude_from_weight_decay(var_names=[pattern])
 
 
 def split_optimizer(values: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
-    """The settings without an optimizer object, and that object or None. Its rate becomes the default of `lr`."""
+    """Returns the settings without an optimizer object, and that object or None. Its rate is the default of `lr`."""
     rest = dict(values)
     optimizer = None if isinstance(rest.get("optimizer", ""), str) else rest.pop("optimizer")
     if optimizer is None:
@@ -113,11 +127,11 @@ def split_optimizer(values: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
 
 
 def follows_lr(choice: Any) -> bool:
-    """Whether the setting `lr` drives this optimizer, or the one of this name."""
+    """Says whether the setting `lr` drives this optimizer, or the one of this name."""
     return isinstance(choice, str) or _own_rate(choice) is not None
 
 
 def _own_rate(optimizer: Any) -> float | None:
-    """An optimizer's learning rate, or None if it follows a Keras schedule of its own."""
+    """Returns an optimizer's learning rate, or None if it follows a Keras schedule of its own."""
     rate = optimizer.get_config()["learning_rate"]
     return float(f"{rate:.7g}") if isinstance(rate, float) else None

@@ -7,22 +7,38 @@ from dataclasses import dataclass
 
 
 class TargetUpdate:
-    """The base of target updates, which by itself leaves the targets alone."""
+    """This is the base of target updates. By itself it leaves the targets alone.
+
+    Attributes:
+        after: The name of the objective after whose steps `after_update` runs. None is the Plan's last objective.
+    """
+
+    after: str | None = None
 
     def before_burst(self, step: int, last_copy: int) -> bool:
-        """Whether to copy the weights before the burst that fell due at `step`. The last copy was at `last_copy`."""
+        """Says whether to copy the online weights to the targets before a burst.
+
+        Args:
+            step: The global step at which the burst fell due.
+            last_copy: The global step of the last such copy.
+        """
         return False
 
     def after_update(self, sync: Callable[[float], None]) -> None:
-        """Runs in compiled code, each time that the Plan's last objective is due.
+        """Runs in compiled code, each time that the objective named by `after` is due.
 
-        `sync(tau)` moves each target by the fraction `tau` towards its online network.
+        Args:
+            sync: A function of τ that moves each target by that fraction towards its online network.
         """
 
 
 @dataclass(frozen=True)
 class PeriodicCopy(TargetUpdate):
-    """A hard update: copies the weights before the first burst at or after each multiple of `period` steps."""
+    """A periodic copy is a hard update: the targets take over the online weights.
+
+    Args:
+        period: It happens before the first burst at or after each multiple of so many steps.
+    """
 
     period: int
 
@@ -32,9 +48,15 @@ class PeriodicCopy(TargetUpdate):
 
 @dataclass(frozen=True)
 class Polyak(TargetUpdate):
-    """A soft update, or Polyak averaging: target ← (1 − τ) · target + τ · online."""
+    """Polyak averaging is a soft update: target ← (1 − τ) · target + τ · online.
+
+    Args:
+        tau: τ.
+        after: The name of the objective after each of whose steps it happens. By default, the Plan's last.
+    """
 
     tau: float
+    after: str | None = None
 
     def after_update(self, sync: Callable[[float], None]) -> None:
         sync(self.tau)

@@ -24,6 +24,7 @@ from rlkit.spaces.observations import Input
 from rlkit.system.backend import Tensor, kept_random_state, keras, tf
 
 Tensors = dict[str, Tensor]
+Fuse = Callable[[Callable[..., Any]], Callable[..., Any]]  # has a function compiled by XLA, where that pays
 
 
 class BuiltNetwork(ABC):
@@ -33,7 +34,7 @@ class BuiltNetwork(ABC):
         self.kinds = set(kinds)  # of its layers
         self.layers: dict[str, Any] = {}
         self.variables: dict[str, Any] = {}
-        self.fuse: Callable[[Any], Any] = lambda function: function  # how the learner has a part compiled by XLA
+        self.fuse: Fuse = lambda function: function  # the learner sets it
         self.added_losses: list[Tensor] = []  # what Keras layers added in the last learning pass
         self.taps: dict[str, tuple[Tensor, Tensor]] | None = None  # set to {} to record activations
 
@@ -60,13 +61,13 @@ class BuiltNetwork(ABC):
 class KerasNetwork(BuiltNetwork):
     """A network description, built of Keras layers. Under mixed precision, the output layers stay in float32."""
 
-    def __init__(self, network: Network, seed: int, precision: str = "float32", revision: int = 2) -> None:
+    def __init__(self, network: Network, seed: int, precision: str = "float32") -> None:
         super().__init__(layer.kind for layer in network.layers)
-        self.network, self._options = network, (precision, revision)
+        self.network, self._precision = network, precision
         heads = [*network.outputs.values(), *(x.inputs[0] for x in network.layers if isinstance(x, kinds.Dueling))]
         # oneDNN keeps a convolutional network in bfloat16 throughout. In a dense one, only the matmuls gain.
         self._narrow: set[str] = set()
-        if precision == "bfloat16" and self.kinds.isdisjoint(("conv", "gru")) and revision > 1:
+        if precision == "bfloat16" and self.kinds.isdisjoint(("conv", "gru")):
             kernels = {x.name: network.weights[x.name]["kernel"] for x in network.layers if isinstance(x, kinds.Dense)}
             self._narrow = {name for name, shape in kernels.items() if min(shape) >= bfloat16.LEAST_SIDE} - set(heads)
             precision = "float32"
@@ -102,7 +103,7 @@ class KerasNetwork(BuiltNetwork):
         return tf.cast(self._read(head, self._forward(inputs, training, state, resets)[0]), "float32")
 
     def rebuilt(self, seed: int) -> KerasNetwork:
-        return KerasNetwork(self.network, seed, *self._options)
+        return KerasNetwork(self.network, seed, self._precision)
 
     def _forward(
         self, inputs: Mapping[str, Tensor], training: bool, state: Tensor, resets: Tensor
@@ -188,7 +189,7 @@ class KerasNetwork(BuiltNetwork):
 
 
 def prepare(inputs: Mapping[str, Input], encoded: Mapping[str, Tensor], statistics: Mapping[str, Tensor]) -> Tensors:
-    """What networks read, from encoded observations and any statistics. `Model` does the same in NumPy."""
+    """What networks read, from encoded observations and any statistics. `NumpyNetwork` does the same in NumPy."""
     prepared = {}
     for name, spec in inputs.items():
         x, shift, scale = encoded[name], statistics.get(f"{name}/shift"), statistics.get(f"{name}/scale")
@@ -196,10 +197,9 @@ def prepare(inputs: Mapping[str, Input], encoded: Mapping[str, Tensor], statisti
             x = tf.cast(tf.transpose(x, [0, 2, 3, 1]), "float32")
         if scale is None:
             x = x * spec.scale if spec.is_image else x
-        elif spec.is_image and len(scale.shape) == 1:  # the fixed scale of revision 1, which does not clip
-            x = (x - shift) * scale
         else:
-            x = tf.clip_by_value((x - shift) * scale, -NORMALIZED_LIMIT, NORMALIZED_LIMIT)
+            limit = statistics.get(f"{name}/limit", NORMALIZED_LIMIT)
+            x = tf.clip_by_value((x - shift) * scale, -limit, limit)
         prepared[name] = x
     return prepared
 
@@ -272,7 +272,7 @@ def _initializer(layer: kinds.Dense | kinds.Conv, seed: int) -> Any:
     return draw
 
 
-def _unroll(cell: Any, x: Tensor, state: Tensor, resets: Tensor, fuse: Any) -> tuple[Tensor, Tensor]:
+def _unroll(cell: Any, x: Tensor, state: Tensor, resets: Tensor, fuse: Fuse) -> tuple[Tensor, Tensor]:
     """Runs a GRUCell's weights over a sequence. Unlike calling the cell, it projects all inputs at once."""
     kernel, recurrent, bias = (tf.cast(weight, cell.compute_dtype) for weight in cell.weights)
     state, old_bias = tf.cast(state, cell.compute_dtype), bias[1]

@@ -14,7 +14,6 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from rlkit.config.fields import setting
-from rlkit.networks.activations import sigmoid
 from rlkit.networks.windows import window_counts, windows_of, with_border
 
 Shape = tuple[int, ...]
@@ -28,6 +27,35 @@ Initializer = Literal[
 NORM_EPSILON = 1e-5
 MOST_WINDOW = 1024  # pixels: the side of a window, or its stride
 _CACHED_VALUES = 2**17
+_HALF, _LEAK = (np.array(number, np.float32) for number in (0.5, 0.2))
+
+
+@functools.lru_cache(maxsize=64)
+def _zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """NumPy compares with an array several times faster than with a scalar."""
+    return np.zeros((1, *shape), np.float32)
+
+
+def _elu(x: np.ndarray) -> np.ndarray:
+    y = np.minimum(x, _zeros(x.shape[1:]))
+    np.exp(y, out=y)  # without AVX-512, NumPy's expm1 takes ten times as long
+    y -= 1
+    return np.maximum(x, y, out=y)
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    return np.tanh(x * _HALF) * _HALF + _HALF
+
+
+ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray] | None] = {
+    "linear": None,
+    "relu": lambda x: np.maximum(x, _zeros(x.shape[1:])),
+    "elu": _elu,
+    "tanh": np.tanh,
+    "sigmoid": _sigmoid,
+    "silu": lambda x: x * _sigmoid(x),
+    "leaky_relu": lambda x: np.maximum(x, x * _LEAK),
+}
 _SMALL_MATMUL = 10**6  # OpenBLAS multiplies up to this size without first repacking its operands
 
 
@@ -259,7 +287,7 @@ class GRU(Layer):
 
         def forward(x: np.ndarray, state: np.ndarray) -> np.ndarray:
             new, old = x.dot(kernel) + bias[0], state.dot(recurrent) + bias[1]
-            gates = sigmoid(new[:, : 2 * n] + old[:, : 2 * n])
+            gates = _sigmoid(new[:, : 2 * n] + old[:, : 2 * n])
             candidate = np.tanh(new[:, 2 * n :] + gates[:, n:] * old[:, 2 * n :])
             return candidate + gates[:, :n] * (state - candidate)
 

@@ -5,25 +5,40 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from rlkit.networks.activations import ACTIVATIONS
 from rlkit.networks.description import Network
-from rlkit.networks.layers import Add, Forward, KerasModel, Layer, Shape, Weights
+from rlkit.networks.layers import ACTIVATIONS, Add, Forward, KerasModel, Layer, Shape, Weights
 from rlkit.spaces.normalizer import NORMALIZED_LIMIT
 from rlkit.spaces.observations import Arrays, Input
 
 # Makes the forward pass of a user's Keras model, which takes a dict of inputs.
 KerasBinder = Callable[[KerasModel, Weights, Mapping[str, Shape]], Forward]
-Runner = Callable[[Arrays, np.ndarray | None], tuple[Arrays, np.ndarray | None]]
 
 
-class Model:
-    """Holds every weight in one flat array, `parameters`, so that a learner's update arrives in one copy.
+class Runner(Protocol):
+    def __call__(
+        self, inputs: Arrays, state: np.ndarray | None, statistics: Arrays | None = None
+    ) -> tuple[Arrays, np.ndarray | None]:
+        """Returns some outputs [N, ...] of a network, and its next recurrent state.
 
-    `statistics` holds, for each normalised input, `NAME/shift` and `NAME/scale`.
+        Args:
+            inputs: The encoded observations [N, ...].
+            state: The recurrent state [N, size], or None for a network without one.
+            statistics: What normalises the inputs, in place of the network's own.
+        """
+
+
+class NumpyNetwork:
+    """A NumPy network holds the weights of a network description, and runs its forward pass.
+
+    Attributes:
+        parameters: Every weight in one flat array, so that a learner's update arrives in one copy.
+        weights: A view of `parameters` for each path.
+        statistics: For each normalised input, `NAME/shift` and `NAME/scale`, and optionally the `NAME/limit` at
+            which it is clipped.
     """
 
     def __init__(self, network: Network, inputs: Mapping[str, Input], bind_keras: KerasBinder | None) -> None:
@@ -36,11 +51,12 @@ class Model:
         self._forwards: dict[str, Forward] = {}
 
     def initial_state(self, batch: int) -> np.ndarray | None:
+        """Returns the recurrent state [batch, size] at an episode's start, or None if there is none."""
         size = self.network.state_size
         return np.zeros((batch, size), np.float32) if size else None
 
     def runner(self, outputs: Iterable[str]) -> Runner:
-        """A function from encoded observations and a state to these outputs and the next state."""
+        """Returns a forward pass that computes only what these outputs and the recurrent state need."""
         chosen = {name: self.network.outputs[name] for name in outputs}
         states = self.network.states
         plan = [
@@ -48,8 +64,8 @@ class Model:
             for layer in self.network.needed(chosen)
         ]
 
-        def run(inputs: Arrays, state: Any) -> tuple[Arrays, np.ndarray | None]:
-            values = self._prepare(inputs)
+        def run(inputs: Arrays, state: Any, statistics: Arrays | None = None) -> tuple[Arrays, np.ndarray | None]:
+            values = self._prepare(inputs, self.statistics if statistics is None else statistics)
             after = []
             for name, read, forward, activation in plan:
                 x = values[read] if type(read) is str else read(values)
@@ -63,28 +79,28 @@ class Model:
 
         return run
 
-    def _prepare(self, inputs: Arrays) -> Arrays:
+    def _prepare(self, inputs: Arrays, statistics: Arrays) -> Arrays:
         values = dict(inputs)
         for name, x in inputs.items():
-            shift = self.statistics.get(name + "/shift")
+            shift = statistics.get(name + "/shift")
             if x.ndim == 4:
-                values[name] = self._prepare_image(name, x, shift)
+                values[name] = self._prepare_image(name, x, statistics)
             elif shift is not None:
-                x = (x - shift) * self.statistics[name + "/scale"]
+                x = (x - shift) * statistics[name + "/scale"]
                 values[name] = np.minimum(np.maximum(x, -NORMALIZED_LIMIT), NORMALIZED_LIMIT)
         return values
 
-    def _prepare_image(self, name: str, x: np.ndarray, shift: np.ndarray | None) -> np.ndarray:
+    def _prepare_image(self, name: str, x: np.ndarray, statistics: Arrays) -> np.ndarray:
         image = np.empty((len(x), *x.shape[2:], x.shape[1]), np.float32)
         for channel in range(x.shape[1]):  # several times quicker than one transposing copy
             image[..., channel] = x[:, channel]
-        if shift is None:
+        if (shift := statistics.get(name + "/shift")) is None:
             image *= self.inputs[name].scale
         else:
             image -= shift
-            image *= (scale := self.statistics[name + "/scale"])
-            if scale.ndim > 1:  # one number is the fixed scale of revision 1, which does not clip
-                image.clip(-NORMALIZED_LIMIT, NORMALIZED_LIMIT, image)
+            image *= statistics[name + "/scale"]
+            limit = statistics.get(name + "/limit", NORMALIZED_LIMIT)
+            image.clip(-limit, limit, image)
         return image
 
     def _reader(self, layer: Layer) -> Any:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rlkit.config.shadowing import builtin, later_value
 from rlkit.errors import SettingError
 from rlkit.networks.description import KINDS, read_layer
 from rlkit.networks.layers import (
@@ -25,10 +24,8 @@ from rlkit.networks.layers import (
     RMSNorm,
     Shape,
 )
+from rlkit.networks.settings import CriticTorsoSettings, TorsoSettings
 from rlkit.spaces.observations import Encoder
-
-if TYPE_CHECKING:
-    from rlkit.agent.settings import AgentSettings
 
 # Each convolution as (filters, kernel, stride), then the padding, the activation and the dense width.
 CNNS: dict[str, tuple[list[tuple[int, int, int]], Any, str, int]] = {
@@ -45,7 +42,7 @@ USER_KINDS = [
 
 
 def describe_torso(
-    settings: AgentSettings,
+    settings: TorsoSettings,
     encoder: Encoder,
     own: KerasModel | None,
     *,
@@ -55,23 +52,29 @@ def describe_torso(
     memory: int | None = None,
     join: str | None = None,
     norm: str | None = None,
-    critic: bool = False,
+    critic: CriticTorsoSettings | None = None,
     encoded: bool = False,
 ) -> list[Layer]:
-    """Layers of which the last gives the features.
+    """Returns the layers of a torso, of which the last gives the features.
 
-    `widths`, `activation` and `cnn` are the agent's choices for where the settings make none. `memory` is the
-    size of a GRU at the end, `join` an input that enters before the dense layers, and `norm` a kind of layer
-    to put before each of their activations. With `critic`, the settings whose names begin with `critic_` win.
-    With `encoded`, the input `features` takes the place of the images, and of any torso of the user's.
+    Args:
+        settings: What the user chose.
+        encoder: The observation encoder, whose inputs the torso reads.
+        own: The user's Keras model, which takes the place of all but `join` and `memory`.
+        widths: The widths of the dense layers, where the settings give none.
+        activation: The activation function, where the settings give none.
+        cnn: The convolutional network, where the settings give none.
+        memory: The size of a GRU at the end.
+        join: An input, such as a critic's `action`, that enters before the dense layers.
+        norm: The kind of a layer to put before each dense layer's activation.
+        critic: For a critic's torso, the settings that win over `settings`.
+        encoded: Whether the input `features` of a shared encoder takes the place of the images and of `own`.
     """
-    hidden, blocks = settings.hidden, builtin(settings).blocks
-    if critic and (critic_blocks := later_value(settings, "critic_blocks")) is not None:
-        blocks = critic_blocks
-    if critic and (critic_hidden := later_value(settings, "critic_hidden")) is not None:
-        hidden = critic_hidden
-    if critic and (tables := later_value(settings, "critic_layers")):
-        layers = _from_tables(tables, settings, encoder, join)
+    critic = critic or CriticTorsoSettings()
+    hidden = settings.hidden if critic.critic_hidden is None else critic.critic_hidden
+    blocks = settings.blocks if critic.critic_blocks is None else critic.critic_blocks
+    if critic.critic_layers:
+        layers = _from_tables(critic.critic_layers, settings, encoder, join)
         return [*layers, GRU("torso/gru", memory)] if memory else layers
     side, cnn = 0 if encoded else encoder.image_side, _cnn(settings, encoder, cnn)
     layers = []
@@ -83,8 +86,10 @@ def describe_torso(
     else:
         if side:
             _, _, activation, width = CNNS[cnn]
-            widths = () if memory and cnn == "four_conv" else (width, width) if join else (width,)
-        features, scope = ["features"] * encoded, "torso/"
+            widths = (width, width) if join else (width,)
+            if memory and cnn == "four_conv":  # the GRU reads its convolutions directly
+                widths = ()
+        features, scope = ["features"] if encoded else [], "torso/"
         for name, shape in encoder.shapes.items():
             if encoded and len(shape) == 3:
                 continue
@@ -114,13 +119,7 @@ def describe_torso(
     return layers
 
 
-def critic_choices(settings: AgentSettings) -> dict[str, Any]:
-    """The keywords of a critic's torso. There are none unless it differs, for agents that override `torso`."""
-    given = [later_value(settings, name) is not None for name in ("critic_hidden", "critic_blocks")]
-    return {"critic": True} if any(given) or later_value(settings, "critic_layers") else {}
-
-
-def describe_encoder(settings: AgentSettings, encoder: Encoder) -> list[Layer]:
+def describe_encoder(settings: TorsoSettings, encoder: Encoder) -> list[Layer]:
     """The convolutions of every image, and a small normalised projection of their outputs, named `norm`."""
     cnn = _cnn(settings, encoder, None)
     branches = [_branch(k, shape, settings, encoder, cnn) for k, shape in encoder.shapes.items() if len(shape) == 3]
@@ -128,7 +127,7 @@ def describe_encoder(settings: AgentSettings, encoder: Encoder) -> list[Layer]:
     return [*(layer for branch in branches for layer in branch), projection, LayerNorm("norm", activation="tanh")]
 
 
-def _cnn(settings: AgentSettings, encoder: Encoder, preferred: str | None) -> str:
+def _cnn(settings: TorsoSettings, encoder: Encoder, preferred: str | None) -> str:
     side = encoder.image_side
     return settings.cnn or ("tiny" if side < 20 else preferred or ("small" if side < 64 else "nature"))
 
@@ -152,11 +151,11 @@ def _normalised_blocks(scope: str, inputs: tuple[str, ...], width: int, count: i
     return layers
 
 
-def _gain(settings: AgentSettings) -> float:
+def _gain(settings: TorsoSettings) -> float:
     return math.sqrt(2) if settings.init == "orthogonal" else 1.0
 
 
-def _branch(name: str, shape: Shape, settings: AgentSettings, encoder: Encoder, cnn: str) -> list[Layer]:
+def _branch(name: str, shape: Shape, settings: TorsoSettings, encoder: Encoder, cnn: str) -> list[Layer]:
     """The layers that read one input before all are joined."""
     if name == "index":
         return [Embedding("torso/embedding", encoder.vocabulary, settings.embedding_size, inputs=(name,))]
@@ -182,7 +181,7 @@ def _branch(name: str, shape: Shape, settings: AgentSettings, encoder: Encoder, 
 
 
 def _from_tables(
-    tables: Sequence[dict[str, Any]], settings: AgentSettings, encoder: Encoder, join: str | None = None
+    tables: Sequence[dict[str, Any]], settings: TorsoSettings, encoder: Encoder, join: str | None = None
 ) -> list[Layer]:
     """The layers of a setting such as `layers`. The first layer reads all inputs, unless it names some."""
     layers = _branch("index", (), settings, encoder, "") if "index" in encoder.inputs else []

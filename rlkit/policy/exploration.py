@@ -9,78 +9,97 @@ import numpy as np
 
 from rlkit.config.schedules import Schedule
 from rlkit.policy.heads import LOG_STD_RANGE
-from rlkit.policy.policy import Policy
+from rlkit.policy.model import ActingModel
 from rlkit.spaces.observations import Arrays
 
 
 @dataclass(frozen=True)
 class Exploration:
-    """Samples from the policy's own distribution. Subclasses add noise of other kinds."""
+    """This exploration samples from the policy's own distribution. Its subclasses add noise of other kinds."""
 
     recorded: ClassVar[bool] = False  # whether rollouts keep the outputs that each action was drawn from
 
     def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
-        """Action codes for a batch of encoded observations."""
-        return actor.head.sample(actor.codec, actor.forward(inputs), masks, actor.rng)
+        """Returns the encoded actions [N, ...] for a batch of N environments.
+
+        Args:
+            actor: The model, and the noise and recurrent state of each environment.
+            inputs: The encoded observations [N, ...].
+            masks: The legal actions [N, A], or None if all are.
+            step: The run's global step, which schedules go by.
+        """
+        return actor.head.sample(actor.action_encoder, actor.forward(inputs), masks, actor.rng)
 
     def levels(self, step: int) -> dict[str, float]:
-        """How much it explores at `step`, by summary tag."""
+        """Returns how much it explores at `step`, by summary tag."""
         return {}
 
     def without_random_start(self) -> Exploration:
-        """The same, for a policy that is trained already: it skips any phase of wholly random actions."""
+        """Returns the same for a policy that is trained already: it skips any phase of wholly random actions."""
         return self
 
 
 class Recorded(Exploration):
-    """Samples from the policy, and keeps the outputs that acted in the batch's `extras`, as PPO's ratio needs."""
+    """This exploration samples from the policy, and keeps the outputs that acted in `batch.extras`, as PPO needs."""
 
     recorded = True
 
 
 class Greedy(Exploration):
-    """No exploration: always the deterministic action."""
+    """This is no exploration at all: it always takes the deterministic action."""
 
     def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
-        return actor.head.best(actor.codec, actor.forward(inputs), masks)
+        return actor.head.best(actor.action_encoder, actor.forward(inputs), masks)
 
 
 @dataclass(frozen=True)
 class EpsilonGreedy(Exploration):
-    """ε-greedy on the output `q`: a random legal action with probability `epsilon`, and for `warmup` steps."""
+    """ε-greedy exploration takes the action with the highest output `q`, or at times a random legal one.
+
+    Args:
+        epsilon: The probability of a random action.
+        warmup: The steps at the start in which every action is random.
+    """
 
     epsilon: Schedule
     warmup: int
 
     def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
-        epsilon = 1.0 if step < self.warmup else self.epsilon(step)
-        random = [env for env, draw in enumerate(actor.rng.random(actor.batch).tolist()) if draw < epsilon]
-        if len(random) == actor.batch:
+        encoder = actor.action_encoder
+        is_random = actor.rng.random(actor.num_envs) < self._epsilon_at(step)
+        count = np.count_nonzero(is_random)
+        if count == actor.num_envs:
             actor.advance(inputs)
-            return actor.codec.best(actor.rng.random((actor.batch, actor.codec.width)), masks)
+            return encoder.best(actor.rng.random((count, encoder.width)), masks)
         scores = actor.forward(inputs)["q"]
-        if random:
-            scores[random] = actor.rng.random((len(random), actor.codec.width))
-        return actor.codec.best(scores, masks)
+        if count:
+            scores[is_random] = actor.rng.random((count, encoder.width))
+        return encoder.best(scores, masks)
 
     def levels(self, step: int) -> dict[str, float]:
-        return {"train/epsilon": 1.0 if step < self.warmup else self.epsilon(step)}
+        return {"train/epsilon": self._epsilon_at(step)}
 
     def without_random_start(self) -> Exploration:
         epsilon = Schedule.parse(self.epsilon.final) if self.epsilon(0) == 1 else self.epsilon
         return replace(self, epsilon=epsilon, warmup=0)
 
+    def _epsilon_at(self, step: int) -> float:
+        return 1.0 if step < self.warmup else self.epsilon(step)
+
 
 @dataclass(frozen=True)
 class AfterWarmup(Exploration):
-    """Uniformly random continuous actions for `warmup` steps, and then samples from the policy."""
+    """This exploration samples continuous actions from the policy, after a phase of uniformly random ones.
+
+    Args:
+        warmup: The steps in that phase.
+    """
 
     warmup: int
 
     def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
         if step < self.warmup:
-            actor.advance(inputs)
-            return actor.uniform()
+            return actor.act_uniformly(inputs)
         return super().choose(actor, inputs, masks, step)
 
     def without_random_start(self) -> Exploration:
@@ -89,18 +108,23 @@ class AfterWarmup(Exploration):
 
 @dataclass(frozen=True)
 class HeldNoise(AfterWarmup):
-    """`AfterWarmup` for a `Squashed` head, with each draw of noise held for up to `longest` steps.
+    """This exploration samples from a `Squashed` head, and holds each sample of noise for a random time.
 
     The durations have a heavy-tailed (zeta) distribution, as in εz-greedy (Dabney et al., 2021), so that a push
     sometimes lasts long enough to get somewhere new.
+
+    Args:
+        warmup: The steps at the start in which the noise alone decides the action.
+        longest: The most steps for which a sample is held.
     """
 
     longest: int
 
     def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
-        if count := int((renewed := actor.held <= 0).sum()):
-            actor.noise[renewed] = actor.rng.standard_normal((count, actor.codec.width), np.float32)
-            actor.held[renewed] = np.minimum(actor.rng.zipf(2, count), self.longest)
+        expired = actor.held <= 0
+        if count := np.count_nonzero(expired):
+            actor.noise[expired] = actor.rng.standard_normal((count, actor.action_encoder.width), np.float32)
+            actor.held[expired] = np.minimum(actor.rng.zipf(2, count), self.longest)
         actor.held -= 1
         if step < self.warmup:
             actor.advance(inputs)
@@ -111,45 +135,47 @@ class HeldNoise(AfterWarmup):
 
 @dataclass(frozen=True)
 class ActionNoise(Exploration):
-    """Ornstein-Uhlenbeck noise on the output `action`, after `warmup` steps of uniformly random actions.
+    """This exploration adds Ornstein-Uhlenbeck or Gaussian noise to the output `action`.
 
-    `deviation` is the standard deviation σ of each draw, and `pull` the mean reversion θ. With θ = 1 it is Gaussian.
+    Args:
+        sigma: The standard deviation σ of each step's new noise, where the action's bounds are at ±1.
+        theta: The mean reversion θ for each step. With θ = 1 the noise is Gaussian.
+        warmup: The steps at the start in which actions are uniformly random.
     """
 
-    deviation: Schedule
-    pull: float
+    sigma: Schedule
+    theta: float
     warmup: int
 
     def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
         if step < self.warmup:
-            actor.advance(inputs)
-            return actor.uniform()
-        actor.noise *= 1 - self.pull
-        actor.noise += self.deviation(step) * actor.rng.standard_normal(actor.noise.shape, np.float32)
+            return actor.act_uniformly(inputs)
+        actor.noise *= 1 - self.theta
+        actor.noise += self.sigma(step) * actor.rng.standard_normal(actor.noise.shape, np.float32)
         return np.minimum(np.maximum(actor.forward(inputs)["action"] + actor.noise, -1), 1)
 
     def levels(self, step: int) -> dict[str, float]:
-        return {"train/noise": self.deviation(step)}
+        return {"train/noise": self.sigma(step)}
 
     def without_random_start(self) -> Exploration:
         return replace(self, warmup=0)
 
 
 class Actor:
-    """A policy with all that exploring keeps between steps, for a batch of environments."""
+    """An actor is a model with all that exploring keeps between steps, for a batch of `num_envs` environments."""
 
-    def __init__(self, policy: Policy, batch: int, seed: int) -> None:
-        self.batch, self.head = batch, policy._head
-        self.codec: Any = policy._codec
+    def __init__(self, model: ActingModel, num_envs: int, seed: int) -> None:
+        self.num_envs, self.head = num_envs, model.head
+        self.action_encoder: Any = model.action_encoder  # of the kind that the exploration is for
         self.rng = np.random.default_rng(seed)
-        self.state = policy._model.initial_state(batch)
-        self.noise = np.zeros((batch, self.codec.width), np.float32)
-        self.held = np.zeros(batch, np.int64)  # for how many more steps each keeps its noise
+        self.state = model.initial_state(num_envs)  # is replaced and never written to, so a rollout can keep it
+        self.noise = np.zeros((num_envs, self.action_encoder.width), np.float32)
+        self.held = np.zeros(num_envs, np.int64)  # for how many more steps each keeps its noise
         self.outputs: Arrays = {}  # of the last forward pass
-        self._run = policy._run
+        self._run = model.run
 
     def forward(self, inputs: Arrays) -> Arrays:
-        """The outputs that acting needs. Advances the recurrent state."""
+        """Returns the outputs that the head needs, and advances the recurrent state."""
         self.outputs, self.state = self._run(inputs, self.state)
         return self.outputs
 
@@ -158,19 +184,20 @@ class Actor:
         if self.state is not None:
             self.forward(inputs)
 
-    def uniform(self) -> np.ndarray:
-        """Uniformly random continuous actions."""
+    def act_uniformly(self, inputs: Arrays) -> np.ndarray:
+        """Returns uniformly random continuous actions, and advances the recurrent state."""
+        self.advance(inputs)
         return self.rng.uniform(-1, 1, self.noise.shape).astype(np.float32)
 
-    def reset(self, env: int) -> None:
-        self.noise[env] = self.held[env] = 0
+    def reset(self, rows: np.ndarray) -> None:
+        """Clears the noise and the recurrent state of the environments whose flag in `rows` [N] is set."""
+        self.noise[rows] = self.held[rows] = 0
         if self.state is not None:
-            self.state[env] = 0
+            self.state = np.where(rows[:, None], np.float32(0), self.state)
 
     def get_state(self) -> dict[str, Any]:
         return {"rng": self.rng.bit_generator.state, "state": self.state, "noise": self.noise, "held": self.held}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.rng.bit_generator.state = state["rng"]
-        self.state, self.noise = state["state"], state["noise"]
-        self.held = state.get("held", self.held)
+        self.state, self.noise, self.held = state["state"], state["noise"], state["held"]

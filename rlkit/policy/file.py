@@ -16,6 +16,7 @@ import safetensors
 import safetensors.numpy
 
 from rlkit.errors import Error, FileError, SpaceError
+from rlkit.migrations.policy import FORMAT, migrate
 from rlkit.networks.description import Network
 from rlkit.policy.heads import HEADS
 from rlkit.policy.spec import PolicySpec
@@ -24,7 +25,6 @@ from rlkit.spaces.observations import Arrays, Encoder, Space
 from rlkit.system import limits
 from rlkit.system.files import check_format, parse_json, write_atomically
 
-FORMAT = 2
 STATISTICS = "normalization/"
 MOST_BYTES = limits.MOST_POLICY_BYTES
 _ROOM_TO_GROW = 2**16  # bytes of the header, for the `info` and the statistics that training adds
@@ -108,12 +108,14 @@ def read_policy(path: Path) -> Saved:
     return _saved(*_open(path), path)
 
 
-def _saved(description: dict[str, Any], arrays: Arrays, path: Path) -> Saved:
+def _saved(stored: dict[str, Any], stored_arrays: Arrays, path: Path) -> Saved:
+    """The checksum comes last, since the other checks can say what is wrong."""
     with described_by(path):
+        description, arrays = migrate(stored, stored_arrays)
         spec = _spec(description, arrays, path)
         statistics = {name: arrays[STATISTICS + name] for name in description["statistics"]}
         _check_fit(spec, statistics, path)
-        _verify(description, arrays, path)
+        _verify(stored, stored_arrays, path)
         weights = {name: arrays[name] for name in spec.network.paths}
         return Saved(spec, weights, statistics, dict(description["info"]))
 
@@ -122,7 +124,8 @@ def read_policy_arrays(path: Path) -> Arrays:
     """A policy's weights by path, and its statistics, without building it."""
     description, arrays = _open(path)
     _verify(description, arrays, path)
-    return arrays
+    with described_by(path):
+        return migrate(description, arrays)[1]
 
 
 def read_policy_info(path: Path) -> dict[str, Any]:
@@ -212,8 +215,8 @@ def _size(shape: Sequence[int]) -> int:
 
 def _check_fit(spec: PolicySpec, statistics: Arrays, path: Path) -> None:
     """Refuses now what would otherwise fail, or broadcast, at the first action."""
-    network, codec = spec.network, action_encoder_for(spec.action_space)
-    widths = codec.output_widths if isinstance(codec, NestedActions) else dict.fromkeys(spec.head.needs, codec.width)
+    network, actions = spec.network, action_encoder_for(spec.action_space)
+    widths = actions.output_widths if isinstance(actions, NestedActions) else dict.fromkeys(spec.head.needs, actions.width)
     found = {name: network.shapes[network.outputs[name]] for name in spec.head.needs}
     encoder = Encoder(spec.observation_space, spec.obs_keys, spec.image_layout, global_state=True)
     shapes = {name: each.shape for name, each in encoder.inputs.items()} | encoder.shapes
@@ -221,7 +224,7 @@ def _check_fit(spec: PolicySpec, statistics: Arrays, path: Path) -> None:
         raise _damaged(path, "its network does not fit its spaces")
     for name in {key.partition("/")[0] for key in statistics}:
         shift, scale = statistics[f"{name}/shift"], statistics[f"{name}/scale"]
-        if shift.shape != shapes[name] or scale.shape not in (shapes[name], (1,)):
+        if shift.shape != shapes[name] or scale.shape != shapes[name] or np.ndim(statistics.get(f"{name}/limit", 0)):
             raise _damaged(path, f"its normalisation of {name} does not fit its spaces")
 
 

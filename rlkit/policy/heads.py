@@ -25,14 +25,14 @@ class Head:
 
     noise: float = 0.0
 
-    def best(self, codec: Any, outputs: Arrays, masks: np.ndarray | None) -> np.ndarray:
+    def best(self, encoder: Any, outputs: Arrays, masks: np.ndarray | None) -> np.ndarray:
         scores = outputs[self.needs[0]]
-        return codec.best(scores, masks) if isinstance(codec, DiscreteActions) else scores
+        return encoder.best(scores, masks) if isinstance(encoder, DiscreteActions) else scores
 
-    def sample(self, codec: Any, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, encoder: Any, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
         raise NotImplementedError
 
-    def report(self, codec: Any, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+    def report(self, encoder: Any, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
         """The outputs as users see them."""
         return outputs
 
@@ -42,13 +42,13 @@ class QValues(Head):
 
     kind, needs = "q", ("q",)
 
-    def sample(self, codec: DiscreteActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, encoder: DiscreteActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
         q = outputs["q"]
-        return codec.best(np.where(rng.random((len(q), 1)) < self.noise, rng.random(q.shape), q), masks)
+        return encoder.best(np.where(rng.random((len(q), 1)) < self.noise, rng.random(q.shape), q), masks)
 
-    def report(self, codec: DiscreteActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+    def report(self, encoder: DiscreteActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
         return {
-            k: x.reshape(len(x), codec.width, -1) if k in ("quantiles", "atom_logits") else x
+            k: x.reshape(len(x), encoder.width, -1) if k in ("quantiles", "atom_logits") else x
             for k, x in outputs.items()
         }
 
@@ -58,16 +58,16 @@ class Categorical(Head):
 
     kind, needs = "categorical", ("logits",)
 
-    def sample(self, codec: DiscreteActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, encoder: DiscreteActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
         logits = outputs["logits"]
-        return codec.best(logits + rng.gumbel(size=logits.shape), masks)
+        return encoder.best(logits + rng.gumbel(size=logits.shape), masks)
 
-    def report(self, codec: DiscreteActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+    def report(self, encoder: DiscreteActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
         rest = dict(outputs)
         logits = rest.pop("logits")
         if masks is not None:
             logits = np.where(masks, logits, ILLEGAL)
-        odds = [np.exp(logits[:, g] - logits[:, g].max(1, keepdims=True)) for g in codec.groups]
+        odds = [np.exp(logits[:, g] - logits[:, g].max(1, keepdims=True)) for g in encoder.groups]
         return {"probs": np.concatenate([x / x.sum(1, keepdims=True) for x in odds], 1), **rest}
 
 
@@ -76,15 +76,15 @@ class Gaussian(Head):
 
     kind, needs = "gaussian", ("mean", "log_std")
 
-    def sample(self, codec: BoxActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, encoder: BoxActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
         mean = outputs["mean"]
         return mean + np.exp(outputs["log_std"]) * rng.standard_normal(mean.shape, np.float32)
 
-    def report(self, codec: BoxActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+    def report(self, encoder: BoxActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
         rest = dict(outputs)
-        mean = rest.pop("mean") * codec.radius + codec.centre
-        std = np.exp(rest.pop("log_std")) * codec.radius
-        shape = (len(mean), *codec.shape)
+        mean = rest.pop("mean") * encoder.radius + encoder.centre
+        std = np.exp(rest.pop("log_std")) * encoder.radius
+        shape = (len(mean), *encoder.shape)
         return {"mean": mean.reshape(shape), "std": std.reshape(shape), **rest}
 
 
@@ -93,15 +93,15 @@ class Squashed(Head):
 
     kind, needs = "squashed", ("mean", "log_std")
 
-    def best(self, codec: BoxActions, outputs: Arrays, masks: np.ndarray | None) -> np.ndarray:
+    def best(self, encoder: BoxActions, outputs: Arrays, masks: np.ndarray | None) -> np.ndarray:
         return np.tanh(outputs["mean"])
 
-    def sample(self, codec: BoxActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, encoder: BoxActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
         mean, std = outputs["mean"], np.exp(outputs["log_std"].clip(*LOG_STD_RANGE))
         return np.tanh(mean + std * rng.standard_normal(mean.shape, np.float32))
 
-    def report(self, codec: BoxActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
-        return outputs | {"action": codec.decode(self.best(codec, outputs, masks))}
+    def report(self, encoder: BoxActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+        return outputs | {"action": encoder.decode(self.best(encoder, outputs, masks))}
 
 
 class Deterministic(Head):
@@ -109,12 +109,12 @@ class Deterministic(Head):
 
     kind, needs = "deterministic", ("action",)
 
-    def sample(self, codec: BoxActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, encoder: BoxActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
         action = outputs["action"]
         return action + self.noise * rng.standard_normal(action.shape, np.float32)
 
-    def report(self, codec: BoxActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
-        return outputs | {"action": codec.decode(outputs["action"])}
+    def report(self, encoder: BoxActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+        return outputs | {"action": encoder.decode(outputs["action"])}
 
 
 @dataclass(frozen=True)
@@ -132,41 +132,42 @@ class Joint(Head):
 
     @property
     def needs(self) -> tuple[str, ...]:  # type: ignore[override]
-        shift = ("shift",) * (self.discrete and self.continuous)
-        return ("logits",) * self.discrete + ("mean", "log_std") * self.continuous + shift
+        if self.discrete and self.continuous:
+            return ("logits", "mean", "log_std", "shift")
+        return ("logits",) if self.discrete else ("mean", "log_std")
 
-    def best(self, codec: NestedActions, outputs: Arrays, masks: np.ndarray | None) -> np.ndarray:
-        return self._codes(codec, outputs, masks, None)
+    def best(self, encoder: NestedActions, outputs: Arrays, masks: np.ndarray | None) -> np.ndarray:
+        return self._choose(encoder, outputs, masks, None)
 
-    def sample(self, codec: NestedActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
-        return self._codes(codec, outputs, masks, rng)
+    def sample(self, encoder: NestedActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+        return self._choose(encoder, outputs, masks, rng)
 
-    def report(self, codec: NestedActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
+    def report(self, encoder: NestedActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
         """`probs/PART`, and `mean/PART` and `std/PART` given the most probable choices."""
-        codes, report = self.best(codec, outputs, masks), {k: x for k, x in outputs.items() if k not in self.needs}
-        for part in codec.parts:
+        actions, report = self.best(encoder, outputs, masks), {k: x for k, x in outputs.items() if k not in self.needs}
+        for part in encoder.parts:
             if part.is_discrete:
                 legal = None if masks is None else masks[:, part.outputs]
-                own = Categorical().report(part.codec, {"logits": outputs["logits"][:, part.outputs]}, legal)
+                own = Categorical().report(part.encoder, {"logits": outputs["logits"][:, part.outputs]}, legal)
             else:
-                gaussian = {"mean": codes[:, part.columns], "log_std": outputs["log_std"][:, part.outputs]}
-                own = Gaussian().report(part.codec, gaussian, None)
+                gaussian = {"mean": actions[:, part.columns], "log_std": outputs["log_std"][:, part.outputs]}
+                own = Gaussian().report(part.encoder, gaussian, None)
             report |= {f"{name}/{part.name}": array for name, array in own.items()}
         return report
 
-    def _codes(self, codec: NestedActions, outputs: Arrays, masks: Any, rng: np.random.Generator | None) -> np.ndarray:
-        codes, mean = [], outputs.get("mean")
-        if choices := codec.choices:
+    def _choose(self, encoder: NestedActions, outputs: Arrays, masks: Any, rng: np.random.Generator | None) -> np.ndarray:
+        actions, mean = [], outputs.get("mean")
+        if choices := encoder.choices:
             logits = outputs["logits"]
-            codes.append(choices.best(logits + rng.gumbel(size=logits.shape) if rng else logits, masks))
+            actions.append(choices.best(logits + rng.gumbel(size=logits.shape) if rng else logits, masks))
             if mean is not None:
                 shift = outputs["shift"].reshape(len(mean), choices.width, -1)
-                options = codes[0] + [group.start for group in choices.groups]
+                options = actions[0] + [group.start for group in choices.groups]
                 mean = mean + shift[np.arange(len(mean))[:, None], options].sum(1)
         if mean is not None:
             noise = np.exp(outputs["log_std"]) * rng.standard_normal(mean.shape, np.float32) if rng else 0
-            codes.append(mean + noise)
-        return np.concatenate(codes, 1, dtype=np.float32)
+            actions.append(mean + noise)
+        return np.concatenate(actions, 1, dtype=np.float32)
 
 
 HEADS = {cls.kind: cls for cls in Head.__subclasses__()}

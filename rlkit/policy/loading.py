@@ -13,7 +13,12 @@ from rlkit.system.files import user_path
 
 
 def load_policy(path: str | os.PathLike[str], last: bool = False) -> Policy:
-    """The policy in a file, or a run's best evaluated one; with `last`, its final one."""
+    """Loads a policy.
+
+    Args:
+        path: A policy file, or a run's folder, which stands for its best evaluated policy.
+        last: Whether a run's folder stands for its final policy instead.
+    """
     if not isinstance(path, str | os.PathLike):
         raise SettingError(f"Expected the path of a run or of a policy file, but received {path!r:.80}.")
     file = find_policy(user_path(path), last)
@@ -22,7 +27,7 @@ def load_policy(path: str | os.PathLike[str], last: bool = False) -> Policy:
         policy = Policy(saved.spec, _bind_keras)
         for name, weight in policy.weights.items():
             weight[...] = saved.weights[name]
-    policy._model.statistics, policy.info = saved.statistics, saved.info
+    policy.model.statistics, policy.info = saved.statistics, saved.info
     return policy
 
 

@@ -10,11 +10,6 @@ from rlkit.policy.heads import Head
 from rlkit.spaces.observations import Space
 
 
-def _outside_a_run() -> dict[str, Any]:
-    """The record of a policy from the user's own loop: no environment, and a new run's ways of handling one."""
-    return {"wrapping": {"atari_start": "noops_first", "find_masks": True, "seeding": "auto"}}
-
-
 @dataclass(frozen=True)
 class PolicySpec:
     """A policy's spaces, network and head: everything but its weights and statistics."""
@@ -26,4 +21,4 @@ class PolicySpec:
     image_layout: str
     network: Network
     head: Head
-    env: dict[str, Any] = field(default_factory=_outside_a_run)  # as `EnvSource.describe` gives it
+    env: dict[str, Any] = field(default_factory=dict)  # as `EnvSource.describe` gives it; empty outside a run

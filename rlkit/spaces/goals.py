@@ -14,7 +14,7 @@ KEYS = ("achieved_goal", "desired_goal")
 
 
 class Goals:
-    """Finds the goals in encoded observations, and asks `env` what they are worth.
+    """This finds the goals in encoded observations, and asks `env` what they are worth.
 
     They are the columns `achieved` and `desired` of the network's input `input`.
     """
@@ -45,8 +45,8 @@ class Goals:
         offsets = [leaf.offsets for leaf in self._leaves]
         return achieved - offsets[0] + offsets[1] if self.input == "index" else achieved
 
-    def judge(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The reward [M] for encoded goals, and whether they terminate the episode, if the environment can say."""
+    def reward_and_termination(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the reward [M] for encoded goals, and whether they terminate the episode, if the environment can say."""
         goals = [_decode(leaf, x) for leaf, x in zip(self._leaves, (achieved, desired))]
         return self._reward(*goals), self._terminated(*goals) != 0
 

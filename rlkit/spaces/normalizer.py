@@ -1,4 +1,7 @@
-"""Normalisation of observations and rewards by their running statistics."""
+"""Normalisation of observations and rewards by their running statistics.
+
+Measuring a rollout is apart from merging the result, so that a worker can measure and the learner can merge.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from rlkit.spaces.observations import Arrays, Encoder, Leaf
+from rlkit.spaces.settings import ObservationSettings, RewardSettings
 
 if TYPE_CHECKING:
     from rlkit.experience.rollout import Rollout
@@ -14,33 +18,31 @@ if TYPE_CHECKING:
 NORMALIZED_LIMIT = 10.0  # normalised inputs are clipped to this many standard deviations
 
 _PIXEL_SPAN = 6  # the most units between a channel's lowest and highest value, however sparse its changes are
-_FIXED_PIXEL_GAIN = 255 / 32  # in revision 1, 32 grey levels count as one unit
 _MEASURED_VALUES = 2**18  # of a rollout's images; neighbouring frames are alike, so some will do
 _RETURN = "return"
 
 
 class Moments(NamedTuple):
-    """The running mean and variance of each element, and for an image the range of each channel."""
+    """Moments are the running mean and variance of each element of an array, and optionally its range."""
 
     samples: int
     mean: Any
-    squares: Any  # the sum of squared distances from the mean; None for images in revision 1
+    squares: Any  # the sum of squared distances from the mean
     low: Any = np.inf
     high: Any = -np.inf
 
     @classmethod
-    def of(cls, rows: np.ndarray) -> Moments:
+    def of(cls, rows: np.ndarray, low: Any = np.inf, high: Any = -np.inf) -> Moments:
+        """Returns the moments of the samples `rows` [count, ...]."""
         rows = rows.astype(np.float32 if rows.dtype == np.uint8 else np.float64)
         mean = rows.sum(0) / len(rows)
         rows -= mean
-        return cls(len(rows), mean.astype(np.float64), np.square(rows, out=rows).sum(0).astype(np.float64))
+        return cls(len(rows), mean.astype(np.float64), np.square(rows, out=rows).sum(0).astype(np.float64), low, high)
 
     def merge(self, other: Moments) -> Moments:
-        """Chan, Golub and LeVeque's update for two sets of samples."""
+        """Returns the moments of both sets of samples, by the update of Chan, Golub and LeVeque."""
         samples, gap = self.samples + other.samples, other.mean - self.mean
         fraction = other.samples / samples
-        if self.squares is None or other.squares is None:
-            return Moments(samples, self.mean + gap * fraction, None)
         squares = self.squares + other.squares + gap**2 * (self.samples * fraction)
         extremes = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return Moments(samples, self.mean + gap * fraction, squares, *extremes)
@@ -50,162 +52,207 @@ class Moments(NamedTuple):
         return self.squares / self.samples
 
 
-class Normalizer:
-    """Standardises Box observations, and divides rewards by the standard deviation of the discounted return.
+class ObservationNormalizer:
+    """The observation normaliser standardises the inputs that come from Box spaces.
 
-    No constant enters an observation's scale, so what a network reads does not depend on the unit or the offset.
-    Measuring is apart from merging, so that a worker can measure and the learner can merge.
+    No constant enters an input's scale, so what a network reads does not depend on the unit or the offset.
+
+    Attributes:
+        moments: The running moments of each normalised input.
+        fixed_scales: The images whose scale does not follow their variance. Each has a `gain` on pixels in [0, 1],
+            and the `limit` at which the result is clipped.
     """
 
-    def __init__(
-        self,
-        encoder: Encoder,
-        observations: bool,
-        rewards: bool,
-        clip: bool,
-        gamma: float,
-        revision: int = 2,
-        span: float | None = None,
-    ) -> None:
-        self._inputs = {k: v for k, v in encoder.inputs.items() if observations and k != "index"}
-        self._rewards, self._clip, self._gamma, self.revision = rewards, clip, gamma, revision
-        self._span = span  # the most units between a vector element's lowest and highest value
+    def __init__(self, encoder: Encoder, settings: ObservationSettings) -> None:
+        self.moments: dict[str, Moments] = {}
+        self.fixed_scales: dict[str, dict[str, float]] = {}
+        self._inputs = {k: spec for k, spec in encoder.inputs.items() if settings.normalize_obs and k != "index"}
+        self._span = settings.obs_span
         self._boxes = {name: _box_columns(encoder, name) for name, spec in self._inputs.items() if not spec.is_image}
         self._images = {leaf.input: leaf for leaf in encoder.leaves if leaf.layout}
         self._one_unit = {name for name, leaf in self._images.items() if _has_one_unit(leaf)}
-        self._moments: dict[str, Moments] = {}
-        self._returns: Arrays = {}  # the discounted return so far in each environment, by source
-        self.reward_scale = 1.0
-        self._return_bound: float | None = None
-        self._pooled: tuple[slice, ...] = ()
-
-    def bound_returns(self, bound: float) -> None:
-        """Scales rewards from now on, and further where a discounted return seen so far would exceed ± `bound`."""
-        self._rewards, self._return_bound = True, bound
+        self._pooled: tuple[slice, slice] | None = None
 
     def pool(self, these: slice, those: slice) -> None:
         """Gives two runs of the vector's columns the same statistics: those of both together."""
         self._pooled = (these, those)
 
     def measure(self, rollout: Rollout) -> dict[str, Moments]:
+        """Returns the moments of each normalised input in a rollout."""
         moments = {}
         for name, spec in self._inputs.items():
-            rows = rollout.observations[name][:-1]
-            if not spec.is_image:
-                rows = rows.reshape(-1, *spec.shape)
-                if self._pooled and name == "vector":
-                    these, those = self._pooled
-                    swapped = rows.copy()
-                    swapped[:, these], swapped[:, those] = rows[:, those], rows[:, these]
-                    rows = np.concatenate([rows, swapped])
-                moments[name] = Moments.of(rows)
-                if self._span:
-                    moments[name] = moments[name]._replace(
-                        low=rows.min(0).astype(float), high=rows.max(0).astype(float)
-                    )
-            elif self.revision == 1:
-                moments[name] = Moments(rows.shape[1], rows[0].mean(0, dtype=np.float32), None)
-            else:
-                some = rows[:: rows.size // _MEASURED_VALUES + 1].reshape(-1, *spec.shape)
-                low, high = (x.reduce(rows.reshape(-1, *spec.shape)).astype(float) for x in (np.minimum, np.maximum))
-                moments[name] = Moments.of(some)._replace(low=low.min((1, 2)), high=high.max((1, 2)))
-        if self._rewards:
-            returns = self._discounted(rollout)
-            if rollout.steps:
-                returns = returns.ravel() if rollout.valid is None else returns[rollout.valid]
-                moments[_RETURN] = Moments.of(returns)._replace(low=returns.min(), high=returns.max())
+            values = rollout.record[f"obs/{name}"]
+            moments[name] = _measure_image(values) if spec.is_image else self._measure_vector(name, values)
         return moments
 
-    def merge(self, moments: dict[str, Moments]) -> None:
-        for name, new in moments.items():
-            self._moments[name] = self._moments[name].merge(new) if name in self._moments else new
-        if _RETURN in moments and self._return_bound:
-            seen = self._moments[_RETURN]
-            spread = max(np.sqrt(seen.variance), max(-seen.low, seen.high) / self._return_bound)
-            self.reward_scale = float(1 / spread) if spread else 1.0
-        elif _RETURN in moments:
-            self.reward_scale = float(1 / np.sqrt(self._moments[_RETURN].variance + 1e-8))
-
     def statistics(self) -> Arrays:
-        """The shift and scale of each normalised input, as `Model.statistics` holds them."""
+        """Returns `NAME/shift` and `NAME/scale` for each normalised input, in the shape that networks read."""
         result = {}
         for name, spec in self._inputs.items():
-            moments = self._moments.get(name)
+            moments = self.moments.get(name)
             shift = np.zeros(spec.shape) if moments is None else moments.mean
             scale = np.full(spec.shape, spec.scale) if moments is None else self._scale(name, moments)
-            if not spec.is_image:
-                shift, scale = shift * self._boxes[name], np.where(self._boxes[name], scale, 1.0)
-            elif self.revision == 1:
-                shift, scale = shift.transpose(1, 2, 0), np.array([spec.scale * _FIXED_PIXEL_GAIN])
-            else:
+            if spec.is_image:
                 shift, scale = shift.transpose(1, 2, 0), np.broadcast_to(scale, spec.shape).transpose(1, 2, 0)
+            else:
+                shift, scale = shift * self._boxes[name], np.where(self._boxes[name], scale, 1.0)
             result[f"{name}/shift"] = shift.astype(np.float32, order="C")
             result[f"{name}/scale"] = scale.astype(np.float32, order="C")
+            if name in self.fixed_scales:
+                result[f"{name}/limit"] = np.array(self.fixed_scales[name]["limit"], np.float32)
         return result
 
-    def clip(self, rewards: np.ndarray) -> np.ndarray:
-        return np.sign(rewards) if self._clip else rewards
-
-    def scale(self, rewards: np.ndarray) -> np.ndarray:
-        if not self._rewards:
-            return rewards
-        return np.minimum(np.maximum(rewards * self.reward_scale, -NORMALIZED_LIMIT), NORMALIZED_LIMIT)
-
     def adopt(self, statistics: Arrays, samples: int) -> None:
-        """Starts from a trained policy's statistics, as if they came from so many samples."""
+        """Starts from a trained policy's `statistics`, as if they came from so many `samples`."""
         for name, spec in self._inputs.items():
             shift, scale = (statistics[f"{name}/{part}"].astype(np.float64) for part in ("shift", "scale"))
-            variance = np.broadcast_to(_inverse(scale) ** 2, shift.shape)
+            variance = _inverse(scale) ** 2
             if spec.is_image:
                 shift, variance = shift.transpose(2, 0, 1), variance.transpose(2, 0, 1)
-            self._moments[name] = Moments(samples, shift, variance * samples)
+            self.moments[name] = Moments(samples, shift, variance * samples)
 
-    def get_state(self) -> dict[str, Any]:
-        moments = {
-            name: [x.samples, *(y if y is None else np.asarray(y) for y in x[1:])] for name, x in self._moments.items()
-        }
-        return {"moments": moments, "returns": self._returns}
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        self._moments, self._returns = {}, state["returns"]
-        self.merge({name: Moments(*moments) for name, moments in state["moments"].items()})
+    def _measure_vector(self, name: str, values: np.ndarray) -> Moments:
+        rows = values.reshape(-1, values.shape[-1])
+        if self._pooled and name == "vector":
+            these, those = self._pooled
+            swapped = rows.copy()
+            swapped[:, these], swapped[:, those] = rows[:, those], rows[:, these]
+            rows = np.concatenate([rows, swapped])
+        if self._span:
+            return Moments.of(rows, rows.min(0).astype(float), rows.max(0).astype(float))
+        return Moments.of(rows)
 
     def _scale(self, name: str, moments: Moments) -> Any:
-        """1 over the standard deviation, and 0 for what has never varied."""
-        if moments.squares is None:
-            return self._inputs[name].scale
-        if self.revision == 1:
-            return 1 / np.sqrt(moments.variance + 1e-8)
+        """Returns 1 over the standard deviation, and 0 for what has never varied."""
+        if name in self.fixed_scales:
+            return self._inputs[name].scale * self.fixed_scales[name]["gain"]
         if self._span and name == "vector":
             return _inverse(np.maximum(np.sqrt(moments.variance), (moments.high - moments.low) / self._span))
         if name not in self._one_unit:
             return _inverse(np.sqrt(moments.variance))
         # The pixels of a channel share one scale, and so do its copies in a stack of frames.
-        shape, frames = self._inputs[name].shape, self._images[name].frames
-        low, high = (np.broadcast_to(x, shape[:1]).reshape(frames, -1) for x in (moments.low, moments.high))
+        channels, frames = self._inputs[name].shape[0], self._images[name].frames
+        low, high = (np.broadcast_to(x, channels).reshape(frames, -1) for x in (moments.low, moments.high))
         variance = moments.variance.mean((1, 2)).reshape(frames, -1).mean(0)
         spread = np.maximum(np.sqrt(variance), (high.max(0) - low.min(0)) / _PIXEL_SPAN)
         return np.tile(_inverse(spread), frames)[:, None, None]
 
-    def _discounted(self, rollout: Rollout) -> np.ndarray:
-        returns = self.clip(rollout.rewards).astype(np.float64)
-        carries = self._gamma * rollout.discounts * ~rollout.resets
-        carried = self._returns.get(str(rollout.source), 0.0) if rollout.continues else 0.0
+
+class RewardNormalizer:
+    """The reward normaliser clips rewards to their sign, and divides them by the deviation of the discounted return.
+
+    Attributes:
+        moments: The running moments of the discounted return, or None before the first rollout.
+        returns: For each worker, the discounted return so far in each of its environments.
+        factor: What rewards are now multiplied by.
+    """
+
+    def __init__(self, settings: RewardSettings) -> None:
+        self.moments: Moments | None = None
+        self.returns: Arrays = {}
+        self.factor = 1.0
+        self._scales, self._clips, self._gamma = settings.normalize_reward, settings.clip_reward, settings.gamma
+        self._bound: float | None = None
+
+    def bound_returns(self, bound: float) -> None:
+        """Scales rewards from now on, and further where a discounted return seen so far would exceed ± `bound`."""
+        self._scales, self._bound = True, bound
+
+    def clip(self, rewards: np.ndarray) -> np.ndarray:
+        """Returns the signs of the rewards under `clip_reward`, and otherwise the rewards."""
+        return np.sign(rewards) if self._clips else rewards
+
+    def scale(self, rewards: np.ndarray) -> np.ndarray:
+        """Returns clipped rewards, or sums of them, in the units that are learnt in."""
+        if not self._scales:
+            return rewards
+        return np.minimum(np.maximum(rewards * self.factor, -NORMALIZED_LIMIT), NORMALIZED_LIMIT)
+
+    def measure(self, rollout: Rollout) -> Moments | None:
+        """Returns the moments of the discounted returns in a rollout, or None if there is nothing to measure."""
+        if not self._scales:
+            return None
+        returns = self._discounted_returns(rollout)[rollout.record["valid"]]
+        return Moments.of(returns, returns.min(), returns.max()) if returns.size else None
+
+    def merge(self, new: Moments) -> None:
+        """Takes in what `measure` gave, and brings the factor up to date."""
+        self.moments = seen = new if self.moments is None else self.moments.merge(new)
+        if self._bound:
+            spread = max(np.sqrt(seen.variance), max(-seen.low, seen.high) / self._bound)
+            self.factor = float(1 / spread) if spread else 1.0
+        else:
+            self.factor = float(1 / np.sqrt(seen.variance + 1e-8))
+
+    def _discounted_returns(self, rollout: Rollout) -> np.ndarray:
+        """Returns the discounted sum [T, N] of each episode's rewards up to each step."""
+        record, worker = rollout.record, str(rollout.worker)
+        returns = self.clip(record["reward"]).astype(np.float64)
+        carries = np.float32(self._gamma) * ~(record["is_terminal"] | record["is_last"])
+        carried = 0.0 if record["is_first"][0].all() else self.returns.get(worker, 0.0)
         for row, carry in zip(returns, carries):
             row += carried
             carried = row * carry
-        self._returns[str(rollout.source)] = np.asarray(carried)
+        self.returns[worker] = np.asarray(carried)
         return returns
 
 
+class Normalizer:
+    """An agent's normaliser has a part for `observations` and a part for `rewards`.
+
+    An experience source gives the rewards that are to be learnt from as `scale(clip(rewards))`.
+    """
+
+    def __init__(self, observations: ObservationNormalizer, rewards: RewardNormalizer) -> None:
+        self.observations, self.rewards = observations, rewards
+        self.clip, self.scale, self.bound_returns = rewards.clip, rewards.scale, rewards.bound_returns
+
+    def measure(self, rollout: Rollout) -> dict[str, Moments]:
+        """Returns the moments of a rollout's observations and returns, for `merge`."""
+        moments = self.observations.measure(rollout)
+        if (of_returns := self.rewards.measure(rollout)) is not None:
+            moments[_RETURN] = of_returns
+        return moments
+
+    def merge(self, moments: dict[str, Moments]) -> None:
+        """Takes in what `measure` gave, here or in a worker."""
+        seen = self.observations.moments
+        for name, new in moments.items():
+            if name == _RETURN:
+                self.rewards.merge(new)
+            else:
+                seen[name] = seen[name].merge(new) if name in seen else new
+
+    def get_state(self) -> dict[str, Any]:
+        moments = self.observations.moments | ({_RETURN: self.rewards.moments} if self.rewards.moments else {})
+        return {
+            "moments": {name: [x.samples, *map(np.asarray, x[1:])] for name, x in moments.items()},
+            "fixed_scales": self.observations.fixed_scales,
+            "returns": self.rewards.returns,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.observations.moments, self.observations.fixed_scales = {}, state["fixed_scales"]
+        self.rewards.moments, self.rewards.returns = None, state["returns"]
+        self.merge({name: Moments(*moments) for name, moments in state["moments"].items()})
+
+
+def _measure_image(values: np.ndarray) -> Moments:
+    """Returns each pixel's moments and each channel's range, from images [T, N, channels, height, width]."""
+    shape = values.shape[2:]
+    every = values.reshape(-1, *shape)
+    some = values[:: values.size // _MEASURED_VALUES + 1].reshape(-1, *shape)
+    return Moments.of(some, every.min(0).astype(float).min((1, 2)), every.max(0).astype(float).max((1, 2)))
+
+
 def _box_columns(encoder: Encoder, name: str) -> np.ndarray:
-    """Which columns of a vector come from a Box, and so are normalised."""
+    """Returns which columns of a vector come from a Box, and so are normalised."""
     leaves = [leaf for leaf in encoder.leaves if leaf.input == name]
     return np.array([leaf.space["kind"] == "box" for leaf in leaves for _ in range(leaf.width)])
 
 
 def _has_one_unit(leaf: Leaf) -> bool:
-    """Whether all elements have the same finite bounds, as pixels and codes do and a table's columns do not."""
+    """Says whether all elements have the same finite bounds, as pixels and codes do and a table's columns do not."""
     bounds = np.array([*leaf.space["low"], *leaf.space["high"]], float)
     return len(bounds) == 2 and bool(np.abs(bounds).max() < (1e30 if "float" in leaf.space["dtype"] else 2**31 - 1))
 

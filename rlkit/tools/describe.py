@@ -70,7 +70,7 @@ def describe_model(model: Any) -> Description:
     if isinstance(model, str | os.PathLike):
         return _of_path(user_path(model))
     if isinstance(model, Policy):
-        return _of_spec(model._spec)
+        return _of_spec(model.model.spec)
     if hasattr(model, "networks"):
         layers = [row for scope, built in model.networks.items() for row in _built_layers(built, f"{scope}/")]
         return Description(layers, _variables(model.variables), list(model.encoder.notices))

@@ -1,28 +1,33 @@
-"""Shows a policy at play, in a window or a video."""
+"""`rlkit.play` shows a policy at play: in a window, in a video file, or inline in a notebook."""
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import importlib.util
 import itertools
 import os
 import sys
-import warnings
+import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from rlkit.config.fields import setting
+from rlkit.config.fields import build, setting
 from rlkit.config.run_settings import MOST_EPISODES, MOST_STEPS
-from rlkit.envs.masks import KEY
-from rlkit.envs.process import reporting_exits
-from rlkit.envs.team_batch import agent_spaces, is_team
+from rlkit.envs.batch import EnvBatch
 from rlkit.errors import EnvError, SettingError, install_hint
+from rlkit.experience.collector import Collector
+from rlkit.experience.episodes import Episodes
+from rlkit.policy.exploration import Exploration, Greedy
+from rlkit.policy.loading import load_policy
 from rlkit.policy.policy import Policy
+from rlkit.system.files import user_path
+from rlkit.system.notebook import in_notebook
 from rlkit.tools.video import check_video, write_video
 from rlkit.training.evaluation import CAP, check_spaces, source_for
 
@@ -31,9 +36,7 @@ _GIF_CAP = 1000  # a GIF's frames are all held in memory
 
 
 @dataclass(frozen=True)
-class Showing:
-    """The options of `rlkit play`."""
-
+class _Options:
     episodes: int = setting(1, "", low=1, high=MOST_EPISODES)
     seed: int = setting(0, "", low=0)
     max_steps: int | None = setting(None, "", low=1, high=MOST_STEPS)
@@ -41,91 +44,124 @@ class Showing:
     stochastic: bool = False
 
 
-class Played(NamedTuple):
-    score: float
-    length: int
-    cut: bool
+@dataclass(frozen=True)
+class Playback:
+    """A playback is the result of `play`. A notebook shows its video.
+
+    Attributes:
+        returns: Each episode's return.
+        lengths: Each episode's number of steps.
+        video: The video's file, if one was named.
+        max_steps: The cap on an episode's steps.
+    """
+
+    returns: list[float]
+    lengths: list[int]
+    video: Path | None
+    max_steps: int
+    _html: str | None = field(default=None, repr=False)
+
+    def _repr_html_(self) -> str | None:
+        return self._html
 
 
-def play(policy: Policy, env_id: str | None, video: Path | None, showing: Showing) -> list[Played]:
-    """Plays episodes and renders them to the file `video`, or without one in a window."""
-    if video is not None:
-        check_video(video)
-        video = video.absolute()  # the environment may change the working directory
-    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-        if video is None:
-            raise SettingError("There is no display for a window. Write a file with --video FILE.mp4 or FILE.gif.")
-        os.environ.update(_HEADLESS | dict(os.environ))
-    played: list[Played] = []
-    cap = showing.max_steps or (_GIF_CAP if video and video.suffix.lower() == ".gif" else CAP)
-    mode = "rgb_array" if video else "human"
-    source = source_for(policy, env_id)
-    with contextlib.ExitStack() as stack:
-        stack.callback(source.restore_process)
-        stack.enter_context(reporting_exits(source.name, "playing it"))
-        with warnings.catch_warnings():  # the error below says this better
-            warnings.filterwarnings("ignore", ".*render_mode")
-            env = stack.enter_context(contextlib.closing(source.make_env(mode)))
-        check_spaces(
-            policy, agent_spaces(env, source.wrapping.agent_id) if is_team(env) else env, env_id or "its environment"
-        )
-        if mode not in env.metadata.get("render_modes", ()):
-            raise EnvError(f"{type(env.unwrapped).__name__} cannot be shown. Give it the render mode {mode}.")
-        moments = (_team_episodes if is_team(env) else _episodes)(policy, env, showing, cap, played)
-        if video is None:
-            with _drawing():
-                next(moments)  # opens the window
-            for _ in moments:
-                pass
-        else:
-            write_video(video, (_frame(env) for _ in moments), showing.fps or env.metadata.get("render_fps") or 30)
-    return played
+def play(
+    run: Policy | str | os.PathLike[str],
+    video: str | os.PathLike[str] | None = None,
+    *,
+    env: str | None = None,
+    episodes: int = 1,
+    seed: int = 0,
+    last: bool = False,
+    stochastic: bool = False,
+    max_steps: int | None = None,
+    fps: float | None = None,
+) -> Playback:
+    """Plays episodes with a policy, and renders them.
+
+    Args:
+        run: A run, its folder, a policy or its file.
+        video: An MP4 or GIF file to write. Without one, it opens a window, or in a notebook shows a video inline.
+        env: Another id or `module:factory` than the one trained on.
+        episodes: How many episodes to play.
+        seed: Episode i starts with `reset(seed=seed + i)`.
+        last: Whether to take a run's final policy, and not its best.
+        stochastic: Whether to sample actions.
+        max_steps: Where an episode is cut. By default 10,000, or 1,000 for a GIF.
+        fps: The video's frames per second. By default, the environment's `render_fps`.
+    """
+    given = {"episodes": episodes, "seed": seed, "stochastic": stochastic, "max_steps": max_steps, "fps": fps}
+    options = build(_Options, given, "play")
+    if env is not None and not isinstance(env, str):
+        raise SettingError(f"env is {env!r:.80}, but must be an id or module:factory, to be made with a render mode.")
+    policy = run if isinstance(run, Policy) else load_policy(run, last=last)
+    named = None if video is None else user_path(video)
+    cap = options.max_steps or (_GIF_CAP if named and named.suffix.lower() == ".gif" else CAP)
+    with tempfile.TemporaryDirectory(prefix="rlkit-") as scratch:
+        file = named and named.absolute()  # the environment may change the working directory
+        if file is None and in_notebook():
+            file = Path(scratch, "play.mp4")
+        played = _Show(policy, options, file).run(env, cap)
+        html = _embedded(file) if file and in_notebook() else None
+    return Playback(played.returns.tolist(), played.lengths.tolist(), named, cap, html)
 
 
-def _episodes(policy: Policy, env: Any, showing: Showing, cap: int, played: list[Played]) -> Iterator[None]:
-    """Steps the environment and yields at each new frame. Each episode is added to `played`."""
-    for seed in range(showing.seed, showing.seed + showing.episodes):
-        obs, info = env.reset(seed=seed)
-        policy.reset(seed)
-        score = 0.0
-        yield
-        for length in itertools.count(1):
-            action = policy._act_for_one(obs, info.get(KEY), not showing.stochastic)
-            obs, reward, terminated, truncated, info = env.step(action)
-            score += float(np.asarray(reward).item())
-            yield
-            if terminated or truncated or length == cap:
-                played.append(Played(score, length, not (terminated or truncated)))
-                break
+class _Show:
+    """A show collects episodes one step at a time, and renders them to a `video` file, or without one in a window."""
 
+    def __init__(self, policy: Policy, options: _Options, video: Path | None) -> None:
+        if video is not None:
+            check_video(video)
+        if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+            if video is None:
+                raise SettingError("There is no display for a window. Write a file with --video FILE.mp4 or FILE.gif.")
+            os.environ.update(_HEADLESS | dict(os.environ))
+        self._policy, self._options, self._video = policy, options, video
+        self._frames: list[np.ndarray] = []  # that are rendered and not yet written
+        self._fps = options.fps
+        self._played: list[Episodes] = []
 
-def _team_episodes(policy: Policy, env: Any, showing: Showing, cap: int, played: list[Played]) -> Iterator[None]:
-    """The same for a PettingZoo environment. A score is the mean return of the agents that took part."""
-    for seed in range(showing.seed, showing.seed + showing.episodes):
-        obs, infos = env.reset(seed=seed)
-        policy.reset(seed)
-        returns: dict[Any, float] = {}
-        yield
-        for length in itertools.count(1):
-            masks = {agent: infos[agent].get(KEY) for agent in env.agents}
-            actions = policy._act_for_team({agent: obs[agent] for agent in env.agents}, masks, not showing.stochastic)
-            obs, rewards, _, _, infos = env.step(actions)
-            returns = {agent: returns.get(agent, 0.0) + rewards.get(agent, 0.0) for agent in returns | actions}
-            yield
-            if not env.agents or length == cap:
-                played.append(Played(float(np.mean(list(returns.values()))), length, bool(env.agents)))
-                break
+    def run(self, env: str | None, cap: int) -> Episodes:
+        source, mode = source_for(self._policy, env).capped(cap), "rgb_array" if self._video else "human"
+        with contextlib.closing(source.make_shown_batch(mode, self._options.seed, self._render)) as envs:
+            check_spaces(self._policy, envs, env or "its environment")
+            steps = self._steps(envs)
+            with _drawing() if self._video is None else contextlib.nullcontext():
+                first = next(steps)  # opens the window, or finds the environment's frame rate
+            frames = itertools.chain(first, itertools.chain.from_iterable(steps))
+            if self._video is None:
+                for _ in frames:  # there are none, since the environment draws by itself
+                    pass
+            else:
+                write_video(self._video, frames, self._fps or 30)
+        return Episodes.join(self._played)
 
+    def _steps(self, envs: EnvBatch) -> Iterator[list[np.ndarray]]:
+        """Yields the new frames after each step."""
+        exploration = Exploration() if self._options.stochastic else Greedy()
+        collector, steps = Collector(envs, self._policy.model, exploration, self._options.seed), 0
+        while len(self._played) < self._options.episodes:
+            rollout, ended = collector.collect(1, steps)
+            steps += rollout.steps
+            if ended:
+                self._played.append(ended)
+            if len(self._played) == self._options.episodes:
+                del self._frames[-1:]  # it is the first of an episode that is not played
+            frames, self._frames = self._frames, []
+            yield frames
 
-def _frame(env: Any) -> np.ndarray:
-    with _drawing():
-        frame = np.asarray(env.render())
-    if frame.ndim != 3 or frame.shape[2] != 3 or frame.dtype != np.uint8:
-        raise EnvError(
-            f"{type(env.unwrapped).__name__}: render() must give uint8 [height, width, 3], but gave "
-            f"{frame.dtype} {list(frame.shape)}. Fix the environment."
-        )
-    return frame
+    def _render(self, env: Any) -> None:
+        if self._video is None:
+            return
+        self._fps = self._fps or env.metadata.get("render_fps")
+        with _drawing():
+            frame = np.array(env.render())
+        if frame.ndim != 3 or frame.shape[2] != 3 or frame.dtype != np.uint8:
+            raise EnvError(
+                f"{type(env.unwrapped).__name__}: render() must give uint8 [height, width, 3], but gave "
+                f"{frame.dtype} {list(frame.shape)}. Fix the environment."
+            )
+        self._frames.append(frame)
 
 
 @contextlib.contextmanager
@@ -140,3 +176,10 @@ def _drawing() -> Iterator[None]:
         elif "mujoco" in sys.modules:
             remedy = "MuJoCo needs OpenGL: on Debian, install libegl1, libgl1 and libgl1-mesa-dri."
         raise EnvError(f"Cannot draw the environment ({type(error).__name__}: {error}). {remedy}") from None
+
+
+def _embedded(file: Path) -> str:
+    data = base64.b64encode(file.read_bytes()).decode()
+    if file.suffix.lower() == ".gif":
+        return f'<img src="data:image/gif;base64,{data}">'
+    return f'<video controls autoplay loop muted src="data:video/mp4;base64,{data}"></video>'

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import operator
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,19 +17,21 @@ from rlkit.envs import spaces
 from rlkit.envs.batch import EnvBatch, Step, derive_seed
 from rlkit.envs.masks import leaves_of
 from rlkit.envs.source import EnvLike
-from rlkit.errors import EnvError, SettingError, SpaceError
+from rlkit.errors import SettingError, SpaceError
 from rlkit.experience import dataset_files
+from rlkit.experience.collector import Collector, to_rewards
 from rlkit.experience.dataset_files import key_of
-from rlkit.experience.rollout import to_rewards
+from rlkit.experience.rollout import NEXT, Record, by_key, under
 from rlkit.policy.exploration import Actor, Exploration, Greedy
 from rlkit.policy.loading import load_policy
+from rlkit.policy.model import ActingModel
 from rlkit.policy.policy import Policy
 from rlkit.spaces.actions import choices_of
 from rlkit.spaces.observations import Arrays, Space
 from rlkit.system.process import OneBlasThread
-from rlkit.training.api import Run
 from rlkit.training.evaluation import CAP, Evaluation, check_spaces, source_for
-from rlkit.workers.worker import Worker
+
+_RAW = "raw/"  # the keys of the record that hold the environment's own values, under their names in a dataset
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class _Options:
 
 
 def record(
-    run: Run | Policy | str | os.PathLike[str],
+    run: Policy | str | os.PathLike[str],
     dataset: str | os.PathLike[str],
     *,
     episodes: int | None = None,
@@ -56,11 +57,20 @@ def record(
     noise: float = 0.0,
     max_steps: int | None = None,
 ) -> Evaluation:
-    """Records a run's best policy, or its `last`, as the new dataset `FILE.npz` or `minari:ID`. Gives the returns.
+    """Records a policy's episodes as a new dataset, and returns their returns.
 
-    It plays `episodes`, by default 10, or `steps`, of which the last ends in a time-out. `noise` is the standard
-    deviation of Gaussian noise on continuous actions, whose bounds are at ±1, and the probability of a random
-    discrete one. `env` is another id or a callable, which is wrapped as in training.
+    Args:
+        run: A run, its folder, a policy or its file.
+        dataset: `FILE.npz` or `minari:ID`.
+        episodes: How many episodes to play. By default 10.
+        steps: Instead, how many steps to play. The last of them ends in a time-out.
+        env: Another id or a callable, which is wrapped as in training.
+        seed: The seed of the episodes and the noise.
+        last: Whether to take a run's final policy, and not its best.
+        stochastic: Whether to sample actions.
+        noise: The standard deviation of Gaussian noise on continuous actions, whose bounds are at ±1, and the
+            probability of a random discrete one.
+        max_steps: Where episodes are truncated. By default 10,000, unless the environment has a known time limit.
     """
     given = {"episodes": episodes, "steps": steps, "seed": seed, "stochastic": stochastic, "noise": noise}
     options = build(_Options, given | {"max_steps": max_steps}, "record")
@@ -68,8 +78,8 @@ def record(
         raise SettingError("episodes and steps each say how much to record. Give one of the two.")
     name = dataset_files.locate(dataset)
     dataset_files.check_new(name)
-    policy = run if isinstance(run, Policy) else load_policy(getattr(run, "_absolute", run), last=last)  # type: ignore[arg-type]
-    if options.noise > 1 and choices_of(policy._codec):
+    policy = run if isinstance(run, Policy) else load_policy(run, last=last)
+    if options.noise > 1 and choices_of(policy.model.action_encoder):
         raise SettingError(f"noise is {options.noise:g}, but for discrete actions it is a probability. Give at most 1.")
     source = source_for(policy, env)
     if source.vector is not None:
@@ -78,126 +88,98 @@ def record(
     batch = (source.capped(cap) if cap else source).make_batch(1, derive_seed(options.seed, 0, 0, 1))
     with contextlib.closing(batch), OneBlasThread():
         check_spaces(policy, batch, batch.name)
-        tape = _Tape(batch, policy)
-        if name.startswith(dataset_files.MINARI) and tape.left_out:
-            raise SpaceError(f"rlkit cannot record {tape.left_out[0]}, and Minari needs every part. Use an .npz file.")
-        worker = Worker(tape, policy, _Noisy(options.stochastic, options.noise), options.seed)
-        played = 0
-        while (tape.steps < options.steps) if options.steps else (played < (options.episodes or 10)):
-            try:
-                played += len(worker.collect(1, tape.steps)[1])
-            except SpaceError as error:
-                raise EnvError(f"{batch.name}: at step {tape.steps}, the {error}. Fix the environment.") from None
-    cut = tape.cut()
-    columns = zip(*(episode.values() for episode in tape.episodes))
-    table = {key: np.concatenate(arrays) for key, arrays in zip(tape.episodes[0], columns)}
-    if "action_masks" in table and table["action_masks"].all() and table["next_action_masks"].all():
-        del table["action_masks"], table["next_action_masks"]
+        left_out = [path for path, part in leaves_of(spaces.describe(batch.observation_space)) if part["kind"] == "other"]
+        if name.startswith(dataset_files.MINARI) and left_out:
+            key = key_of("observations", left_out[0])
+            raise SpaceError(f"rlkit cannot record {key}, and Minari needs every part. Use an .npz file.")
+        collector = _RawCollector(batch, policy.model, _Noisy(options.stochastic, options.noise), options.seed)
+        collected = _collect(collector, options)
+    table, cut = _to_table(collected)
     dataset_files.write_table(name, table, batch.observation_space, batch.action_space)
-    lengths = [len(episode["rewards"]) for episode in tape.episodes]
-    returns = [float(episode["rewards"].sum(dtype=float)) for episode in tape.episodes]
-    return Evaluation(returns, lengths, cut + lengths.count(cap or 0))
+    rewards = np.split(table["rewards"], np.flatnonzero(table["terminals"] | table["timeouts"])[:-1] + 1)
+    lengths = [len(episode) for episode in rewards]
+    return Evaluation([float(episode.sum()) for episode in rewards], lengths, cut + lengths.count(cap or 0))
+
+
+def _collect(collector: Collector, options: _Options) -> Record:
+    """Returns the record [T, N] of as many steps or episodes as were asked for, without the encoded observations."""
+    records, steps, episodes = [], 0, 0
+    while (steps < options.steps) if options.steps else (episodes < (options.episodes or 10)):
+        rollout, ended = collector.collect(1, steps)
+        records.append({key: x for key, x in rollout.record.items() if not key.startswith(("obs/", "next/obs/"))})
+        steps, episodes = steps + rollout.steps, episodes + len(ended)
+    return {key: np.concatenate(arrays) for key, arrays in by_key(records).items()}
+
+
+def _to_table(record: Record) -> tuple[Arrays, int]:
+    """Returns a record's episodes, in the order of their ends, as a dataset's table; and how many were cut short.
+
+    Each agent of a team has episodes of its own.
+    """
+    is_last, valid = record["is_last"].copy(), record["valid"]
+    cut = int(np.count_nonzero(~is_last[-1]))
+    is_last[-1] = True
+    terminals = record["is_last"] & record["is_terminal"]
+    table = under(_RAW, record) | {f"next_{key}": x for key, x in under(NEXT + _RAW, record).items()}
+    table |= {"terminals": terminals, "timeouts": is_last & ~terminals}
+    if "mask" in record and not (record["mask"][valid].all() and record["next/mask"][valid].all()):
+        table |= {"action_masks": record["mask"], "next_action_masks": record["next/mask"]}
+    times, rows = np.nonzero(valid)
+    last_times = np.where(is_last, np.arange(len(valid))[:, None], len(valid))
+    episode_ends = np.minimum.accumulate(last_times[::-1])[::-1]  # for each step, the time of its episode's last
+    order = np.lexsort((times, rows, episode_ends[valid]))
+    return {key: array[valid][order] for key, array in table.items()}, cut
 
 
 @dataclass(frozen=True)
 class _Noisy(Exploration):
-    """The policy's action, with Gaussian noise on its continuous part, and at times a random legal discrete part."""
+    """This exploration adds Gaussian noise to continuous actions, and at times takes a random legal discrete one."""
 
     stochastic: bool
     noise: float
 
     def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
-        codes = (Exploration() if self.stochastic else Greedy()).choose(actor, inputs, masks, step)
+        actions = (Exploration() if self.stochastic else Greedy()).choose(actor, inputs, masks, step)
         if not self.noise:
-            return codes
-        codes, discrete = codes.copy(), 0
-        if choices := choices_of(actor.codec):
-            discrete, random = len(choices.sizes), actor.rng.random(actor.batch) < self.noise
-            codes[random, :discrete] = choices.best(actor.rng.random((actor.batch, choices.width)), masks)[random]
-        if discrete < codes.shape[1]:
-            codes[:, discrete:] += self.noise * actor.rng.standard_normal(codes[:, discrete:].shape)
-        return codes
+            return actions
+        actions, discrete = actions.copy(), 0
+        if choices := choices_of(actor.action_encoder):
+            discrete, random = len(choices.sizes), actor.rng.random(actor.num_envs) < self.noise
+            actions[random, :discrete] = choices.best(actor.rng.random((actor.num_envs, choices.width)), masks)[random]
+        if discrete < actions.shape[1]:
+            actions[:, discrete:] += self.noise * actor.rng.standard_normal(actions[:, discrete:].shape)
+        return actions
 
 
-class _Tape(EnvBatch):
-    """Passes calls on to a batch, and keeps its episodes as tables, in the environment's own values.
+class _RawCollector(Collector):
+    """This collector also keeps observations, actions and rewards in the environment's own values."""
 
-    Each agent of a team has episodes of its own.
-    """
-
-    def __init__(self, envs: EnvBatch, policy: Policy) -> None:
-        self.name, self.num_envs, self._envs, self._codec = envs.name, envs.num_envs, envs, policy._codec
+    def __init__(self, envs: EnvBatch, model: ActingModel, exploration: Exploration, seed: int) -> None:
+        super().__init__(envs, model, exploration, seed)
         self._observed, self._acted = spaces.describe(envs.observation_space), spaces.describe(envs.action_space)
-        parts = leaves_of(self._observed)
-        self.left_out = [key_of("observations", path) for path, part in parts if part["kind"] == "other"]
-        self.episodes: list[Arrays] = []
-        self.steps = 0
-        self._seen: list[list[Arrays]] = []  # by row: the observations and masks of the episode under way
-        self._taken: list[list[Arrays]] = []  # and its actions and rewards
 
-    def reset(self) -> Step:
-        result = self._envs.reset()
-        self._seen = [[self._row(result, row)] for row in range(self.num_envs)]
-        self._taken = [[] for _ in self._seen]
-        return result
+    def observe(self, observations: Any, masks: Any, state: np.ndarray | None) -> tuple[Arrays, Record]:
+        inputs, record = super().observe(observations, masks, state)
+        return inputs, record | _raw_parts("observations", self._observed, observations)
 
-    def step(self, actions: Any) -> Step:
-        taken = [dict(_parts("actions", self._acted, action)) for action in actions]
-        result = self._envs.step(actions)
-        ends = {end.env: end for end in result.ends if end.kind != "life"}
-        for row, action in enumerate(taken):
-            end = ends.get(row)
-            if end is None or end.kind != "reset":
-                self.steps += 1
-                self._taken[row].append(action | {"rewards": to_rewards(result.rewards[row : row + 1])[0]})
-            if end is None:
-                self._seen[row].append(self._row(result, row))
-                continue
-            if end.kind != "reset":
-                self._seen[row].append(self._copied(end.observation, end.mask))
-                self._close(row, end.kind == "terminated")
-            self._seen[row] = [self._row(result, row)]
-        return result
-
-    def close(self) -> None:
-        self._envs.close()
-
-    def cut(self) -> int:
-        """Ends the episodes under way in a time-out, and counts them."""
-        rows = [row for row, taken in enumerate(self._taken) if taken]
-        for row in rows:
-            self._close(row, terminated=False)
-        return len(rows)
-
-    def _row(self, result: Step, row: int) -> Arrays:
-        return self._copied(result.observations[row], None if result.masks is None else result.masks[row])
-
-    def _copied(self, observation: Any, mask: Any) -> Arrays:
-        copied = dict(_parts("observations", self._observed, observation))
-        if choices_of(self._codec):
-            copied["action_masks"] = self._codec.masks([mask])[0]  # type: ignore[index]
-        return copied
-
-    def _close(self, row: int, terminated: bool) -> None:
-        seen, taken = (_stacked(steps[row]) for steps in (self._seen, self._taken))
-        last = np.arange(len(self._taken[row])) == len(self._taken[row]) - 1
-        episode = {key: x[:-1] for key, x in seen.items()} | {f"next_{key}": x[1:] for key, x in seen.items()}
-        episode |= taken | {"terminals": last & terminated, "timeouts": last & (not terminated)}
-        self.episodes.append(episode)
-        self._taken[row] = []
+    def outcome(self, action: np.ndarray, result: Step) -> Record:
+        raw = _raw_parts("actions", self._acted, self.action_encoder.decode(action))
+        return super().outcome(action, result) | raw | {_RAW + "rewards": to_rewards(result.rewards)}
 
 
-def _parts(name: str, space: Space, value: Any) -> Iterator[tuple[str, np.ndarray]]:
-    """A copy of each array in a member of the space, by key."""
+def _raw_parts(name: str, space: Space, batch: Any) -> Record:
+    """Returns a copy [N, ...] of each array in N members of a space, which are a list or a nested batch of arrays."""
+    parts = {}
     for path, part in leaves_of(space):
         if part["kind"] == "other":
             continue
+        key, shape = key_of(name, path), tuple(part["shape"])
         try:
-            array = np.array(functools.reduce(operator.getitem, path, value), part["dtype"]).reshape(part["shape"])
+            if isinstance(batch, list):
+                values = [functools.reduce(operator.getitem, path, member) for member in batch]
+            else:
+                values = functools.reduce(operator.getitem, path, batch)
+            parts[_RAW + key] = np.array(values, part["dtype"]).reshape(len(values), *shape)
         except (LookupError, TypeError, ValueError, OverflowError):
-            raise SpaceError(f"{key_of(name, path)} must be numbers of shape {tuple(part['shape'])}") from None
-        yield key_of(name, path), array
-
-
-def _stacked(rows: list[Arrays]) -> Arrays:
-    return {key: np.array([row[key] for row in rows]) for key in rows[0]}
+            raise SpaceError(f"{key} must be numbers of shape {shape}") from None
+    return parts

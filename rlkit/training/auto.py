@@ -31,7 +31,7 @@ _BURST = 64  # steps between bursts of updates
 
 
 class Choice(NamedTuple):
-    """An agent's name, its settings, and the reason in a few words."""
+    """A choice is an agent's name, its settings, and the reason in a few words."""
 
     agent: str
     settings: dict[str, Any]
@@ -39,26 +39,26 @@ class Choice(NamedTuple):
 
 
 class _Episodes(NamedTuple):
-    """What random play shows."""
+    """This is what random play shows."""
 
     terminate: bool
     limit: int | None  # the length at which they are truncated, if that was seen
 
 
 def settings_of_any_choice() -> dict[str, Any]:
-    """The type of each setting of the agents that it may pick."""
+    """Returns the type of each setting of the agents that it may pick."""
     return {key: hint for name in AGENTS for key, hint in fields.hints(registry.find(name).Settings).items()}
 
 
 def choose(source: EnvSource, steps: int, seed: int, obs_keys: tuple[str, ...], image_layout: str) -> Choice:
-    """The choice for a run of `steps`. An environment's id plays no part, beyond whether it is an Atari game."""
+    """Returns the choice for a run of `steps`. An id plays no part in it, beyond whether it is an Atari game."""
     with contextlib.closing(source.make_batch(1, derive_seed(seed, 0, 0, 0, 0))) as envs:
         actions = spaces.describe(envs.action_space)
         encoder = Encoder(spaces.describe(envs.observation_space), obs_keys, image_layout)
         if envs.gives_global_state:
             return Choice("ppo", {"lr": _PPO_LR, "shared": False}, "a team with a centralised critic")
-        if actions["kind"] == "box" and (codec := BoxActions(actions)).bounded.all():
-            choice = _continuous(steps, codec.width, encoder.image_side > 0, _play_randomly(envs, codec, seed))
+        if actions["kind"] == "box" and (box := BoxActions(actions)).bounded.all():
+            choice = _continuous(steps, box.width, encoder.image_side > 0, _play_randomly(envs, box, seed))
         elif actions["kind"] == "discrete":
             choice = _discrete(steps, encoder, source.atari is not None, _time_limit(source, envs))
         else:
@@ -106,7 +106,8 @@ def _continuous(steps: int, action_width: int, images: bool, episodes: _Episodes
         settings |= {"shared_encoder": True, "random_shift": 4, "n_step": 3, "batch_size": 64}
         settings |= {"updates": _BURST // 8, "replay_size": 100_000, "lr": "linear:5e-4,1e-4,100%"}
     ending = "can terminate" if episodes.terminate else "were not seen to terminate"
-    return Choice("sac", settings, f"continuous actions{', images' * images}, and episodes that {ending}")
+    task = "continuous actions, images" if images else "continuous actions"
+    return Choice("sac", settings, f"{task}, and episodes that {ending}")
 
 
 def _discrete(steps: int, encoder: Encoder, atari: bool, limit: int | None) -> Choice:
@@ -155,22 +156,25 @@ def _discount(limit: int, low: float, high: float) -> float:
 
 
 def _time_limit(source: EnvSource, envs: EnvBatch) -> int | None:
-    """The declared limit of an episode, in the agent's steps."""
+    """Returns the declared limit of an episode, in the agent's steps."""
     env = envs.envs[0] if isinstance(envs, SequentialBatch) else source.vector
     limit = None if env is None else inspection.time_limit(env)
     return limit and math.ceil(limit / source.wrapping.action_repeat)
 
 
-def _play_randomly(envs: EnvBatch, codec: BoxActions, seed: int) -> _Episodes:
+def _play_randomly(envs: EnvBatch, box: BoxActions, seed: int) -> _Episodes:
     """Stops at the first termination, or after a few truncated episodes. Nothing is learnt from these steps."""
     rng, began, lengths = np.random.default_rng(seed), np.zeros(envs.num_envs, int), []
     envs.reset()
     for step in range(1, _MOST_TRIAL_STEPS + 1):
-        for end in envs.step(codec.decode(rng.uniform(-1, 1, (envs.num_envs, codec.width)))).ends:
-            if end.kind == "terminated":
-                return _Episodes(True, None)
-            lengths += [int(step - began[end.env])] * (end.kind == "truncated")
-            began[end.env] = step
+        ends = envs.step(box.decode(rng.uniform(-1, 1, (envs.num_envs, box.width)))).ends
+        if ends is None:
+            continue
+        ended = ends.is_last & ends.valid
+        if ends.is_terminal[ended].any():
+            return _Episodes(True, None)
+        lengths += (step - began[ended]).tolist()
+        began[ends.is_last] = step
         if len(lengths) >= _TRIAL_EPISODES:
             break
     return _Episodes(False, max(lengths, default=None))

@@ -18,21 +18,27 @@ from rlkit.envs.process import reporting_exits
 from rlkit.envs.source import EnvLike, EnvSource
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import SettingError, SpaceError
+from rlkit.experience.collector import Collector
+from rlkit.experience.episodes import Episodes
 from rlkit.policy.exploration import Exploration, Greedy
 from rlkit.policy.policy import Policy
 from rlkit.spaces.observations import Encoder
 from rlkit.system.process import OneBlasThread
-from rlkit.workers.worker import Episode, Worker, info_means
 
 CAP = 10_000  # steps of an episode, where the environment is not known to have a time limit
 NUM_ENVS = 10  # that play side by side, by default
+_STEPS_BETWEEN_CHECKS = 8
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """An evaluation's result: each episode's undiscounted return and length, and how many the step cap ended.
+    """An evaluation is the result of playing some episodes.
 
-    `info` has the mean of `is_success` and of each of `info_keys`, over the episodes whose last info had that key.
+    Attributes:
+        returns: Each episode's undiscounted return.
+        lengths: Each episode's number of steps.
+        capped: How many of them the cap on steps ended.
+        info: The mean of `is_success` and of each of `info_keys`, over the episodes whose last info had that key.
     """
 
     returns: list[float]
@@ -69,11 +75,18 @@ def evaluate(
     num_envs: int = NUM_ENVS,
     info_keys: Sequence[str] = (),
 ) -> Evaluation:
-    """Evaluates a policy on whole episodes, in up to `num_envs` copies of an environment.
+    """Evaluates a policy on whole episodes.
 
-    An id or `module:factory`, by default the one trained on, is wrapped as in training; a callable is not.
-    Episodes are truncated at `max_steps`, by default 10,000 where the environment is not known to have a time limit.
-    `info_keys` names numbers in the info of each episode's last step, whose means the result has beside `is_success`.
+    Args:
+        policy: The policy, such as `run.policy`.
+        env: An id or `module:factory`, which is wrapped as in training, or a callable, which is not. By default it is
+            the id that the policy was trained on.
+        episodes: How many episodes to play.
+        seed: The seed of the episodes, and of any sampling.
+        deterministic: Whether to take the best actions. Otherwise they are sampled.
+        max_steps: Where episodes are truncated. By default 10,000, unless the environment has a known time limit.
+        num_envs: The most copies of the environment that play side by side.
+        info_keys: Numbers in the info of each episode's last step, whose means the result has beside `is_success`.
     """
     if not isinstance(policy, Policy):
         raise SettingError(f"Expected a policy, but received {policy!r:.80}. Load one with rlkit.load_policy.")
@@ -83,7 +96,7 @@ def evaluate(
     if by_id:
         source = source_for(policy, env)
     else:
-        trained = Wrapping.from_description(policy._spec.env)
+        trained = Wrapping.from_description(policy.model.spec.env)
         source = EnvSource(
             env, Wrapping(find_masks=trained.find_masks, seeding=trained.seeding, agent_id=trained.agent_id)
         )
@@ -100,9 +113,9 @@ def evaluate(
 
 
 def source_for(policy: Policy, env: EnvLike | None) -> EnvSource:
-    """The environment that a policy was trained on, or the one that `env` names, wrapped in the same way."""
-    with reporting_exits(str(env or policy._spec.env.get("id")), "importing it"):
-        return EnvSource.from_description(policy._spec.env, env)
+    """Returns the environment that a policy was trained on, or the one that `env` names, wrapped in the same way."""
+    with reporting_exits(str(env or policy.model.spec.env.get("id")), "importing it"):
+        return EnvSource.from_description(policy.model.spec.env, env)
 
 
 class Interrupted(Exception):
@@ -110,7 +123,7 @@ class Interrupted(Exception):
 
 
 class Evaluator:
-    """Evaluation environments. Each plays a number of episodes fixed beforehand, so short ones are not over-counted."""
+    """An evaluator has environments that each play a fixed number of episodes, so short ones are not over-counted."""
 
     def __init__(
         self, policy: Policy, source: EnvSource, episodes: int, seed: int, cap: int | None, num_envs: int = NUM_ENVS
@@ -120,7 +133,7 @@ class Evaluator:
         self._policy, self._seed = policy, seed
         self._cap = cap or (None if source.time_limited else CAP)
         count = min(episodes, num_envs)
-        self._quotas = [len(range(index, episodes, count)) for index in range(count)]
+        self._quotas = np.array([len(range(index, episodes, count)) for index in range(count)])
         source = source.capped(self._cap) if self._cap else source
         self._envs = source.make_batch(count, derive_seed(seed, 0, 0, 0))  # apart from any seed of training
         try:
@@ -130,28 +143,29 @@ class Evaluator:
             raise
 
     def run(
-        self, deterministic: bool = True, info_keys: tuple[str, ...] = (), stop: Callable[[], bool] = bool
-    ) -> tuple[Evaluation, list[Episode]]:
-        """Plays new episodes at each call."""
+        self, deterministic: bool = True, info_keys: tuple[str, ...] = (), stop: Callable[[], bool] = lambda: False
+    ) -> tuple[Evaluation, Episodes]:
+        """Plays new episodes at each call. It raises `Interrupted` as soon as `stop` says so."""
         exploration = Greedy() if deterministic else Exploration()
-        worker = Worker(self._envs, self._policy, exploration, self._seed, info_keys=info_keys)
-        played: list[list[Episode]] = [[] for _ in self._quotas]
-        steps = 0
-        while any(len(episodes) < quota for episodes, quota in zip(played, self._quotas)):
+        collector = Collector(self._envs, self._policy.model, exploration, self._seed, episode_info=info_keys)
+        parts, counts, steps = [], np.zeros_like(self._quotas), 0
+        while (counts < self._quotas).any():
             if stop():
                 raise Interrupted
-            rollout, ended = worker.collect(8, steps)
+            rollout, ended = collector.collect(_STEPS_BETWEEN_CHECKS, steps)
             steps += rollout.steps
-            for episode in ended:
-                played[episode.env].append(episode)
-        counted = [episode for episodes, quota in zip(played, self._quotas) for episode in episodes[:quota]]
-        lengths = [episode.length for episode in counted]
-        returns = [episode.score for episode in counted]
-        return Evaluation(returns, lengths, lengths.count(self._cap or 0), info_means(counted)), counted
+            if ended:
+                parts.append(ended)
+                counts += np.bincount(ended.env, minlength=len(counts))
+        played = Episodes.join(parts)
+        firsts = [np.flatnonzero(played.env == env)[:quota] for env, quota in enumerate(self._quotas)]
+        counted = played.take(np.concatenate(firsts))
+        lengths = counted.lengths.tolist()
+        return Evaluation(counted.returns.tolist(), lengths, lengths.count(self._cap), counted.info_means()), counted
 
     def get_state(self) -> dict[str, Any]:
-        """The state of its environments as the last evaluation left them."""
-        return {"envs": self._envs.get_state(), "episodes": sum(self._quotas)}
+        """Returns the state of its environments as the last evaluation left them."""
+        return {"envs": self._envs.get_state(), "episodes": int(self._quotas.sum())}
 
     def set_state(self, state: dict[str, Any]) -> bool:
         """Takes the state of one with the same seed and episodes. If that fails, this one is unusable."""
@@ -169,9 +183,9 @@ class Evaluator:
 
 def check_spaces(policy: Policy, env: Any, name: str) -> None:
     """Refuses an environment, or a batch of them, that the policy does not fit."""
-    spec = policy._spec
+    spec = policy.model.spec
     encoder = Encoder(spaces.describe(env.observation_space), spec.obs_keys, spec.image_layout)
-    ours, theirs = ({k: v.shape for k, v in e.inputs.items()} for e in (policy._encoder, encoder))
+    ours, theirs = ({k: v.shape for k, v in e.inputs.items()} for e in (policy.model.encoder, encoder))
     if ours != theirs or spaces.describe(env.action_space) != spec.action_space:
         raise SpaceError(
             f"The policy reads {ours} and acts in {spec.action_space}, but {name} gives {theirs} "

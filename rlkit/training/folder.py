@@ -17,20 +17,19 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import filelock
 import tomli_w
 
 from rlkit import __version__
-from rlkit.config import registry
+from rlkit.config import fields, registry
 from rlkit.config.fields import parse_toml
 from rlkit.config.files import read_config
 from rlkit.errors import FileError, SettingError
+from rlkit.migrations import config as config_migrations
+from rlkit.migrations.run import FORMAT, migrate
 from rlkit.system import limits
-from rlkit.system.files import cannot_write, check_format, check_size, read_json, user_path, write_atomically
+from rlkit.system.files import cannot_write, check_format, check_size, LOCK_FILE, lock_folder, read_json, user_path, write_atomically
 from rlkit.training.setup import Setup
 
-FORMAT = 2
-_LOCK = ".lock"
 _LOGS = ("metrics.jsonl", "episodes.jsonl", "events.out.*")
 _TASK = ("kwargs", "wrappers", "max_episode_steps")  # the parts of a wrapping that change what a return means
 _UNNAMED = "environment"  # the name of a source that is a lambda
@@ -39,7 +38,7 @@ _LIBRARIES = ("tensorflow", "keras", "gymnasium", "numpy", "ale-py", "mujoco")
 
 
 class RunFolder:
-    """A run's folder. `path` is absolute, since an environment may change the working directory.
+    """This is a run's folder. `path` is absolute, since an environment may change the working directory.
 
     A relative path is taken from `base`, by default the working directory.
     """
@@ -51,13 +50,13 @@ class RunFolder:
 
     @classmethod
     def default(cls, setup: Setup, base: Path) -> RunFolder:
-        """A new name under `runs/` in `base`."""
+        """Returns a new name under `runs/` in `base`."""
         stem = f"{cls.stem(setup.agent_name, setup)}-{time.strftime('%Y%m%d-%H%M%S')}"
         return cls(Path("runs", f"{stem}-{os.urandom(2).hex()}"), base)
 
     @staticmethod
     def stem(agent: str, setup: Setup) -> str:
-        """The agent and the environment, as part of a folder's name."""
+        """Returns the agent and the environment, as part of a folder's name."""
         return agent + "-" + re.sub(r"[^\w.-]+", "-", setup.source.name.rpartition(":")[2])
 
     @property
@@ -82,12 +81,12 @@ class RunFolder:
 
     def _check_links(self) -> None:
         """Refuses what would lead a write out of the folder. Other files are replaced, and never written through."""
-        entries = [entry for name in (_LOCK, *_LOGS, *_FOLDERS) for entry in self._named(name)]
+        entries = [entry for name in (LOCK_FILE, *_LOGS, *_FOLDERS) for entry in self._named(name)]
         while entries:
             status = (entry := entries.pop()).lstat()
             if stat.S_ISDIR(status.st_mode) and entry.relative_to(self.path).parts[0] in _FOLDERS:
                 entries += entry.iterdir()
-            elif not stat.S_ISREG(status.st_mode) or (entry.name == _LOCK and status.st_nlink > 1 and status.st_size):
+            elif not stat.S_ISREG(status.st_mode) or (entry.name == LOCK_FILE and status.st_nlink > 1 and status.st_size):
                 raise FileError(
                     f"{self.shown / entry.relative_to(self.path)} is a link or a special file, and rlkit writes only "
                     "inside a run's folder. Put a plain copy in its place, or copy the run with `cp -rL`."
@@ -100,19 +99,13 @@ class RunFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Locks the folder for writing. The operating system holds the lock, so it ends with the process."""
-        lock = filelock.FileLock(self.path / _LOCK)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._check_links()
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise FileError(f"Another process is training in {self.shown}. Wait for it, or stop it.") from None
         except OSError as error:
             raise cannot_write(self.shown, error) from None
-        try:
+        with lock_folder(self.path, f"Another process is training in {self.shown}. Wait for it, or stop it."):
             yield
-        finally:
-            lock.release()
 
     def create(self, setup: Setup, device: str) -> None:
         """Writes `run.json`, which is enough to resume from, so a kill at no moment leaves the folder unusable."""
@@ -124,22 +117,25 @@ class RunFolder:
             **_environment(setup),
             "objects": sorted(setup.objects.keys() - {"callback"}) + ([] if _has_a_name(setup) else ["agent"]),
             "checkpointed": False,
+            "earlier_envs": [],
+            "trackers": {},
             "device": device,
             "command": sys.argv,
             "first_config": setup.config(),
+            "origins": {key: source.name for key, source in setup.origins.items()},
             "versions": {"rlkit": __version__, "python": platform.python_version(), **_versions()},
         }
         self._write_description(description)
         self.write_config(setup.config())
 
     def has_another_env(self, setup: Setup, named: bool) -> bool:
-        """Whether `setup` has another task than the recorded one. `named` says that the user gave the environment."""
+        """Says whether `setup` has another task than the recorded one. `named` is whether the user gave it."""
         old, new = self.description(), json.loads(json.dumps(_environment(setup)))
-        if any(old["env"].get("wrapping", {}).get(key) != new["env"]["wrapping"][key] for key in _TASK):
+        if any(old["env"]["wrapping"].get(key) != new["env"]["wrapping"][key] for key in _TASK):
             return True
         if old["env"]["id"] or new["env"]["id"]:
             return named and old["env"]["id"] != new["env"]["id"]
-        names = {old.get("env_name", _UNNAMED), new["env_name"]}
+        names = {old["env_name"], new["env_name"]}
         return len(names) == 2 and _UNNAMED not in names
 
     def record(self, **facts: Any) -> None:
@@ -153,7 +149,7 @@ class RunFolder:
     def begin_stage(self, setup: Setup, step: int) -> Path | None:
         """Records a change of environment at `step`, and sets the best policy aside. Gives its new path, if any."""
         description = self.description()
-        earlier = [*description.get("earlier_envs", ()), {"env": description["env"], "until_step": step}]
+        earlier = [*description["earlier_envs"], {"env": description["env"], "until_step": step}]
         kept = f"best-stage-{len(earlier)}.safetensors"
         try:
             (self.path / "best.safetensors").replace(self.path / kept)
@@ -165,18 +161,18 @@ class RunFolder:
         return self.shown / kept if (self.path / kept).exists() else None
 
     def stage_began_since(self, step: int) -> bool:
-        """Whether a checkpoint of this step was saved on an earlier environment."""
-        return any(stage["until_step"] >= step for stage in self.description().get("earlier_envs", ()))
+        """Says whether a checkpoint of this step was saved on an earlier environment."""
+        return any(stage["until_step"] >= step for stage in self.description()["earlier_envs"])
 
     def note_checkpoint(self) -> None:
         """Records that a checkpoint was completed, in the one file that no copy of a run can do without."""
-        if not self._checkpoint_noted and not (description := self.description()).get("checkpointed"):
+        if not self._checkpoint_noted and not (description := self.description())["checkpointed"]:
             self._write_description(description | {"checkpointed": True})
         self._checkpoint_noted = True
 
     def check_can_start_over(self) -> None:
         """Refuses to restart a run whose checkpoints are gone, which would wipe what it has learnt."""
-        if self.description().get("checkpointed", (self.path / "last.safetensors").exists()):
+        if self.description()["checkpointed"]:
             raise FileError(
                 f"The checkpoints of {self.shown} are gone, and starting over would wipe its logs and its policy. "
                 f"Put checkpoints/ back, or start a new run from its policy with init_from={str(self.shown)!r}."
@@ -190,24 +186,29 @@ class RunFolder:
         write_atomically(self.path / "config.toml", to_toml(config).encode())
 
     def description(self) -> dict[str, Any]:
-        """The content of `run.json`."""
+        """Returns the content of `run.json`."""
         try:
             description = read_json(self.path / "run.json")
             check_format(self.shown, "run", description["format"], FORMAT)
+            description = migrate(description, has_saved_a_policy=(self.path / "last.safetensors").exists())
             _check_types(description)
         except (FileNotFoundError, NotADirectoryError):
             state = "holds no run" if self.path.exists() else "does not exist"
             raise FileError(f"{self.shown} {state}. Give the folder that training wrote.") from None
-        except (OSError, ValueError, LookupError, TypeError) as error:
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise FileError(f"{self.shown / 'run.json'} is damaged ({error!r}). Restore it from a copy.") from None
         return dict(description)
 
-    def config(self) -> dict[str, Any]:
-        """The run's settings."""
-        if not (file := self.path / "config.toml").exists():
-            return dict(self.description()["first_config"])
-        check_size(file, limits.MOST_RUN_CONFIG_BYTES)
-        return read_config(file, limits.MOST_RUN_CONFIG_BYTES)
+    def config(self, agent_settings: type | None = None) -> dict[str, Any]:
+        """Returns the run's settings. Given the agent's `Settings` class, it fills in the `earlier` values of those."""
+        if (file := self.path / "config.toml").exists():
+            check_size(file, limits.MOST_RUN_CONFIG_BYTES)
+            stored = read_config(file, limits.MOST_RUN_CONFIG_BYTES)
+        else:
+            stored = dict(self.description()["first_config"])
+        if agent_settings is None:
+            return config_migrations.migrate(stored, ())
+        return fields.earlier_values(agent_settings) | config_migrations.migrate(stored, fields.hints(agent_settings))
 
     def cut_logs(self, sizes: Mapping[str, int]) -> None:
         """Truncates the logs to a checkpoint's sizes, so that no step is logged twice."""
@@ -228,11 +229,11 @@ class RunFolder:
         write_atomically(self.path / "run.json", json.dumps(description, indent=2).encode())
 
     def _contents(self) -> Iterator[Path]:
-        return (entry for entry in self.path.iterdir() if entry.name not in (_LOCK, ".run.json.partial"))
+        return (entry for entry in self.path.iterdir() if entry.name not in (LOCK_FILE, ".run.json.partial"))
 
 
 def to_toml(config: Mapping[str, Any]) -> str:
-    """The text of a `config.toml`. Refuses values that would not be the same when read back."""
+    """Returns the text of a `config.toml`. Refuses values that would not be the same when read back."""
     for key, value in config.items():
         if not _reads_back(value, tuples=key == "layers"):  # a layer takes a tuple and a list alike
             raise SettingError(
@@ -258,17 +259,16 @@ def _environment(setup: Setup) -> dict[str, Any]:
 
 
 def _check_types(description: dict[str, Any]) -> None:
-    kinds = {"agent": str, "env": dict, "objects": list, "first_config": dict}
+    kinds = {"agent": str, "env": dict, "objects": list, "first_config": dict, "env_name": str}
+    kinds |= {"checkpointed": bool, "trackers": dict}
     for key, kind in kinds.items():
         if not isinstance(description[key], kind):
             raise TypeError(f"{key} is no {kind.__name__}")
     if not all(isinstance(name, str) for name in (description["env"]["id"] or "", *description["objects"])):
         raise TypeError("the names of env and objects are not text")
-    if not all(isinstance(stage["until_step"], int) for stage in description.get("earlier_envs", ())):
+    if not all(isinstance(stage["until_step"], int) for stage in description["earlier_envs"]):
         raise TypeError("the steps of earlier_envs are not whole")
-    if not isinstance(description["env"].get("wrapping", {}), dict) or not isinstance(
-        description.get("env_name", ""), str
-    ):
+    if not isinstance(description["env"]["wrapping"], dict):
         raise TypeError("env is not as rlkit describes one")
 
 
@@ -281,7 +281,7 @@ def _reads_back(value: Any, tuples: bool) -> bool:
 
 
 def _has_a_name(setup: Setup) -> bool:
-    """Whether the agent's name leads back to its class."""
+    """Says whether the agent's name leads back to its class."""
     return setup.agent_name in registry.agent_names() and registry.find(setup.agent_name) is setup.agent_class
 
 

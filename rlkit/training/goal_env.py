@@ -24,5 +24,5 @@ def find_goal_env(batch: EnvBatch, encoder: Encoder, wrapping: Wrapping) -> Any:
             "previous_action_reward. Leave those out, or set her to false."
         )
     encoded = encoder([batch.observation_space.sample()])[goals.input]
-    goals.judge(encoded[:, goals.achieved], encoded[:, goals.desired])
+    goals.reward_and_termination(encoded[:, goals.achieved], encoded[:, goals.desired])
     return env

@@ -12,10 +12,14 @@ from rlkit.errors import SettingError
 
 @dataclass(frozen=True)
 class Every:
-    """A hook that calls `function(agent)` after the first rollout that reaches each multiple of `steps`.
+    """This is a hook, which calls a function with the agent at fixed steps of a run.
 
     No update is under way then, so it may change any variable. It runs after that step's evaluation and policy
     files, and before its checkpoint: a reset is never what is scored, and a resume neither repeats nor skips a call.
+
+    Args:
+        steps: It is called after the first rollout that reaches each multiple of so many steps.
+        function: A function of the agent.
     """
 
     steps: int

@@ -14,12 +14,12 @@ from typing import Any, get_args
 import numpy as np
 
 from rlkit.agent.agent import Agent
-from rlkit.config.run_settings import RunSettings, SummaryKind
+from rlkit.config.run_settings import LogSettings, SummaryKind
+from rlkit.experience.episodes import Episodes
 from rlkit.scopes import any_scope_vars
 from rlkit.summary import Writer
 from rlkit.system.files import cannot_write
-from rlkit.workers.pool import WorkerPool
-from rlkit.workers.worker import Episode, info_means
+from rlkit.workers.base import Workers
 
 _FROM_A_BATCH = {"gradients", "losses", "activations", "images"}
 _LEAST_SECONDS_BETWEEN_HISTOGRAMS = 10
@@ -27,38 +27,59 @@ _TIME_FRACTION_FOR_HISTOGRAMS = 0.01
 _EPISODES_TO_FIND_INFO = 20
 
 
-def shown_variables(agent: Agent, run: RunSettings) -> dict[str, Any]:
-    return any_scope_vars(agent.variables, run.summary_scopes) or agent._trainer.scoped.online()
+def shown_variables(agent: Agent, scopes: Sequence[str]) -> dict[str, Any]:
+    """Returns the variables that the summaries show: those in `scopes`, or without any, all but the targets."""
+    return any_scope_vars(agent.variables, scopes) or agent.trainer.scoped.online()
 
 
-def episode_means(family: str, episodes: Sequence[Episode]) -> dict[str, float]:
-    columns: dict[str, list[float]] = {"return": [e.score for e in episodes], "length": [e.length for e in episodes]}
-    means = {f"{family}/{name}": sum(values) / len(values) for name, values in columns.items() if values}
-    return means | {f"{family}/info/{key}": mean for key, mean in info_means(episodes).items()}
+def episode_means(family: str, episodes: Episodes) -> dict[str, float]:
+    """Returns the means of some episodes, under tags that begin with `family`."""
+    if not episodes:
+        return {}
+    means = {"return": float(episodes.returns.mean()), "length": float(episodes.lengths.mean())}
+    means |= {f"info/{key}": mean for key, mean in episodes.info_means().items()}
+    return {f"{family}/{name}": mean for name, mean in means.items()}
 
 
 class RunLogger:
+    """A run's logger writes `episodes.jsonl`, `metrics.jsonl` and the TensorBoard events.
+
+    Args:
+        path: The run's folder.
+        settings: What goes to TensorBoard.
+        agent: The agent whose metrics and variables are logged.
+        workers: The run's workers, which have metrics of their own.
+        state: What `get_state` returned, for a run that is resumed.
+        warn: Shows the user a line.
+        info_keys: The numbers that the user expects in the info of each episode's last step.
+        has_offline_updates: Whether the global step differs from the environment's steps, which are then logged too.
+    """
+
     def __init__(
         self,
         path: Path,
-        run: RunSettings,
+        settings: LogSettings,
         agent: Agent,
-        pool: WorkerPool,
+        workers: Workers,
         state: dict[str, Any] | None,
         warn: Callable[[str], None],
+        *,
+        info_keys: Sequence[str],
+        has_offline_updates: bool,
     ) -> None:
-        self._run, self._agent, self._pool, self._warn = run, agent, pool, warn
-        self._settled = set(state.get("settled_info", ()) if state else ())  # info_keys seen, or warned about
+        self._settings, self._agent, self._workers, self._warn = settings, agent, workers, warn
+        self._info_keys, self._has_offline_updates = info_keys, has_offline_updates
+        self._settled = set(state["settled_info"] if state else ())  # info_keys seen, or warned about
         self._searched = 0  # how many episodes were searched for the others
-        self._kinds = set(get_args(SummaryKind) if "all" in run.summaries else run.summaries) - {"none"}
-        self._shown = shown_variables(agent, run)
-        step = agent._trainer.clock
+        self._kinds = set(get_args(SummaryKind) if "all" in settings.summaries else settings.summaries) - {"none"}
+        self._shown = shown_variables(agent, settings.summary_scopes)
+        step = agent.trainer.global_step
         lost_from = step + 1 if state else 0  # what was logged at a checkpoint's own step stands
         self.writer = Writer(path, step=step, tensorboard=bool(self._kinds), purge_step=lost_from)
         self._episodes_path = path / "episodes.jsonl"
         self._episodes_path.touch()
-        self._ended: list[tuple[int, Episode]] = []  # since the last line of metrics
-        self._unwritten = 0  # how many of those are not in the file yet
+        self._ended: list[Episodes] = []  # since the last line of metrics
+        self._unwritten = 0  # how many of those parts are not in the file yet
         self._recent: deque[float] = deque(state["recent"] if state else (), maxlen=20)
         self._began = time.monotonic() - (state["seconds"] if state else 0)
         self._last = (time.monotonic(), step, agent.updates)
@@ -75,37 +96,37 @@ class RunLogger:
 
     @property
     def next_histogram_step(self) -> float:
-        every = self._run.histogram_every
+        every = self._settings.histogram_every
         return (self._histogram_step // every + 1) * every if every else math.inf
 
-    def add(self, step: int, episodes: list[Episode]) -> None:
-        """Notes the episodes of a rollout that began at `step`."""
-        self._ended += [(step + episode.offset, episode) for episode in episodes]
-        self._unwritten += len(episodes)
+    def add(self, episodes: Episodes) -> None:
+        """Notes the episodes that ended in a rollout."""
+        self._ended.append(episodes)
+        self._unwritten += 1
 
     def write(self, more: Mapping[str, float], final: bool) -> dict[str, float]:
-        """Writes a line of metrics, and histograms if they are due. Gives that line."""
+        """Writes a line of metrics, and histograms if they are due. Returns that line."""
         agent, now = self._agent, time.monotonic()
-        self.writer.step = step = agent._trainer.clock
+        self.writer.step = step = agent.trainer.global_step
         self._write_episodes()
-        episodes, self._ended = [episode for _, episode in self._ended], []
+        episodes, self._ended = Episodes.join(self._ended), []
         then, steps, updates = self._last
         self._last = (now, step, agent.updates)
         scalars = (
-            episode_means("train", episodes) | agent._trainer.pop_metrics() | self._pool.pop_metrics() | dict(more)
+            episode_means("train", episodes) | agent.trainer.pop_metrics() | self._workers.pop_metrics() | dict(more)
         )
         self._check_info_keys(len(episodes), scalars, final)
         losses = {tag.removeprefix("loss/"): x for tag, x in scalars.items() if tag.startswith("loss/")}
         scalars |= self.writer.losses(losses, write=False)
         scalars["speed/steps_per_second"] = (step - steps) / max(now - then, 1e-9)
         scalars["speed/updates_per_second"] = (agent.updates - updates) / max(now - then, 1e-9)
-        by_time = self._run.histogram_every is None and now >= self._histogram_time
+        by_time = self._settings.histogram_every is None and now >= self._histogram_time
         if final or by_time or step >= self.next_histogram_step:
             scalars |= self._write_details()
             wait = max((time.monotonic() - now) / _TIME_FRACTION_FOR_HISTOGRAMS, _LEAST_SECONDS_BETWEEN_HISTOGRAMS)
             self._histogram_step, self._histogram_time = step, now + wait
         row = {"updates": agent.updates, "seconds": round(now - self._began, 3)}
-        row |= {"env_steps": agent.steps} if self._run.offline_updates else {}
+        row |= {"env_steps": agent.steps} if self._has_offline_updates else {}
         self.writer.scalars(scalars, row=row)
         return {"step": step, **row, **scalars}
 
@@ -127,7 +148,7 @@ class RunLogger:
 
     def _check_info_keys(self, episodes: int, scalars: Mapping[str, float], final: bool) -> None:
         self._searched += episodes
-        for key in self._run.info_keys:
+        for key in self._info_keys:
             if f"train/info/{key}" in scalars or f"eval/info/{key}" in scalars:
                 self._settled.add(key)
             elif key not in self._settled and self._searched >= (1 if final else _EPISODES_TO_FIND_INFO):
@@ -138,15 +159,15 @@ class RunLogger:
                 )
 
     def _write_episodes(self, durably: bool = False) -> None:
-        new, self._unwritten = self._ended[len(self._ended) - self._unwritten :], 0
-        self._recent.extend(episode.score for _, episode in new)
+        new, self._unwritten = Episodes.join(self._ended[len(self._ended) - self._unwritten :]), 0
+        self._recent.extend(new.returns.tolist())
+        columns = {"step": new.step, "return": new.returns, "length": new.lengths}
+        columns |= {f"info/{key}": values for key, values in new.info.items()}
         try:
             with self._episodes_path.open("a", encoding="utf-8") as file:
-                for step, episode in new:
-                    info = {f"info/{k}": x if math.isfinite(x) else None for k, x in episode.info.items()}
-                    file.write(
-                        json.dumps({"step": step, "return": episode.score, "length": episode.length} | info) + "\n"
-                    )
+                for row in zip(*(column.tolist() for column in columns.values())):
+                    line = {key: x if math.isfinite(x) else None for key, x in zip(columns, row) if not math.isnan(x)}
+                    file.write(json.dumps(line) + "\n")
                 if durably:
                     file.flush()
                     os.fsync(file.fileno())
@@ -154,13 +175,13 @@ class RunLogger:
             raise cannot_write(self._episodes_path, error) from None
 
     def _write_details(self) -> dict[str, float]:
-        """Writes the chosen histograms, images and embeddings. Gives the scalars that come with them."""
+        """Writes the chosen histograms, images and embeddings. Returns the scalars that come with them."""
         kinds, writer = self._kinds, self.writer
         if "weights" in kinds:
             writer.histograms("weights", self._shown)
         if "embeddings" in kinds:
             self._write_embeddings()
-        found = self._pool.inspect() if kinds & _FROM_A_BATCH else None
+        found = self._workers.inspect() if kinds & _FROM_A_BATCH else None
         if found is None:
             return {}
         if "gradients" in kinds:
@@ -168,8 +189,8 @@ class RunLogger:
         if "losses" in kinds:
             writer.histograms("loss", {f"{name}/batch": x for name, x in found.losses.items() if x.size > 1})
         layers = {k: pair for k, pair in found.activations.items() if any(p.startswith(f"{k}/") for p in self._shown)}
-        for name, (_, after) in layers.items() if "images" in kinds else ():
-            if after.ndim == 4:
+        for name, (_, after) in layers.items():
+            if "images" in kinds and after.ndim == 4:
                 writer.feature_maps(f"activations/{name}/maps", after[0])
         return writer.activations(layers, write=False) if "activations" in kinds else {}
 

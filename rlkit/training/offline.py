@@ -8,7 +8,6 @@ from typing import Any
 
 from rlkit.agent.settings import OnPolicySettings
 from rlkit.config.run_settings import RunSettings
-from rlkit.config.shadowing import later_value
 from rlkit.envs import spaces
 from rlkit.envs.masks import find_entry
 from rlkit.envs.source import EnvSource
@@ -23,7 +22,7 @@ _CLONING_UPDATES, _OFFLINE_UPDATES = 5000, 100_000  # by default
 
 
 def with_offline_updates(run: RunSettings, settings: Any) -> RunSettings:
-    """The run with its number of offline updates settled, for an agent with these settings."""
+    """Returns the run with its number of offline updates settled, for an agent with these settings."""
     clones = isinstance(settings, OnPolicySettings)
     if run.dataset and run.offline_updates is None:
         count = _CLONING_UPDATES if clones else 0 if run.steps else _OFFLINE_UPDATES
@@ -35,9 +34,9 @@ def with_offline_updates(run: RunSettings, settings: Any) -> RunSettings:
 
 
 def idle_settings(run: RunSettings, settings: Any) -> dict[str, str]:
-    """The settings for datasets that differ from their defaults and cannot apply, each with the reason."""
-    changed = [key for key in ("bc_weight", "cql_weight") if later_value(settings, key) is not None]
-    mixing = ["dataset_fraction"] * (run.dataset_fraction != RunSettings.dataset_fraction)
+    """Returns the settings for datasets that differ from their defaults and cannot apply, each with the reason."""
+    changed = [key for key in ("bc_weight", "cql_weight") if getattr(settings, key, None) is not None]
+    mixing = [] if run.dataset_fraction == RunSettings.dataset_fraction else ["dataset_fraction"]
     if not run.dataset:
         return dict.fromkeys(changed + mixing, "there is no dataset")
     replays = run.steps and not isinstance(settings, OnPolicySettings)
@@ -45,7 +44,7 @@ def idle_settings(run: RunSettings, settings: Any) -> dict[str, str]:
 
 
 def read_dataset(name: str, source: EnvSource, of_env: tuple[Any, Any], encoder: Encoder, her: bool) -> Dataset:
-    """The dataset, checked against the environment's two spaces, as an agent with this encoder reads it."""
+    """Returns the dataset, checked against the environment's two spaces, as an agent with this encoder reads it."""
     observed, acted = map(spaces.describe, of_env)
     table, entry = read_table(name, acted), None
     if her and not any(key.startswith("next_observations") for key in table):
@@ -58,7 +57,7 @@ def read_dataset(name: str, source: EnvSource, of_env: tuple[Any, Any], encoder:
 
 
 def choose(source: EnvSource) -> Choice:
-    """`auto`'s choice for a run without environment steps. It goes by the action space, and plays nothing."""
+    """Returns `auto`'s choice for a run without environment steps, which goes by the action space alone."""
     with contextlib.closing(source.make_batch(1, 0)) as envs:
         actions = spaces.describe(envs.action_space)
     if actions["kind"] == "discrete":

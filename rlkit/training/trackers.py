@@ -32,7 +32,7 @@ def tracking(name: str, folder: RunFolder, config: Mapping[str, Any], warn: Call
     """
     with contextlib.ExitStack() as stack:
         stack.enter_context(environment({key: os.environ.get(key, value) for key, value in _NO_TELEMETRY.items()}))
-        known = folder.description().get("trackers", {})
+        known = folder.description()["trackers"]
         try:
             with contextlib.redirect_stdout(sys.stderr):  # the standard output is for the run's path
                 run_id, send, finish = _OPENERS[name](folder.path.name, config, known.get(name))

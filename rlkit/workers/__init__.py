@@ -1,1 +1,1 @@
-"""Rollout workers, the pool that keeps them busy, and the runtimes that they run in."""
+"""Workers: the one in the learner's process, a pool of remote ones, and the runtimes that those run in."""

@@ -1,4 +1,4 @@
-"""What one worker does, wherever it runs."""
+"""What one remote worker does, and the messages that it exchanges with the pool."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ import contextlib
 import dataclasses
 import pickle
 import pkgutil
-import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -18,71 +17,93 @@ import numpy as np
 
 from rlkit.envs.batch import derive_seed
 from rlkit.envs.source import EnvSource
-from rlkit.experience.rollout import Rollout
+from rlkit.experience.collector import Collector
+from rlkit.experience.episodes import Episodes
 from rlkit.networks import keras_torso
 from rlkit.policy.exploration import Exploration
-from rlkit.policy.policy import Policy
+from rlkit.policy.model import ActingModel
 from rlkit.policy.spec import PolicySpec
 from rlkit.spaces.observations import Arrays
 from rlkit.system import backend
-from rlkit.workers.worker import Episode, Worker
-
-_SECONDS_BETWEEN_METRICS = 0.25
 
 
 class Request(NamedTuple):
-    step: int
-    parameters: Callable[[], np.ndarray] | None = None  # as published; None if the worker has the present ones
-    statistics: Arrays | None = None
-    reward_scale: float = 1.0
-    inspect: bool = False
+    """A request asks a worker for one rollout."""
 
-
-class WorkerGradients(NamedTuple):
-    """What a worker that computes gradients sends in place of its rollout."""
-
-    steps: int
-    vector: np.ndarray
-    moments: dict[str, Any]
-    metrics: dict[str, float]
-    inspection: Any
+    step: int  # the run's global step
+    parameters: Callable[[], np.ndarray] | None  # gives the published weights; None if the worker has those
+    statistics: Arrays  # what normalises the observations
+    reward_factor: float = 1.0  # for a worker that computes gradients
+    inspect: bool = False  # whether such a worker is to send an inspection too
 
 
 class Report(NamedTuple):
-    result: Rollout | WorkerGradients
-    episodes: list[Episode]
-    staleness: int = 0  # the updates since its worker's weights, which the receiver fills in
+    """A report answers a request."""
+
+    result: Any  # the rollout, or what the worker made of it
+    episodes: Episodes
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """All that a worker needs. Calling it makes the job."""
+    """An assignment is all that a worker needs in order to collect rollouts. It can be sent to another process."""
 
-    index: int
-    seed: int
     source: EnvSource
     num_envs: int
-    length: int
-    threads: int
-    info_keys: tuple[str, ...]
+    length: int  # of a rollout
+    threads: int  # for environments that step in threads of their own
     spec: PolicySpec
     exploration: Exploration
-    make_agent: Callable[..., Any] | None = None  # for a worker that computes gradients
-    keras_objects: dict[str, Any] | None = None  # the registered classes that a user's torso may need
-    env_specs: dict[str, bytes] | None = None  # the registered ids that a user's factory may need
+    step_info: tuple[str, ...] = ()  # as for a Collector
+    episode_info: tuple[str, ...] = ()
+    keras_objects: dict[str, Any] = field(default_factory=dict)  # the registered classes that a user's torso may need
+    env_specs: dict[str, bytes] = field(default_factory=dict)  # the registered ids that a user's factory may need
 
-    def __call__(self) -> WorkerJob:
+    def make_collector(self, model: ActingModel, index: int, seed: int) -> Collector:
+        """Makes the environments of worker number `index`, and their collector."""
+        envs = self.source.make_batch(self.num_envs, derive_seed(seed, 0), self.threads)
+        return Collector(
+            envs,
+            model,
+            self.exploration,
+            derive_seed(seed, 1),
+            worker=index,
+            step_info=self.step_info,
+            episode_info=self.episode_info,
+        )
+
+    def register(self) -> None:
+        """Registers, in a worker's process, what the user had registered with Keras and Gymnasium."""
+        if self.keras_objects:
+            backend.keras.saving.get_custom_objects().update(self.keras_objects)
         if self.env_specs:  # the modules that registered these will do it again, if the factory imports them
             warnings.filterwarnings("ignore", ".*Overriding environment")
-        for env_id, spec in (self.env_specs or {}).items():
+        for env_id, spec in self.env_specs.items():
             if env_id not in gym.registry:
                 with contextlib.suppress(Exception):  # a factory that needs this id will say so
                     gym.registry[env_id] = pickle.loads(spec)
-        return WorkerJob(self)
+
+
+class RolloutJob:
+    """This job answers each request with a rollout."""
+
+    def __init__(self, assignment: Assignment, index: int, seed: int) -> None:
+        assignment.register()
+        self._length, self._model = assignment.length, ActingModel(assignment.spec, keras_torso.bind)
+        self._collector = assignment.make_collector(self._model, index, seed)
+
+    def __call__(self, request: Request) -> Report:
+        if request.parameters is not None:
+            self._model.parameters[:] = request.parameters()
+        self._model.statistics = request.statistics
+        return Report(*self._collector.collect(self._length, request.step))
+
+    def close(self) -> None:
+        self._collector.envs.close()
 
 
 def registered_specs() -> dict[str, bytes]:
-    """The ids that were added to Gymnasium's own, each pickled apart, as far as they can be."""
+    """Returns the ids that were added to Gymnasium's own, each pickled apart, as far as they can be."""
     specs = {}
     for env_id, spec in gym.registry.items():
         entry = spec.entry_point
@@ -92,41 +113,3 @@ def registered_specs() -> dict[str, bytes]:
             if not str(entry).startswith("gymnasium."):
                 specs[env_id] = cloudpickle.dumps(spec)
     return specs
-
-
-class WorkerJob:
-    """A job in the learner's own process shares its `policy`; any other gets weights with each request."""
-
-    def __init__(self, given: Assignment, policy: Policy | None = None) -> None:
-        if given.keras_objects:
-            backend.keras.saving.get_custom_objects().update(given.keras_objects)
-        self._length = given.length
-        self._trainer: Any = given.make_agent(seed=given.seed)._trainer if given.make_agent else None
-        self._policy = self._trainer.policy if self._trainer else policy or Policy(given.spec, keras_torso.bind)
-        envs = given.source.make_batch(given.num_envs, derive_seed(given.seed, 0), given.threads)
-        seed = derive_seed(given.seed, 1)
-        self.worker = Worker(envs, self._policy, given.exploration, seed, given.index, given.info_keys)
-        self._metrics_due = 0.0
-
-    def __call__(self, request: Request) -> Report:
-        if request.parameters is not None and self._trainer:
-            self._trainer.receive(request.parameters())
-        elif request.parameters is not None:
-            self._policy._model.parameters[:] = request.parameters()
-        if request.statistics is not None:
-            self._policy._model.statistics = request.statistics
-        rollout, episodes = self.worker.collect(self._length, request.step)
-        return Report(self._learn(rollout, request) if self._trainer else rollout, episodes)
-
-    def close(self) -> None:
-        self.worker.envs.close()
-
-    def _learn(self, rollout: Rollout, request: Request) -> WorkerGradients:
-        trainer = self._trainer
-        moments = trainer.normalizer.measure(rollout)
-        trainer.steps, trainer.normalizer.reward_scale = request.step, request.reward_scale
-        vector, metrics = trainer.gradients(rollout), {}
-        if time.monotonic() >= self._metrics_due:
-            self._metrics_due = time.monotonic() + _SECONDS_BETWEEN_METRICS
-            metrics = trainer.learner.pop_metrics()
-        return WorkerGradients(rollout.steps, vector, moments, metrics, trainer.inspect() if request.inspect else None)

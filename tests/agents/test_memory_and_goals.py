@@ -76,7 +76,7 @@ def test_a_gru_among_the_layers_needs_memory_and_is_not_doubled(lab):
         lab.make("dqn", layers=layers)
     with pytest.raises(SettingError, match="her cannot go with memory"):
         lab.make("dqn", her=True, memory="gru")
-    assert lab.make("sac", layers=layers, memory="gru").policy._spec.network.state_size == 3
+    assert lab.make("sac", layers=layers, memory="gru").policy.model.spec.network.state_size == 3
 
 
 @pytest.mark.parametrize("name", ["Probe/Counting-v0", "ALE/Breakout-v5"])

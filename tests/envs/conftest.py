@@ -1,8 +1,10 @@
 import functools
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
+import numpy as np
 import pytest
 
 import rlkit
@@ -36,6 +38,27 @@ def train(tmp_path):
 def make_batch():
     """Two training environments, as a new run makes them."""
     return lambda env, **settings: resolve("dqn", env, settings, {}).source.make_batch(2, 0)
+
+
+@pytest.fixture
+def ends_of():
+    """Lists the rows in which something ended during a step, each with its kind, final observation and mask."""
+    kinds = {(1, 1, 1): "terminated", (1, 0, 1): "truncated", (0, 1, 1): "life", (1, 1, 0): "reset"}
+
+    def listed(step):
+        if (ends := step.ends) is None:
+            return []
+        found = {
+            row: SimpleNamespace(env=row, kind=kinds[ends.is_last[row], ends.is_terminal[row], ends.valid[row]])
+            for row in np.flatnonzero(ends.is_last | ends.is_terminal | ~ends.valid).tolist()
+        }
+        for index, row in enumerate(np.flatnonzero(ends.is_last & ends.valid)):
+            if not isinstance(ends.final_observations, dict):
+                found[row].observation = ends.final_observations[index]
+            found[row].mask = None if ends.final_masks is None else ends.final_masks[index]
+        return list(found.values())
+
+    return listed
 
 
 @pytest.fixture

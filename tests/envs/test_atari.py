@@ -149,14 +149,14 @@ def test_wrong_actions_raise_and_the_batch_goes_on():
 
 
 @pytest.mark.parametrize(("env_id", "sticky"), [("ALE/Pong-v5", 0.25), (PONG, 0), ("Pong-v0", 0.25), ("Pong-v4", 0)])
-def test_four_frames_a_step_and_sticky_actions_follow_the_id(env_id, sticky):
+def test_four_frames_a_step_and_sticky_actions_follow_the_id(env_id, sticky, ends_of):
     game = Atari(env_id, kwargs={"noop_max": 0, "max_num_frames_per_episode": 400})
     assert game.protocol()["sticky_actions"] == sticky
     with closing(game.make_batch(2, seed=0)) as batch:
         batch.reset()
         steps = [batch.step([action, action]) for action in random_actions(batch.action_space, 100)]
-    assert not any(step.ends for step in steps[:-1])
-    assert [end[:2] for end in steps[-1].ends] == [(0, "truncated"), (1, "truncated")]
+    assert not any(ends_of(step) for step in steps[:-1])
+    assert [(end.env, end.kind) for end in ends_of(steps[-1])] == [(0, "truncated"), (1, "truncated")]
     # With no random start, only sticky actions can set the two games apart.
     assert any(not np.array_equal(*step.observations) for step in steps) == bool(sticky)
 
@@ -175,7 +175,7 @@ def test_the_seed_decides_the_play_whatever_the_threads():
 
 
 @pytest.mark.parametrize("life_loss", [False, True])
-def test_a_game_of_three_lives_is_one_episode_with_its_raw_score(life_loss):
+def test_a_game_of_three_lives_is_one_episode_with_its_raw_score(life_loss, ends_of):
     env_id = "SpaceInvadersNoFrameskip-v4"
     game = Atari(env_id, life_loss=life_loss, kwargs={"noop_max": 0, "use_fire_reset": False})
     plain = gym.make(env_id, frameskip=4, obs_type="ram")
@@ -198,11 +198,11 @@ def test_a_game_of_three_lives_is_one_episode_with_its_raw_score(life_loss):
         batch.reset()
         steps = [batch.step([action]) for action in actions[: len(rewards)]]
     assert [step.rewards[0] for step in steps] == rewards
-    assert [(t, end.kind) for t, step in enumerate(steps) for end in step.ends] == expected
+    assert [(t, end.kind) for t, step in enumerate(steps) for end in ends_of(step)] == expected
 
 
 @pytest.mark.parametrize(("start", "frames"), [("fire_first", 700), ("noops_first", 560)])
-def test_observations_move_on_by_one_frame_throughout_a_game(start, frames):
+def test_observations_move_on_by_one_frame_throughout_a_game(start, frames, ends_of):
     game = Atari("ALE/Breakout-v5", life_loss=True, kwargs={"max_num_frames_per_episode": frames}, start=start)
     kinds = set()
     with closing(game.make_batch(2, seed=0, threads=2)) as batch:
@@ -211,8 +211,8 @@ def test_observations_move_on_by_one_frame_throughout_a_game(start, frames):
         for actions in random_actions(batch.action_space, 700, 2):
             step = batch.step(actions)
             after = step.observations.copy()
-            assert len({end.env for end in step.ends}) == len(step.ends)
-            for end in step.ends:
+            assert len({end.env for end in ends_of(step)}) == len(ends_of(step))
+            for end in ends_of(step):
                 kinds.add(end.kind)
                 if end.kind != "life":
                     assert not after[end.env, :-1].any()  # the next game's stack is padded with black
@@ -250,7 +250,7 @@ def test_threads_sleep_when_idle_and_end_on_close():
     ],
 )
 @pytest.mark.parametrize("start", ["fire_first", "noops_first"])
-def test_twin_plays_as_the_batch_does(env_id, size, frames, kwargs, start):
+def test_twin_plays_as_the_batch_does(env_id, size, frames, kwargs, start, ends_of):
     game = Atari(env_id, size, frames, life_loss=True, kwargs={"noop_max": 0, **kwargs}, start=start)
     twin = game.make_env()
     games = 0
@@ -261,22 +261,22 @@ def test_twin_plays_as_the_batch_does(env_id, size, frames, kwargs, start):
             step = batch.step([action])
             observation, reward, terminated, truncated, _ = twin.step(action)
             assert reward == step.rewards[0]
-            kinds = [end.kind for end in step.ends if end.kind != "life"]
+            kinds = [end.kind for end in ends_of(step) if end.kind != "life"]
             assert kinds == ["terminated"] * terminated + ["truncated"] * truncated
             if kinds:
                 games += 1
-                assert_same_to_rounding(observation, step.ends[0].observation)
+                assert_same_to_rounding(observation, ends_of(step)[0].observation)
                 observation, _ = twin.reset()
             assert_same_to_rounding(observation, step.observations[0])
     assert games > 0
 
 
-def test_twin_has_the_same_random_starts_as_the_batch():
+def test_twin_has_the_same_random_starts_as_the_batch(ends_of):
     # Pong's ball is in flight by the end of these short games, and its place tells the wait.
     game = Atari(PONG, size=84, kwargs={"noop_max": 4, "max_num_frames_per_episode": 88})
     with closing(game.make_batch(1, seed=0)) as batch:
         batch.reset()
-        finals = [end.observation for _ in range(16 * 22) for end in batch.step([0]).ends]
+        finals = [end.observation for _ in range(16 * 22) for end in ends_of(batch.step([0]))]
     twin, by_wait = game.make_env(), {}
     for episode in range(16):
         _, info = twin.reset(seed=None if episode else 0)
@@ -298,7 +298,7 @@ def new_source(env, **settings):
     return resolve("dqn", env, {"recipe": "none"} | settings, {}).source
 
 
-def test_every_life_is_served_whatever_sticks():
+def test_every_life_is_served_whatever_sticks(ends_of):
     source = new_source("ALE/Breakout-v5", life_loss=True, env_kwargs={"repeat_action_probability": 0.6})
     protocol = source.describe()["atari"]
     assert (protocol["start"], protocol["fire_on_life_loss"]) == ("noops_first", True)
@@ -307,7 +307,7 @@ def test_every_life_is_served_whatever_sticks():
     with closing(source.make_batch(4, seed=0)) as batch:
         batch.reset()
         for _ in range(300):
-            for end in batch.step([0] * 4).ends:
+            for end in ends_of(batch.step([0] * 4)):
                 ends[end.env].append(end.kind)
     assert [kinds[:10] for kinds in ends] == [(["life"] * 4 + ["terminated"]) * 2] * 4
     twin = source.make_env()
@@ -338,7 +338,7 @@ def test_old_runs_and_policies_keep_their_start():
         assert [twin.step(0)[4]["lives"] for _ in range(150)][-1] >= 4
 
 
-def test_a_callables_rom_is_loaded_for_its_first_episode_only(monkeypatch):
+def test_a_callables_rom_is_loaded_for_its_first_episode_only(monkeypatch, ends_of):
     from ale_py import AtariEnv
 
     source = new_source(lambda: gym.make(PONG, obs_type="ram"), max_episode_steps=2)
@@ -346,5 +346,5 @@ def test_a_callables_rom_is_loaded_for_its_first_episode_only(monkeypatch):
     with closing(source.make_batch(1, seed=0)) as batch:
         monkeypatch.setattr(AtariEnv, "load_game", lambda env: loads.append(load(env)))
         batch.reset()
-        assert sum(len(batch.step([0]).ends) for _ in range(8)) == 4
+        assert sum(len(ends_of(batch.step([0]))) for _ in range(8)) == 4
     assert len(loads) == 1

@@ -82,7 +82,7 @@ def test_a_saved_policy_finds_the_entry_in_every_call(train):
     ("kind", "mode"), [*(("Sync", mode) for mode in ("NextStep", "SameStep", "Disabled")), ("Async", "NextStep")]
 )
 @pytest.mark.parametrize("env", [ByMethod, ByEntry])
-def test_vector_environments_take_only_legal_actions(env, kind, mode, make_batch):
+def test_vector_environments_take_only_legal_actions(env, kind, mode, make_batch, ends_of):
     cloudpickle.register_pickle_by_value(sys.modules[__name__])  # another process cannot import this file
     arguments = {"context": "spawn"} if kind == "Async" else {}
     envs = getattr(gym.vector, f"{kind}VectorEnv")([env] * 2, autoreset_mode=mode, **arguments)
@@ -90,7 +90,7 @@ def test_vector_environments_take_only_legal_actions(env, kind, mode, make_batch
     step, finals = batch.reset(), []
     for _ in range(12):
         step = batch.step([np.argmax(mask) for mask in step.masks])
-        finals += [end.mask for end in step.ends if end.kind == "truncated"]
+        finals += [end.mask for end in ends_of(step) if end.kind == "truncated"]
     envs.close()
     if (env, mode) != (ByMethod, "SameStep"):  # there, the method is out of reach before the reset
         assert {tuple(mask) for mask in finals} == {(0, 0, 0, 0, 1)}

@@ -46,14 +46,14 @@ class LikeSuperSuit(gym.vector.VectorEnv):
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled", "SuperSuit"])
-def test_vector_environments_with_a_list_of_infos(mode, make_batch):
+def test_vector_environments_with_a_list_of_infos(mode, make_batch, ends_of):
     if mode == "SuperSuit":
         envs = LikeSuperSuit()
     else:
         envs = gym.wrappers.vector.DictInfoToList(gym.vector.SyncVectorEnv([Counting] * 2, autoreset_mode=mode))
     batch = make_batch(envs)
     batch.reset()
-    ends = [end for _ in range(8) for end in batch.step([0, 0]).ends if end.env == 1 and end.kind != "reset"]
+    ends = [end for _ in range(8) for end in ends_of(batch.step([0, 0])) if end.env == 1 and end.kind != "reset"]
     expected = [("terminated", [0, 1]), ("truncated", [1, 2]), ("terminated", [2, 3])]
     assert [(end.kind, end.observation.tolist()) for end in ends] == expected
 

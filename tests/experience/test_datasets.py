@@ -74,7 +74,7 @@ def policy_for(env, memory=False):
         Encoder(observed).shapes, [first, Dense("head", action_encoder_for(acted).width)], {head.needs[0]: "head"}
     )
     policy = rlkit.Policy(PolicySpec("test", observed, acted, (), "auto", network, head))
-    policy._spec = dataclasses.replace(policy._spec, env=source.describe())
+    policy.model.spec = dataclasses.replace(policy.model.spec, env=source.describe())
     return policy
 
 
@@ -187,7 +187,7 @@ def test_with_memory_the_fraction_is_whole_sequences():
 def test_cloning_draws_windows_of_a_naive_list_with_the_state_that_the_policy_would_have():
     steps, given = counting(6), context(memory=True)
     policy, states = given.policy, {}
-    policy._model.parameters[:] = np.random.default_rng(0).normal(size=len(policy._model.parameters))
+    policy.model.parameters[:] = np.random.default_rng(0).normal(size=len(policy.model.parameters))
     for obs, *_ in steps:
         policy.reset() if obs[1] == 0 else None
         states[obs] = policy._state[0]

@@ -63,7 +63,7 @@ class Case:
         for path, weight in self.policy.weights.items():
             spread = 0.5 if weight.ndim == 1 else (weight.size / weight.shape[-1]) ** -0.5
             weight[...] = rng.uniform(1, 2, weight.shape) if "variance" in path else rng.normal(0, spread, weight.shape)
-        for key, array in self.policy._model.statistics.items():
+        for key, array in self.policy.model.statistics.items():
             if key.endswith("shift"):
                 array += rng.uniform(0, 1, array.shape) + (1000 if self.space is VECTOR else 0)
             else:

@@ -137,14 +137,14 @@ def test_loading_imports_nothing_that_the_file_names(monkeypatch):
     file = Path("policy.safetensors")
     torso = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)])
     policy = DQN(spaces.Box(-1, 1, (2,)), spaces.Discrete(2), torso=torso).policy
-    policy._spec.env.update(id="named_in_file:Env-v0", wrapping={"wrappers": ["named_in_file:Wrapper"]})
+    policy.model.spec.env.update(id="named_in_file:Env-v0", wrapping={"wrappers": ["named_in_file:Wrapper"]})
     policy.save(file)
     loaded = rlkit.load_policy(file)
     assert np.array_equal(loaded.outputs([1, 0])["q"], policy.outputs([1, 0])["q"])
     with pytest.raises(SystemExit, match="imported"):
         loaded.make_env()
 
-    dense = policy._spec.network.layers[0].model["config"]["layers"][-1]
+    dense = policy.model.spec.network.layers[0].model["config"]["layers"][-1]
     dense.update(module="named_in_file", class_name="Mine", registered_name="Mine")
     policy.save(file)
     with pytest.raises(FileError, match="Mine, which Keras does not know"):

@@ -6,6 +6,7 @@ file. Full chunks of the replay buffer never change, so checkpoints share them a
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -21,11 +22,11 @@ import safetensors.numpy
 
 from rlkit.errors import FileError
 from rlkit.experience.buffer import ReplayBuffer
+from rlkit.migrations.checkpoint import FORMAT, RunFacts, migrate_rows, migrate_state
 from rlkit.spaces.observations import Arrays
 from rlkit.system import limits
-from rlkit.system.files import cannot_write, check_format, check_size, flush_folder, read_json, write_flushed
+from rlkit.system.files import atomic_path, cannot_write, check_format, check_size, read_json, write_flushed
 
-FORMAT = 2
 CHUNK_BYTES = 16 * 2**20
 _ARRAY = "$array"
 _FILES = ("weights.safetensors", "state.json", "state.safetensors")
@@ -33,20 +34,27 @@ _FILES = ("weights.safetensors", "state.json", "state.safetensors")
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """This is one checkpoint whose checksums have been verified."""
+
     path: Path
     checksums: dict[str, int]
     chunks: list[dict[str, Any]]  # of the replay: `file`, `start`, `stop`, and whether it is `full`
     format: int = FORMAT
 
-    def state(self) -> dict[str, Any]:
-        """What was saved, with the weights under `agent`."""
-        state = _join(read_json(self.path / "state.json"), self._arrays("state.safetensors"))
-        state["agent"]["weights"] = self._arrays("weights.safetensors")
-        return dict(state)
+    def state(self, facts: RunFacts) -> dict[str, Any]:
+        """Returns what was saved, with the weights under `agent`. Only an older format needs the run's `facts`."""
+        stored = _join(read_json(self.path / "state.json"), self._arrays("state.safetensors"))
+        state = migrate_state(stored, self.format, facts)
+        return state | {"agent": state["agent"] | {"weights": self.weights()}}
+
+    def weights(self) -> Arrays:
+        """Returns every variable of the agent, by path."""
+        return self._arrays("weights.safetensors")
 
     def restore_rows(self, replay: ReplayBuffer) -> None:
+        """Puts the saved transitions back into a buffer that has just taken its state."""
         for chunk in self.chunks:
-            replay.restore_rows(chunk["start"], self._arrays(chunk["file"]))
+            replay.restore_rows(chunk["start"], migrate_rows(self._arrays(chunk["file"]), self.format))
 
     def _arrays(self, name: str) -> Arrays:
         return {key: np.array(array) for key, array in safetensors.numpy.load_file(self.path / name).items()}
@@ -57,23 +65,25 @@ class _Damaged(Exception):
 
 
 class Checkpoints:
+    """These are the checkpoints in the folder of a `run`, of which the newest `keep` are kept."""
+
     def __init__(self, run: Path, keep: int) -> None:
         self._folder, self._keep = run / "checkpoints", keep
         self._last: Checkpoint | None = None
 
     def save(self, step: int, state: dict[str, Any], replay: ReplayBuffer | None) -> None:
+        """Writes the checkpoint of a `step`, with the rows of `replay` beside the `state`, and deletes old ones."""
         final, partial = self._folder / f"step-{step}", self._folder / ".partial"
-        replaced = final.with_suffix(".old")
         checksums: dict[str, int] = {}
 
         def write(name: str, data: bytes) -> None:
             write_flushed(partial / name, data)
             checksums[name] = zlib.crc32(data)
 
-        try:
-            shutil.rmtree(partial, ignore_errors=True)
+        with atomic_path(final, partial):
             partial.mkdir(parents=True)
-            agent, arrays = dict(state["agent"]), {}  # type: ignore[var-annotated]
+            agent = dict(state["agent"])
+            arrays: Arrays = {}
             write("weights.safetensors", _serialise(agent.pop("weights")))
             write("state.json", json.dumps(_split(state | {"agent": agent}, arrays)).encode())
             write("state.safetensors", _serialise(arrays))
@@ -81,23 +91,20 @@ class Checkpoints:
             body = {"checksums": checksums, "chunks": chunks}
             manifest = {"format": FORMAT, **body, "checksum": zlib.crc32(json.dumps(body).encode())}
             write_flushed(partial / "manifest.json", json.dumps(manifest, indent=1).encode())
-            flush_folder(partial)
             if final.exists():  # as when a signal cut short the last evaluation, and a resume made up for it
-                shutil.rmtree(replaced, ignore_errors=True)
-                final.rename(replaced)
-            partial.rename(final)
-            flush_folder(self._folder)
-            self._last = Checkpoint(final, checksums, chunks)
-            kept = [path for path in self._all() if not path.suffix][: self._keep]
-            for old in set(self._all()) - set(kept):
+                shutil.rmtree(final.with_suffix(".old"), ignore_errors=True)
+                final.rename(final.with_suffix(".old"))
+        self._last = Checkpoint(final, checksums, chunks)
+        try:
+            kept = [path for path in _all(self._folder) if not path.suffix][: self._keep]
+            for old in set(_all(self._folder)) - set(kept):
                 shutil.rmtree(old.rename(partial))  # renamed first, so that half of it is never seen
         except OSError as error:
-            shutil.rmtree(partial, ignore_errors=True)
             raise cannot_write(final, error) from None
 
     def newest(self, warn: Callable[[str], None]) -> Checkpoint | None:
-        """The newest intact checkpoint. Failing that, the newest of which only the replay buffer is damaged."""
-        paths, faults = self._all(), {}
+        """Returns the newest intact checkpoint. Failing that, the newest of which only the replay buffer is damaged."""
+        paths, faults = _all(self._folder), {}
         for with_replay in (True, False):
             for position, path in enumerate(paths):
                 try:
@@ -118,15 +125,11 @@ class Checkpoints:
             )
         return None
 
-    def _all(self) -> list[Path]:
-        """The checkpoints' folders, the newest first."""
-        paths = [path for path in self._folder.glob("step-*") if re.fullmatch(r"step-\d+(\.old)?", path.name)]
-        return sorted(paths, key=lambda path: (-int(path.stem[5:]), path.suffix))
-
     def _save_rows(
         self, replay: ReplayBuffer, partial: Path, checksums: dict[str, int], write: Callable[[str, bytes], None]
     ) -> list[dict[str, Any]]:
-        chunks, start, last = [], replay.live.start, self._last
+        chunks, start = [], replay.live.start
+        last = self._last if self._last and self._last.format == FORMAT else None  # older rows are written anew
         for chunk in last.chunks if last else ():
             name = chunk["file"]
             if last and chunk["full"] and chunk["start"] <= start < chunk["stop"] and (last.path / name).exists():
@@ -143,6 +146,20 @@ class Checkpoints:
             write(name, _serialise(replay.rows(range(first, stop))))
             chunks.append({"file": name, "start": first, "stop": stop, "full": stop - first == size})
         return chunks
+
+
+def newest_weights(run: Path) -> Arrays | None:
+    """Returns the variables in the newest intact checkpoint of a `run`, or None. It changes nothing in that run."""
+    for path in _all(run / "checkpoints"):
+        with contextlib.suppress(_Damaged):
+            return _open(path, with_replay=False).weights()
+    return None
+
+
+def _all(folder: Path) -> list[Path]:
+    """Returns the checkpoints' folders, the newest first."""
+    paths = [path for path in folder.glob("step-*") if re.fullmatch(r"step-\d+(\.old)?", path.name)]
+    return sorted(paths, key=lambda path: (-int(path.stem[5:]), path.suffix))
 
 
 def _open(path: Path, with_replay: bool) -> Checkpoint:
@@ -193,7 +210,7 @@ def _serialise(arrays: Arrays) -> bytes:
 
 
 def _split(tree: Any, arrays: Arrays) -> Any:
-    """The tree as JSON, with its arrays moved to `arrays`."""
+    """Returns the tree as JSON, with its arrays moved to `arrays`."""
     if isinstance(tree, np.ndarray | np.generic):
         arrays[name := str(len(arrays))] = np.asarray(tree)
         return {_ARRAY: name}

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from rlkit.config.shadowing import builtin, later_value
 from rlkit.system import process
 from rlkit.system.machine import cores, has_cpu_quota
-
-if TYPE_CHECKING:
-    from rlkit.training.setup import Setup
+from rlkit.training.setup import Setup
 
 _SMALL_MATMUL = 256 * 128**2  # multiplications: up to so many are done before a second thread has woken
 _USUAL_BATCH = 256  # for an agent without batch_size
 
 
 def worker_threads(setup: Setup) -> int:
+    """Returns how many threads each worker may use."""
     return 1 if setup.run.ray else max(cores() // setup.run.workers, 1)
 
 
 def learner_threads(setup: Setup) -> int | None:
-    """The size of TensorFlow's thread pool. None keeps its default, since the pool may serve a host program too."""
+    """Returns the size of TensorFlow's thread pool. None keeps its default, since it may serve a host program too."""
     run = setup.run
     if run.threads:
         return run.threads
@@ -32,10 +28,10 @@ def learner_threads(setup: Setup) -> int | None:
 
 
 def _is_small(setup: Setup) -> bool:
-    s = builtin(setup.agent)
+    s = setup.agent
     if setup.images or s.layers or s.devices or getattr(s, "memory", None):
         return False
-    if s.parallel_objectives:  # XLA runs each lane on a thread of the pool, so with one they would take turns
+    if s.parallel_objectives:  # XLA runs each group of objectives on a thread of the pool, so with one they take turns
         return False
-    width = max(*(s.hidden or setup.agent_class.widths), *(later_value(s, "critic_hidden") or ()), 0)
+    width = max(*(s.hidden or setup.agent_class.widths), *(getattr(s, "critic_hidden", None) or ()), 0)
     return getattr(s, "batch_size", _USUAL_BATCH) * width**2 <= _SMALL_MATMUL

@@ -1,4 +1,4 @@
-"""Whether a replay buffer will fit in memory. Its pages are taken only as it fills, so it would fail late."""
+"""Whether a replay buffer will fit in RAM. Its pages are taken only as it fills, so it would fail late."""
 
 from __future__ import annotations
 

@@ -1,0 +1,43 @@
+"""Migrates policy files."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+FORMAT = 3
+NO_LIMIT = np.finfo(np.float32).max  # for normalised inputs that are not clipped
+# How format 1 handled an environment, before these could be chosen.
+_FORMAT_1_WRAPPING = {"atari_start": "fire_first", "find_masks": False, "seeding": "episode"}
+
+
+def migrate(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Returns the description and the arrays of a policy file in today's format."""
+    if description["format"] < 3:
+        arrays = _with_a_scale_for_each_pixel(arrays)
+        statistics = [key.removeprefix("normalization/") for key in arrays if key.endswith("/limit")]
+        description = description | {
+            "format": 3,
+            "env": migrate_env(description["env"]),
+            "statistics": [*description["statistics"], *statistics],
+        }
+    return description, arrays
+
+
+def migrate_env(record: dict[str, Any]) -> dict[str, Any]:
+    """Returns the record of an environment, as policies and runs of formats 1 and 2 hold it, in today's format."""
+    return record | {"wrapping": _FORMAT_1_WRAPPING | record.get("wrapping", {})}
+
+
+def _with_a_scale_for_each_pixel(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A run that began in format 1 scales all pixels of an image by one number, and does not clip them."""
+    migrated = dict(arrays)
+    for key, shift in arrays.items():
+        name, _, part = key.rpartition("/")
+        scale = arrays.get(f"{name}/scale")
+        is_image_shift = key.startswith("normalization/") and part == "shift" and shift.ndim == 3
+        if is_image_shift and scale is not None and scale.shape == (1,):
+            migrated[f"{name}/scale"] = np.full(shift.shape, scale[0])
+            migrated[f"{name}/limit"] = np.array(NO_LIMIT)
+    return migrated

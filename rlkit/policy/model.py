@@ -1,0 +1,81 @@
+"""The acting model: what the rest of rlkit uses to act. `Policy` is the face that it shows to users."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from rlkit.envs.masks import MaskEntry, find_entry
+from rlkit.envs.team_inputs import GLOBAL_STATE, OWN
+from rlkit.errors import SpaceError
+from rlkit.networks.numpy_backend import KerasBinder, NumpyNetwork
+from rlkit.policy.spec import PolicySpec
+from rlkit.policy.team import AgentIds
+from rlkit.spaces.actions import action_encoder_for
+from rlkit.spaces.observations import Arrays, Encoder, Space
+
+
+class ActingModel(NumpyNetwork):
+    """An acting model is a network in NumPy, together with the encoders of its observations and actions.
+
+    It keeps no recurrent state and no random generator, so any number of users can share one.
+
+    Args:
+        spec: Its spaces, network and head.
+        bind_keras: Makes the forward pass of a user's Keras torso, if the network has one.
+
+    Attributes:
+        run: A function from encoded observations and a recurrent state to the outputs that the head needs, and the
+            next state.
+        run_all: The same for all outputs, such as `value`.
+    """
+
+    def __init__(self, spec: PolicySpec, bind_keras: KerasBinder | None = None) -> None:
+        self.spec, self.head = spec, spec.head
+        self.encoder = Encoder(_as_the_policy_sees(spec.observation_space), spec.obs_keys, spec.image_layout)
+        self.action_encoder = action_encoder_for(spec.action_space)
+        super().__init__(spec.network, self.encoder.inputs, bind_keras)
+        self.run = self.runner(spec.head.needs)
+        self.run_all = self.runner(spec.network.outputs)
+        self.describe_run(spec.agent, spec.env)
+
+    def describe_run(self, agent: str, env: dict[str, Any]) -> None:
+        """Records the agent's name and its environment, which says how masks and a team's agents are found."""
+        self.spec = spec = dataclasses.replace(self.spec, agent=agent, env=env)
+        self.agent_ids = AgentIds(env)
+        self.mask_entry: MaskEntry | None = None
+        if env.get("wrapping", {}).get("find_masks", True):
+            self.mask_entry = find_entry(spec.observation_space, spec.action_space, bool(env.get("stacked")))
+
+    def encode(self, observations: Any, masks: Any) -> tuple[Arrays, np.ndarray | None]:
+        """Returns the network's inputs [N, ...] and the legal actions [N, width], from what a user passed.
+
+        Args:
+            observations: A list of N observations, or a batch as a vector environment gives it.
+            masks: N action masks. With None, they are read from the observations, if those have such an entry.
+        """
+        try:
+            inputs = self.encoder(observations)
+            if masks is None and self.mask_entry:
+                masks = self.mask_entry.read_batch(observations)
+            return inputs, self.action_encoder.masks(masks)
+        except SpaceError as error:
+            team = " for each agent, in a dict" if self.agent_ids else ""
+            raise SpaceError(f"The {error}. Pass it as make_env() gives it{team}, and a batch to act_batch.") from None
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.spec, self.bind_keras, self.parameters, self.statistics
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        spec, bind_keras, parameters, statistics = state
+        ActingModel.__init__(self, spec, bind_keras)
+        self.parameters[:], self.statistics = parameters, statistics
+
+
+def _as_the_policy_sees(space: Space) -> Space:
+    """Unwraps an observation that was put in a Dict only to carry a team's global state, which no policy gets."""
+    if set(space.get("keys", ())) == {OWN, GLOBAL_STATE}:
+        return dict(space["spaces"][space["keys"].index(OWN)])
+    return space

@@ -1,0 +1,34 @@
+"""The settings that say how observations and rewards reach the networks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rlkit.config.fields import setting
+from rlkit.config.groups import Group
+
+
+@dataclass(frozen=True)
+class ObservationSettings(Group):
+    """Observations."""
+
+    obs_keys: tuple[str, ...] = setting((), "The entries of a Dict observation to use. By default, all.")
+    image_layout: Literal["auto", "hwc", "chw", "stacked", "flat"] = setting(
+        "auto", "Where an image's channels are; stacked has frames first; flat reads it as a vector."
+    )
+    normalize_obs: bool = setting(False, "Standardise observations by their running mean and standard deviation.")
+    obs_span: float | None = setting(
+        None,
+        "With normalize_obs, divide each input by at least its range / this, which tames a rare spike.",
+        above=0,
+    )
+
+
+@dataclass(frozen=True)
+class RewardSettings(Group):
+    """Rewards."""
+
+    gamma: float = setting(0.99, "The discount factor γ.", low=0, high=1)
+    normalize_reward: bool = setting(False, "Divide rewards by the running standard deviation of the return.")
+    clip_reward: bool = setting(False, "Reward clipping: learn from the sign of each reward.")

@@ -1,0 +1,29 @@
+"""Passes on what a run's parts have to say."""
+
+from __future__ import annotations
+
+from rlkit.agent.agent import Agent
+from rlkit.summary import Writer
+from rlkit.training.progress import Progress
+
+
+class Notices:
+    """Notices go to the user's `progress` display, and events also to the run's `writer` once that is open."""
+
+    def __init__(self, agent: Agent, progress: Progress) -> None:
+        self.progress = progress
+        self.writer: Writer | None = None
+        self._agent = agent
+        self._shown = 0  # how many of the agent's notices were shown
+
+    def show_the_agents(self) -> None:
+        """Shows what the agent has had to say since the last call."""
+        for notice in self._agent.notices[self._shown :]:
+            self.progress.notice(notice)
+        self._shown = len(self._agent.notices)
+
+    def event(self, text: str) -> None:
+        """Warns of something that happened to the run, such as a worker's restart, and logs it."""
+        self.progress.warn(text)
+        if self.writer:
+            self.writer.text("train/events", text, step=self._agent.trainer.global_step)

@@ -1,0 +1,233 @@
+"""The periodic tasks of a run: evaluating, logging, snapshots, the user's hooks, and checkpoints."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import shlex
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from rlkit.agent.agent import Agent
+from rlkit.checkpoints import Checkpoints
+from rlkit.config.groups import pick
+from rlkit.config.run_settings import EvaluationSettings, LogSettings
+from rlkit.system.process import OneBlasThread, StopSignals
+from rlkit.training import saving
+from rlkit.training.evaluation import Interrupted
+from rlkit.training.folder import RunFolder
+from rlkit.training.hooks import Every
+from rlkit.training.logger import RunLogger
+from rlkit.training.notices import Notices
+from rlkit.training.run_evaluator import RunEvaluator
+from rlkit.training.setup import Setup
+from rlkit.training.trackers import Send, tracking
+from rlkit.workers.base import Workers
+
+_SECONDS_BETWEEN_LINES = 1.0
+
+
+class Interval:
+    """An interval says whether a task is due: at each multiple of so many `steps`, or after so many `seconds`.
+
+    Attributes:
+        last_step: The global step at which the task last ran.
+    """
+
+    def __init__(self, last_step: int, steps: int | None = None, seconds: float | None = None) -> None:
+        self._steps, self._seconds = steps, seconds
+        self.restart(last_step)
+
+    def restart(self, step: int) -> None:
+        """Notes that the task has just run, at `step`."""
+        self.last_step = step
+        self.next_step = (step // self._steps + 1) * self._steps if self._steps else math.inf
+        self.next_time = time.monotonic() + self._seconds if self._seconds else math.inf
+
+    def is_due(self, step: int) -> bool:
+        return step >= self.next_step or time.monotonic() >= self.next_time
+
+
+class PeriodicTasks:
+    """These are the tasks that run between two iterations of the training loop.
+
+    Args:
+        setup: The run's settings and objects.
+        agent: Its agent.
+        workers: Its workers.
+        folder: Its folder.
+        checkpoints: Those in that folder.
+        notices: What shows the user notices and progress.
+        state: What the run goes on from.
+        stack: What closes the logs and the evaluation's environments, and restores the signal handlers, at the end.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        agent: Agent,
+        workers: Workers,
+        folder: RunFolder,
+        checkpoints: Checkpoints,
+        notices: Notices,
+        state: saving.RunState,
+        stack: contextlib.ExitStack,
+    ) -> None:
+        self._setup, self._run, self._agent, self._trainer = setup, setup.run, agent, agent.trainer
+        self._workers, self._folder, self._checkpoints, self._notices = workers, folder, checkpoints, notices
+        self._signals, self._blas = StopSignals(), OneBlasThread()
+        stack.enter_context(self._signals)
+        stack.enter_context(self._blas)
+        self._evaluator = self._open_evaluator(state, stack)
+        self.logger, self._track = self._open_logs(state, stack)
+        run, done, step = setup.run, state.done, agent.trainer.global_step
+        self._evaluating = Interval(done["evaluated"], run.eval_every)
+        if run.eval_every and done["evaluated"] < (run.offline_updates or 0):
+            self._also_evaluate_after_offline_updates()
+        self._logging = Interval(done["logged"], seconds=_SECONDS_BETWEEN_LINES)
+        self._snapshots = Interval(done["snapshot"], run.snapshot_every)
+        self._saving = Interval(done["saved"], run.checkpoint_every, None if run.checkpoint_every else run.checkpoint_seconds)
+        hooks: Sequence[Every] = setup.objects.get("hooks", ())
+        self._hooks = [(Interval(step, hook.steps), hook.function) for hook in hooks]
+        self._met_stop_at = False
+        self._plan_ahead()
+
+    def are_due(self) -> bool:
+        """Says whether `run` has anything to do. It is cheap enough for every iteration."""
+        is_time = time.monotonic() >= self._next_time
+        return is_time or self._trainer.global_step >= self._next_step or self._signals.received is not None
+
+    def run(self) -> bool:
+        """Does what is due, and says whether the run ends here."""
+        step = self._trainer.global_step
+        final = step >= self._run.last_step
+        self._notices.show_the_agents()
+        with contextlib.suppress(Interrupted):
+            scores = {}
+            if step > self._evaluating.last_step and (final or self._evaluating.is_due(step)):
+                scores = self._evaluate()
+            final = final or self._met_stop_at
+            if final or scores or self._logging.is_due(step) or step >= self.logger.next_histogram_step:
+                final = self._log(scores, final) or final
+        if self._snapshots.is_due(step):
+            self._snapshots.restart(step)
+            (self._folder.path / "snapshots").mkdir(exist_ok=True)
+            self._write_policy(f"snapshots/step-{step}")
+        signalled = self._signals.received is not None
+        saves = final or signalled or self._saving.is_due(step)
+        if saves:
+            self._write_policy("last")
+        self._run_hooks()
+        if saves:
+            self._write_checkpoint()
+        if signalled:
+            path = shlex.quote(str(self._folder.shown))
+            self._notices.progress.warn(f"Stopped and saved at step {step:,}. Continue with `rlkit resume {path}`.")
+        self._plan_ahead()
+        return final or signalled
+
+    def save_before_failing(self) -> None:
+        """Saves the policy and a checkpoint, for a run that is about to end with an error."""
+        self._write_policy("last")
+        self._write_checkpoint()
+
+    def _open_evaluator(self, state: saving.RunState, stack: contextlib.ExitStack) -> RunEvaluator | None:
+        run, source = self._run, self._setup.eval_source
+        if source is None:
+            return None
+        settings, best_file = pick(EvaluationSettings, run), self._folder.path / "best.safetensors"
+        evaluator = RunEvaluator(self._trainer.policy, source, settings, run.seed, best_file, self._notices.event)
+        stack.callback(evaluator.close)
+        evaluator.open(state.evaluator, self._trainer.global_step, run.rebuild_episodes)
+        return evaluator
+
+    def _open_logs(self, state: saving.RunState, stack: contextlib.ExitStack) -> tuple[RunLogger, Send | None]:
+        setup, run, notices = self._setup, self._run, self._notices
+        self._folder.cut_logs(state.logger["sizes"] if state.logger else {})
+        logger = RunLogger(
+            self._folder.path,
+            pick(LogSettings, run),
+            self._agent,
+            self._workers,
+            state.logger,
+            notices.event,
+            info_keys=run.info_keys,
+            has_offline_updates=bool(run.offline_updates),
+        )
+        stack.callback(logger.close)
+        notices.writer = logger.writer
+        config = {"agent": setup.agent_name, "env": setup.source.name} | setup.config()
+        logger.writer.settings(config)
+        if not run.tracker:
+            return logger, None
+        return logger, stack.enter_context(tracking(run.tracker, self._folder, config, notices.progress.warn))
+
+    def _plan_ahead(self) -> None:
+        intervals = [self._evaluating, self._logging, self._snapshots, self._saving, *(x for x, _ in self._hooks)]
+        self._next_step = min(self._run.last_step, self.logger.next_histogram_step, *(x.next_step for x in intervals))
+        self._next_time = min(interval.next_time for interval in intervals)
+
+    def _also_evaluate_after_offline_updates(self) -> None:
+        self._evaluating.next_step = min(self._evaluating.next_step, self._run.offline_updates or 0)
+
+    def _evaluate(self) -> dict[str, float]:
+        if self._evaluator is None:
+            return {}
+        run, step = self._run, self._trainer.global_step
+        scores = self._evaluator.evaluate(step, stop=lambda: self._signals.received is not None)
+        self._evaluating.restart(step)
+        if step < (run.offline_updates or 0):
+            self._also_evaluate_after_offline_updates()
+        if run.stop_at is not None and scores["eval/return"] >= run.stop_at:
+            self._met_stop_at = True
+            self._notices.progress.notice(f"The evaluation's {scores['eval/return']:.5g} meets stop_at, so the run ends.")
+        return scores
+
+    def _log(self, scores: dict[str, float], final: bool) -> bool:
+        """Writes a line of metrics, unless this step has one. Says whether the user's callback asks to stop."""
+        step, progress = self._trainer.global_step, self._notices.progress
+        is_new = step != self._logging.last_step
+        self._logging.restart(step)
+        if not is_new:
+            return False
+        line = self.logger.write(scores, final)
+        best = self._evaluator.best if self._evaluator else None
+        progress.update(step, line["speed/steps_per_second"], self.logger.recent_return, best, final)
+        if self._track:
+            self._track(line)
+        with self._blas.lifted():
+            answer = self._setup.objects.get("callback", lambda line: False)(line)
+        stops = answer is True or answer is np.True_  # and not the count that a file's `write` returns
+        if stops:
+            progress.notice("The callback returned True, so the run stops.")
+        return stops
+
+    def _run_hooks(self) -> None:
+        step = self._trainer.global_step
+        for interval, function in self._hooks:
+            if interval.is_due(step):
+                interval.restart(step)
+                function(self._agent)
+                self._trainer.refresh()
+
+    def _write_policy(self, name: str) -> None:
+        policy = self._trainer.policy
+        policy.info = {"step": self._trainer.global_step}
+        policy.save(self._folder.path / f"{name}.safetensors")
+
+    def _write_checkpoint(self) -> None:
+        step = self._trainer.global_step
+        intervals = {"evaluated": self._evaluating, "logged": self._logging, "snapshot": self._snapshots}
+        state = saving.RunState(
+            workers=self._workers.get_state(),
+            logger=self.logger.get_state(),
+            evaluator=self._evaluator.state if self._evaluator else None,
+            done={name: interval.last_step for name, interval in intervals.items()} | {"saved": step},
+            met_stop_at=self._met_stop_at,
+            last_step=self._run.last_step,
+        )
+        saving.save(self._checkpoints, self._setup, self._trainer, state)
+        self._folder.note_checkpoint()
+        self._saving.restart(step)

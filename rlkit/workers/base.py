@@ -1,0 +1,66 @@
+"""What a run's workers have in common, wherever they are."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from rlkit.agent.trainer import Trainer
+from rlkit.envs.batch import derive_seed
+from rlkit.learner.inspection import Inspection
+from rlkit.workers.job import Assignment
+
+
+class Workers(ABC):
+    """These are a run's workers.
+
+    Args:
+        assignment: What each of them is to do.
+        trainer: What gets their rollouts, and gives them weights.
+        seed: The run's seed. Each worker that is ever started derives its own from it.
+        notify: Shows the user a line.
+    """
+
+    can_overlap = True  # whether the learner has updates of its own to run while they collect
+
+    def __init__(self, assignment: Assignment, trainer: Trainer, seed: int, notify: Callable[[str], None]) -> None:
+        self.assignment, self.trainer, self.notify = assignment, trainer, notify
+        self.started = self.restarts = self.dropped = 0  # in all the run's life
+        self._seed = seed
+
+    def start(self, state: dict[str, Any] | None) -> None:
+        """Starts the workers. Given a checkpoint's `state`, they go on with its episodes if they can."""
+        if state and state["started"]:
+            self.started, self.restarts, self.dropped = state["started"], state["restarts"], state["dropped"]
+            if state["worker"] and self.rebuild(state["worker"]):
+                return
+            self.notify("The episodes that were under way cannot be rebuilt, so new ones begin.")
+        self.start_afresh()
+
+    def next_seed(self) -> int:
+        """Returns the seed of a worker that is about to start."""
+        self.started += 1
+        return derive_seed(self._seed, self.started - 1)
+
+    @abstractmethod
+    def start_afresh(self) -> None:
+        """Starts every worker on new episodes."""
+
+    def rebuild(self, collector: dict[str, Any]) -> bool:
+        """Goes on from the state of a `collector`, and says whether that worked."""
+        return False
+
+    def pop_metrics(self) -> dict[str, float]:
+        """Returns the workers' own metrics since the last call."""
+        return {}
+
+    def inspect(self) -> Inspection | None:
+        """Returns the losses, gradients and activations of the latest batch."""
+        return self.trainer.inspect()
+
+    def get_state(self) -> dict[str, Any]:
+        return {"started": self.started, "restarts": self.restarts, "dropped": self.dropped, "worker": None}
+
+    def close(self) -> None:  # noqa: B027
+        """Closes the environments that are in this process."""
