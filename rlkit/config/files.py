@@ -8,7 +8,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from rlkit.config.fields import canonical_keys, parse_toml
+from rlkit.config.fields import canonical_keys
+from rlkit.config.literals import parse_toml
 from rlkit.errors import FileError
 from rlkit.system import limits
 
@@ -17,7 +18,12 @@ _BARE_COUNT = re.compile(r"^([ \t]*[\w-]+[ \t]*=[ \t]*)(\d[\d_.]*[kmb])(?=[ \t]*
 
 
 def read_config(path: Path, most: int = limits.MOST_CONFIG_BYTES) -> dict[str, Any]:
-    """The settings in a TOML file of at most `most` bytes, whichever editor saved it."""
+    """Reads a TOML file, and returns its content with the top-level keys in their canonical spelling.
+
+    Args:
+        path: The file, in UTF-8 or UTF-16 and with any line endings.
+        most: The largest size that is accepted, in bytes.
+    """
     try:
         with path.open("rb") as file:
             data = file.read(most + 1)
@@ -33,9 +39,10 @@ def read_config(path: Path, most: int = limits.MOST_CONFIG_BYTES) -> dict[str, A
     try:
         values = _parse(text)
     except ValueError as error:
-        # In ASCII, so that a no-break space or a curly quote shows.
-        place = re.search(r"at line (\d+)", str(error))
-        line = " in " + ascii(text.split("\n")[int(place[1]) - 1][:80]) if place else ""
+        line = ""
+        if place := re.search(r"at line (\d+)", str(error)):
+            # It is quoted in ASCII, so that a no-break space or a curly quote shows.
+            line = " in " + ascii(text.split("\n")[int(place[1]) - 1][:80])
         raise FileError(
             f"{path} is not valid TOML: {error}{line}. Write `key = value`, with text in straight quotes."
         ) from None
@@ -43,7 +50,7 @@ def read_config(path: Path, most: int = limits.MOST_CONFIG_BYTES) -> dict[str, A
 
 
 def _parse(text: str) -> dict[str, Any]:
-    """TOML, except that a setting's count may go without quotes, as in `steps = 1M`."""
+    """Parses TOML in which a top-level count may go without quotes, as in `steps = 1M`."""
     try:
         return parse_toml(text)
     except tomllib.TOMLDecodeError:

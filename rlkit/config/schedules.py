@@ -5,10 +5,13 @@ from __future__ import annotations
 import bisect
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
-from rlkit.config.fields import canonical, to_count, to_float
+from rlkit.config.conversion import canonical, to_count, to_float
 
+Settings = TypeVar("Settings")
+
+_DECAYS = ("exponential", "staircase")
 _FORMS = (
     "a number, linear:START,END,STEPS, exponential:START,FACTOR,STEPS, staircase:START,FACTOR,STEPS "
     "or piecewise:0=VALUE,STEP=VALUE,..."
@@ -17,20 +20,28 @@ _FORMS = (
 
 @dataclass(frozen=True)
 class Schedule:
-    """A function of the step.
+    """A schedule is a function from the step to a value. Make one with `Schedule.parse`.
 
-    `linear` goes from one value to another and stays. `exponential` multiplies by a factor every so many
-    steps, smoothly; `staircase` does so in jumps. `piecewise` holds each value from its step on. The length
-    of the first three may be a fraction of the run, such as `20%`, until `within` fixes it.
+    `linear` goes from one value to another and then stays there. `exponential` multiplies by a factor every so many
+    steps, smoothly, and `staircase` does so in jumps. `piecewise` holds each value from its step on.
+
+    Args:
+        kind: One of those four, or `constant`.
+        values: The start and the end for `linear`, the start and the factor for the two decays, and otherwise
+            each value that is held.
+        steps: For `piecewise`, the step at which each value starts. Otherwise it holds one item, the length.
+        fraction: The length as a fraction of the run, from text such as `20%`. `within` turns it into `steps`,
+            and must do so before the schedule is called.
     """
 
     kind: str
     values: tuple[float, ...]
     steps: tuple[int, ...] = ()
-    share: float | None = None  # the length as a fraction of the run
+    fraction: float | None = None
 
     @classmethod
-    def parse(cls, value: Any) -> Schedule:
+    def parse(cls, value: object) -> Schedule:
+        """Returns the schedule that `value` stands for: a number, text such as `linear:1,0.1,50k`, or a schedule."""
         if isinstance(value, Schedule):
             return value
         try:
@@ -51,29 +62,30 @@ class Schedule:
             return cls(kind, tuple(to_float(value) for _, value in pairs), steps)
         first, second, length = words
         values = (to_float(first), to_float(second))
-        if kind != "linear" and not (kind in ("exponential", "staircase") and 0 < values[1] <= 1):
+        is_decay = kind in _DECAYS and 0 < values[1] <= 1
+        if kind != "linear" and not is_decay:
             raise ValueError
         if length.endswith("%") and (fraction := to_float(length[:-1]) / 100) > 0:
-            return cls(kind, values, share=fraction)
+            return cls(kind, values, fraction=fraction)
         if to_count(length) < 1:
             raise ValueError
         return cls(kind, values, (to_count(length),))
 
     def within(self, budget: int) -> Schedule:
-        """The same schedule in absolute steps, for a run of `budget` steps."""
-        if self.share is None:
+        """Returns the same schedule in absolute steps, for a run of `budget` steps."""
+        if self.fraction is None:
             return self
-        return dataclasses.replace(self, steps=(max(1, round(self.share * budget)),), share=None)
+        return dataclasses.replace(self, steps=(max(1, round(self.fraction * budget)),), fraction=None)
 
     @property
     def final(self) -> float:
-        """The value that it ends at, or tends to."""
+        """The value that the schedule ends at, or tends to."""
         return self(2**62)
 
     @property
     def extremes(self) -> tuple[float, ...]:
-        """The values that a setting's range must admit."""
-        return self.values[:1] if self.kind in ("exponential", "staircase") else self.values
+        """The values that must lie within the range of the setting that holds this schedule."""
+        return self.values[:1] if self.kind in _DECAYS else self.values
 
     def __call__(self, step: int) -> float:
         if self.kind == "constant":
@@ -87,15 +99,16 @@ class Schedule:
         return float(first * second ** (int(progress) if self.kind == "staircase" else progress))
 
     def plain(self) -> float | str:
+        """Returns the number or the text that `parse` reads back."""
         if self.kind == "constant":
             return self.values[0]
         if self.kind == "piecewise":
             return "piecewise:" + ",".join(f"{s}={v!r}" for s, v in zip(self.steps, self.values))
-        length = self.steps[0] if self.share is None else f"{100 * self.share:g}%"
+        length = self.steps[0] if self.fraction is None else f"{100 * self.fraction:g}%"
         return f"{self.kind}:{self.values[0]!r},{self.values[1]!r},{length}"
 
 
-def fix_schedules(settings: Any, budget: int) -> Any:
-    """A copy of a settings dataclass whose schedules are all in absolute steps."""
-    fixed = {k: v.within(budget) for k, v in vars(settings).items() if isinstance(v, Schedule)}
-    return dataclasses.replace(settings, **fixed)
+def fix_schedules(settings: Settings, budget: int) -> Settings:
+    """Returns a copy of the dataclass `settings` with every schedule in absolute steps, for a run of `budget` steps."""
+    fixed = {name: value.within(budget) for name, value in vars(settings).items() if isinstance(value, Schedule)}
+    return dataclasses.replace(settings, **fixed)  # type: ignore[type-var]
