@@ -1,7 +1,8 @@
 """Losses and returns, as pure functions of tensors.
 
-B is a batch, T the steps of a rollout, N its environments and A the actions. Each loss keeps the batch's
-shape, and none lets a gradient reach its target. A discount includes γ, and is 0 after a termination.
+In shapes, B is the batch size, T the steps of a rollout, N its environments and A the number of actions. Each loss
+returns one value for each item of the batch, and none lets a gradient reach its target. A discount includes γ, and is
+0 after a termination.
 """
 
 from rlkit.losses.categorical import categorical_projection, cross_entropy

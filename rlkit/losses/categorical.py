@@ -7,9 +7,20 @@ from rlkit.system.backend import Tensor, tf
 
 
 def categorical_projection(atoms: Tensor, probs: Tensor, support: Tensor) -> Tensor:
-    """The probabilities [B, K] on an evenly spaced `support` [K] of a distribution with `probs` at `atoms` [B, M].
+    """Projects a categorical distribution onto a fixed support (C51; Bellemare et al., 2017).
 
-    Each atom's mass goes to its two neighbours in proportion to nearness, and beyond the support to its ends.
+        projected[k] = Σ_m probs[m] · max(0, 1 − |clip(atoms[m]) − support[k]| / Δ)
+
+    Δ is the spacing of the support. So each atom's mass is split between its two neighbours, and mass beyond the
+    support goes to its ends.
+
+    Args:
+        atoms: The values that the distribution takes, such as reward + discount · support, [B, M].
+        probs: Their probabilities, [B, M].
+        support: Evenly spaced values in rising order, [K].
+
+    Returns:
+        The probabilities on the support, [B, K], with no gradient.
     """
     same_shapes(atoms, probs)
     positions = (tf.clip_by_value(atoms, support[0], support[-1]) - support[0]) / (support[1] - support[0])
@@ -22,6 +33,13 @@ def categorical_projection(atoms: Tensor, probs: Tensor, support: Tensor) -> Ten
 
 
 def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
-    """The cross-entropy [B] of the probabilities `target` [B, K] and the softmax of `logits` [B, K]."""
+    """Returns the cross-entropy [B], which is the loss of C51 (Bellemare et al., 2017).
+
+        loss = −Σ_k target[k] · log softmax(logits)[k]
+
+    Args:
+        logits: The predicted logits, [B, K].
+        target: The target probabilities, [B, K].
+    """
     same_shapes(logits, target)
     return -tf.reduce_sum(tf.stop_gradient(target) * tf.nn.log_softmax(logits), 1)

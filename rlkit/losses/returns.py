@@ -11,37 +11,69 @@ from rlkit.system.backend import Tensor, tf
 def advantages(
     value: Tensor, next_value: Tensor, reward: Tensor, discount: Tensor, reset: Tensor, lam: float
 ) -> Tensor:
-    """Generalised advantage estimation (GAE; Schulman et al., 2016). All are [T, N].
+    """Returns generalised advantage estimates [T, N], with no gradient (GAE; Schulman et al., 2016).
 
-    Nothing is carried back across a reset. With `lam` 1, each is the return up to the rollout's end, less the value.
+        δ[t] = reward[t] + discount[t] · next_value[t] − value[t]
+        A[t] = δ[t] + λ · discount[t] · A[t + 1]
+
+    The sum stops at the end of an episode and at the end of the rollout.
+
+    Args:
+        value: The value of each step's observation, [T, N].
+        next_value: The value of the observation that followed, before any reset, [T, N].
+        reward: The rewards, [T, N].
+        discount: γ, or 0 after a termination, [T, N].
+        reset: True where the episode ended with this step, by termination or truncation, [T, N].
+        lam: λ, from 0 to 1. With 0 the result is the TD error, and with 1 the bootstrapped return less the value.
     """
     errors = tf.stop_gradient(td_error(value, reward, discount, next_value))
-    carries = lam * tf.stop_gradient(discount) * tf.cast(tf.logical_not(reset), "float32")
-    last = tf.zeros_like(errors[0])
-    return scan(lambda later, error, carry: error + carry * later, last, errors, carries, reverse=True)
+    decays = lam * tf.stop_gradient(discount) * tf.cast(tf.logical_not(reset), "float32")
+    return _discounted_sums(errors, decays)
 
 
 def lambda_returns(reward: Tensor, discount: Tensor, next_value: Tensor, reset: Tensor, lam: float) -> Tensor:
-    """The λ-returns of TD(λ) (Sutton, 1988). All are [T, N], and nothing is carried back across a reset.
+    """Returns the λ-returns [T, N] of TD(λ), with no gradient (Sutton, 1988).
 
-    G = reward + discount · ((1 − λ) · next_value + λ · the next step's G). With the greatest next action value as
-    `next_value`, this is Peng's Q(λ).
+        G[t] = reward[t] + discount[t] · ((1 − λ) · next_value[t] + λ · G[t + 1])
+
+    At the end of an episode and at the end of the rollout, `next_value[t]` takes the place of G[t + 1].
+
+    Args:
+        reward: The rewards, [T, N].
+        discount: γ, or 0 after a termination, [T, N].
+        next_value: The value of the observation that followed, before any reset, [T, N]. With the greatest action
+            value here, the result is the target of Peng's Q(λ).
+        reset: True where the episode ended with this step, by termination or truncation, [T, N].
+        lam: λ, from 0 to 1.
     """
     same_shapes(reward, discount, next_value, reset)
-    goes_on = tf.concat([tf.logical_not(reset[:-1]), tf.zeros_like(reset[:1])], 0)
-    carries = lam * discount * tf.cast(goes_on, "float32")
-    own = reward + (discount - carries) * next_value
-    returns = scan(lambda later, x, carry: x + carry * later, tf.zeros_like(own[0]), own, carries, reverse=True)
-    return tf.stop_gradient(returns)
+    continues = tf.concat([tf.logical_not(reset[:-1]), tf.zeros_like(reset[:1])], 0)
+    decays = lam * discount * tf.cast(continues, "float32")
+    return tf.stop_gradient(_discounted_sums(reward + (discount - decays) * next_value, decays))
 
 
 def standardised(x: Tensor, weight: Tensor = None) -> Tensor:
-    """x [B] with mean 0 and standard deviation 1. `weight` [B], whose mean is 1, says how much each counts."""
+    """Returns (x − mean) / (standard deviation + 1e-8), [B], as PPO does with advantages.
+
+    Args:
+        x: The values, [B].
+        weight: How much each value counts in the mean and the standard deviation, [B], with a mean of 1.
+    """
     weight = 1.0 if weight is None else weight
     centred = x - tf.reduce_mean(weight * x)
     return centred / (tf.sqrt(tf.reduce_mean(weight * tf.square(centred))) + 1e-8)
 
 
 def explained_variance(value: Tensor, target: Tensor) -> Tensor:
-    """The explained variance, 1 − Var(target − value) / Var(target): 1 is perfect, and 0 a constant's."""
+    """Returns the scalar 1 − Var(target − value) / Var(target). It is 1 for a perfect fit, and 0 for a constant.
+
+    Args:
+        value: The predictions, [B].
+        target: What they should be, [B].
+    """
     return 1 - tf.math.reduce_variance(target - value) / tf.math.reduce_variance(target)
+
+
+def _discounted_sums(terms: Tensor, decays: Tensor) -> Tensor:
+    """Returns sums[t] = terms[t] + decays[t] · sums[t + 1], with 0 after the last step. All are [T, N]."""
+    return scan(lambda later, term, decay: term + decay * later, tf.zeros_like(terms[0]), terms, decays, reverse=True)

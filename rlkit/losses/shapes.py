@@ -6,7 +6,7 @@ from rlkit.system.backend import Tensor
 
 
 def same_shapes(*tensors: Tensor) -> None:
-    """Refuses what would otherwise broadcast, such as [B] with [B, 1]."""
+    """Raises ValueError unless the `tensors` have one shape, so that [B] and [B, 1] never broadcast silently."""
     shapes = [tuple(tensor.shape) for tensor in tensors]
     if len(set(shapes)) > 1:
         raise ValueError(f"These tensors must have the same shape, but have {shapes}.")
