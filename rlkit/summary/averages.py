@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rlkit.errors import SettingError
 from rlkit.summary.inputs import as_number
 
 
 class MovingAverage:
-    """An exponential moving average with bias correction: after one value, it is that value."""
+    """This is an exponential moving average with bias correction, so after one value it equals that value.
+
+    Args:
+        decay: The weight of the past at each update, from 0 up to but not including 1.
+    """
 
     def __init__(self, decay: float = 0.9) -> None:
         if not 0 <= decay < 1:
@@ -24,11 +28,15 @@ class MovingAverage:
 
     @property
     def value(self) -> float:
-        """The average; NaN until a finite value has come."""
+        """The average, which is NaN until a finite value has been added."""
         return self._total / self._weight if self._weight else math.nan
 
-    def update(self, value: Any) -> float:
-        """Adds one number, unless it is non-finite, and returns the average."""
+    def update(self, value: ArrayLike) -> float:
+        """Adds a value, and returns the new average.
+
+        Args:
+            value: A number, or an array with one element. A non-finite one is skipped.
+        """
         number = as_number(value, "value")
         if math.isfinite(number):
             self._total = self.decay * self._total + (1 - self.decay) * number
@@ -36,18 +44,25 @@ class MovingAverage:
         return self.value
 
     def get_state(self) -> dict[str, float]:
-        """The state, as plain JSON data."""
+        """Returns the state as JSON data."""
         return {"total": self._total, "weight": self._weight}
 
     def set_state(self, state: Mapping[str, float]) -> None:
-        """Restores what `get_state` returned."""
+        """Restores the average.
+
+        Args:
+            state: What `get_state` returned.
+        """
         self._total, self._weight = float(state["total"]), float(state["weight"])
 
 
 class RunningMean:
-    """The mean of the finite values added since the last `pop`, for each element of `shape`.
+    """A running mean accumulates finite values inside compiled code, so that their mean can be read outside it.
 
-    `add` works eagerly and in compiled code, XLA and loops included. Construct and `pop` outside it.
+    `add` works eagerly and in compiled code, XLA and loops included. Construct it and call `pop` eagerly.
+
+    Args:
+        shape: The shape of the mean. Each element is averaged separately.
     """
 
     def __init__(self, shape: Sequence[int] = ()) -> None:
@@ -67,27 +82,31 @@ class RunningMean:
             aggregation=tf.VariableAggregation.SUM,
         )
 
-    def add(self, value: Any) -> None:
-        """Adds `value` of shape `[..., *shape]`. Each element along the leading axes counts once."""
+    def add(self, value: ArrayLike) -> None:
+        """Adds values. Non-finite ones are skipped.
+
+        Args:
+            value: A tensor or array [..., *shape]. Each entry along the leading axes counts once.
+        """
         import tensorflow as tf
 
         if not tf.is_tensor(value):
             value = tf.convert_to_tensor(value, dtype_hint=tf.float64)
-        value = tf.cast(value, tf.float64)
-        rank = value.shape.rank
-        if rank is not None and not value.shape[max(rank - len(self.shape), 0) :].is_compatible_with(self.shape):
+        tensor = tf.cast(value, tf.float64)
+        rank = tensor.shape.rank
+        if rank is not None and not tensor.shape[max(rank - len(self.shape), 0) :].is_compatible_with(self.shape):
             raise SettingError(
-                f"Cannot add a value of shape {value.shape} to a RunningMean of shape {self.shape}. "
+                f"Cannot add a value of shape {tensor.shape} to a RunningMean of shape {self.shape}. "
                 f"Pass a value whose shape ends in {self.shape}."
             )
-        rows = tf.reshape(value, (-1, *self.shape))
+        rows = tf.reshape(tensor, (-1, *self.shape))
         finite = tf.math.is_finite(rows)
         totals = tf.reduce_sum(tf.where(finite, rows, tf.zeros_like(rows)), axis=0)
         counts = tf.reduce_sum(tf.cast(finite, tf.float64), axis=0)
         self._sums.assign_add(tf.stack([totals, counts]), read_value=False)
 
     def pop(self) -> float | np.ndarray:
-        """Returns the mean, NaN where nothing finite was added, and starts again."""
+        """Returns the mean [*shape] since the last call, and resets it. It is NaN where nothing finite was added."""
         totals, counts = self._sums.numpy()
         self._sums.assign(self._zeros, read_value=False)
         means = np.divide(totals, counts, out=np.full(self.shape, np.nan), where=counts > 0)

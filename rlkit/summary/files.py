@@ -11,18 +11,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
-
 from rlkit.errors import FileError
+from rlkit.summary.protos import Event, RecordWriter, SessionLog, Summary
 
 _METRICS = "metrics.jsonl"
 _EVENTS = "events.out.tfevents"
 
 
 class LogFiles:
-    """A new event file and the folder's `metrics.jsonl`. Each record is flushed as it is written."""
+    """This class appends to a new event file and to `metrics.jsonl`, and flushes each record as it is written.
+
+    Args:
+        folder: The folder of both files. It is made if necessary.
+        tensorboard: Whether to write the event file.
+    """
 
     def __init__(self, folder: Path, tensorboard: bool) -> None:
         self._folder = folder
@@ -40,7 +42,7 @@ class LogFiles:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Refuses to go on once closed, and explains a failure of the file system."""
+        """Guards a write: it refuses one after `close`, and turns an OSError into a FileError."""
         if self._closed:
             raise FileError(f"The summary writer of {self._folder} is closed. Open a new Writer.")
         try:
@@ -78,11 +80,13 @@ class LogFiles:
                     os.fsync(file.fileno())
 
     def sizes(self) -> dict[str, int]:
+        """Flushes, and returns the size in bytes of each log file in the folder, by name."""
         self.flush()
         paths = [self._folder / _METRICS, *sorted(self._folder.glob(f"{_EVENTS}.*"))]
         return {path.name: path.stat().st_size for path in paths if path.is_file()}
 
     def close(self) -> None:
+        """Syncs and closes both files. Closing again does nothing."""
         if not self._closed:
             try:
                 with self.writing(), self._open_files:
@@ -96,7 +100,7 @@ class LogFiles:
             self._events.flush()
 
     def _end_torn_line(self) -> None:
-        """Keeps half a line, left by a process that was killed, from corrupting the next one too."""
+        """Ends a half-written line that a killed process left, so that it does not corrupt the next one."""
         if self._metrics.seek(0, os.SEEK_END):
             self._metrics.seek(-1, os.SEEK_END)
             if self._metrics.read(1) != b"\n":

@@ -1,15 +1,16 @@
-"""Arrays as TensorBoard histograms."""
+"""Converts arrays to TensorBoard histograms."""
 
 from __future__ import annotations
 
 import numpy as np
-from tensorboard.compat.proto.summary_pb2 import HistogramProto
+
+from rlkit.summary.protos import HistogramProto
 
 BUCKETS = 30
 
 
 def histogram_proto(array: np.ndarray) -> HistogramProto:
-    """A histogram of the finite elements, in equal buckets from the least to the greatest.
+    """Returns a histogram of the finite elements of `array`, in equal buckets from the least to the greatest.
 
     A bucket holds its left edge, and the last holds both. Constant input gives one bucket and empty input
     none. The proto's `sum` and `sum_squares` are left unset, since TensorBoard shows neither.

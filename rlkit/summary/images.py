@@ -1,4 +1,4 @@
-"""Arrays as pictures."""
+"""Converts arrays to TensorBoard images."""
 
 from __future__ import annotations
 
@@ -6,16 +6,21 @@ import io
 import math
 
 import numpy as np
-from tensorboard.compat.proto.summary_pb2 import Summary
 
 from rlkit.errors import SettingError
+from rlkit.summary.protos import Summary
 
 _TILE_SIDE = 48  # pixels; a feature map is enlarged until its longer side has as many
 _GAP_SHADE = 128
 
 
 def image_proto(array: np.ndarray, tag: str) -> Summary.Image:
-    """A PNG of `[H, W]` or `[H, W, C]`: integers from 0 to 255, or floats, which are clipped to 0 to 1."""
+    """Encodes an image as PNG.
+
+    Args:
+        array: [H, W] or [H, W, C]. It holds integers from 0 to 255, or floats, which are clipped to 0 to 1.
+        tag: The image's name, for error messages.
+    """
     from PIL import Image
 
     pixels = array[..., None] if array.ndim == 2 else array
@@ -38,7 +43,12 @@ def image_proto(array: np.ndarray, tag: str) -> Summary.Image:
 
 
 def tile_channels(array: np.ndarray, tag: str) -> np.ndarray:
-    """The channels of `[H, W, C]`, row by row in a near-square grid with grey lines between them."""
+    """Lays channels out row by row in a near-square grid with grey lines, and returns that as a uint8 image.
+
+    Args:
+        array: The feature maps, [H, W, C].
+        tag: Their name, for error messages.
+    """
     if array.ndim != 3 or not array.size:
         raise SettingError(
             f"The feature maps {tag!r} have shape {array.shape}. "
@@ -57,7 +67,7 @@ def tile_channels(array: np.ndarray, tag: str) -> np.ndarray:
 
 
 def _stretch(values: np.ndarray) -> np.ndarray:
-    """Shades from 0 for the least value to 255 for the greatest. Flat maps and non-finite values get 0."""
+    """Scales values to shades from 0 for the least to 255 for the greatest. Flat maps and non-finite values get 0."""
     shades = np.zeros(values.shape, np.uint8)
     finite = np.isfinite(values)
     kept = values[finite]

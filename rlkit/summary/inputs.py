@@ -1,18 +1,17 @@
-"""Checks on what callers hand to a summary."""
+"""Checks and converts the arguments of `Writer`'s methods."""
 
 from __future__ import annotations
 
 import operator
 import reprlib
-from typing import Any
 
 import numpy as np
 
 from rlkit.errors import SettingError
 
 
-def as_array(value: Any, name: str) -> np.ndarray:
-    """`value`, which may be an eager tensor or a variable, as an array of real numbers."""
+def as_array(value: object, name: str) -> np.ndarray:
+    """Converts `value`, which may be an eager tensor or a variable, to a real array. Errors call it `name`."""
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, NotImplementedError) as error:
@@ -25,8 +24,8 @@ def as_array(value: Any, name: str) -> np.ndarray:
     return array
 
 
-def as_number(value: Any, name: str) -> float:
-    """The one number that `value` holds."""
+def as_number(value: object, name: str) -> float:
+    """Returns the one number that `value` holds. Errors call it `name`."""
     if type(value) is float:
         return value
     array = as_array(value, name)
@@ -37,16 +36,16 @@ def as_number(value: Any, name: str) -> float:
     return float(array.item())
 
 
-def as_step(step: Any) -> int:
-    """`step`, which may be an integer tensor or variable, as a Python integer."""
+def as_step(step: object) -> int:
+    """Converts `step`, which may be an integer tensor or variable, to a Python integer."""
     try:
         return operator.index(np.asarray(step).astype(np.int64, casting="same_kind"))
     except (TypeError, ValueError, NotImplementedError):
         raise SettingError(f"The step is {reprlib.repr(step)}. Pass one integer.") from None
 
 
-def as_tag(tag: Any) -> str:
-    """`tag`, once it is known to be a name."""
+def as_tag(tag: object) -> str:
+    """Returns `tag`, after checking that it is a non-empty string."""
     if not isinstance(tag, str) or not tag:
         raise SettingError(f"{tag!r} cannot name a summary. Pass a non-empty string, such as 'train/return'.")
     return tag

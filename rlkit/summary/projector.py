@@ -5,18 +5,24 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from google.protobuf import text_format
-from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
+from tensorboard.plugins.projector import ProjectorConfig
 
 from rlkit.errors import FileError, SettingError
 from rlkit.system.files import write_atomically
 
 
-def write_embedding(folder: Path, name: str, matrix: np.ndarray, labels: Iterable[Any] | None) -> None:
-    """Adds the embedding to those that the folder has, in place of any of the same name."""
+def write_embedding(folder: Path, name: str, matrix: np.ndarray, labels: Iterable[object] | None) -> None:
+    """Adds an embedding to the projector's files, in place of any of the same name.
+
+    Args:
+        folder: The log folder.
+        name: The embedding's name.
+        matrix: The vectors, [N, D].
+        labels: N labels, or None.
+    """
     if matrix.ndim != 2 or not matrix.size:
         raise SettingError(f"The embedding {name!r} has shape {matrix.shape}. Pass a non-empty [N, D] matrix.")
     matrix = matrix.astype(np.float32)
@@ -49,8 +55,8 @@ def write_embedding(folder: Path, name: str, matrix: np.ndarray, labels: Iterabl
         (folder / labels_path).unlink(missing_ok=True)
 
 
-def _label_line(label: Any) -> str:
-    """One line with no tab. It is never blank, as the projector would skip it and shift the rest."""
+def _label_line(label: object) -> str:
+    """Returns the label as one line with no tab. The projector would skip a blank line, and shift the other labels."""
     if hasattr(label, "numpy"):
         label = label.numpy()
     text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)

@@ -7,8 +7,13 @@ from collections.abc import Mapping
 
 
 def flatten_tags(metrics: Mapping[str, float]) -> dict[str, float]:
-    """The metrics under tags of at most two levels, as MLflow's file store needs: `loss/td/average` becomes
-    `loss/td.average`, which can be a file beside `loss/td`. Characters that MLflow refuses become `_`.
+    """Returns the metrics under tags of at most two levels, as MLflow's file store needs.
+
+    `loss/td/average` becomes `loss/td.average`, which can be a file beside `loss/td`. Characters that MLflow refuses
+    become `_`.
+
+    Args:
+        metrics: Numbers by tag.
     """
     flat = {}
     for tag, value in metrics.items():
