@@ -37,13 +37,13 @@ class TrainingError(Error):
 
 
 def nearest(name: str, valid: Iterable[str], most: int = 3) -> list[str]:
-    """The valid names that look most like `name`, whatever their case."""
+    """Returns up to `most` of the `valid` names that look like `name`, the closest first. Case is ignored."""
     by_lower = {candidate.lower(): candidate for candidate in valid}
     return [by_lower[match] for match in difflib.get_close_matches(name.lower(), by_lower, most, 0.6)]
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the nearest valid names, or all of them where they are few."""
+    """Returns a sentence that offers the `valid` names nearest to `name`, or lists them if none is near."""
     valid = list(valid)
     if close := nearest(name, valid):
         return f"Did you mean {' or '.join(close)}?"
@@ -51,10 +51,10 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 
 def install_hint(package: str, extra: str) -> str:
-    """A sentence that says how to get an optional dependency."""
+    """Returns a sentence that says how to install the optional `package`, which is part of rlkit's `extra`."""
     return f"Install it with `pip install '{package}'`, or `pip install -e '.[{extra}]'` in rlkit's folder."
 
 
 def printable(text: str) -> str:
-    """The text with control characters spelt out, so that a terminal shows them and does not obey them."""
+    """Escapes the control characters in `text`, so that a terminal shows them and does not obey them."""
     return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)

@@ -1,4 +1,4 @@
-"""Every parameter has a path. Whatever selects parameters does so here."""
+"""Selects variables by path. Every variable has one, such as `q/torso/dense/kernel`, and a scope matches paths."""
 
 from __future__ import annotations
 
@@ -7,19 +7,29 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rlkit.errors import ScopeError, SettingError
 
+if TYPE_CHECKING:
+    from keras.layers import Layer
+
 Scope = str | re.Pattern[str] | None
+Variable = Any  # of Keras or TensorFlow, neither of which has type annotations
 
 
-def scope_vars(owner: Any, scope: Scope = None, trainable_only: bool = False) -> dict[str, Any]:
-    """The variables under `scope`, by full path. `owner` is an agent, a Keras model or a dict by path.
+def scope_vars(owner: Any, scope: Scope = None, trainable_only: bool = False) -> dict[str, Variable]:
+    """Returns the variables under a scope, by their full paths.
 
-    A scope matches whole segments from the start of a path; `*` matches within one segment and `**` across
-    any number. A compiled pattern, or text that begins with `re:`, is searched for. `trainable_only` leaves
-    out statistics, target networks and frozen variables.
+    Args:
+        owner: An agent, a Keras model, or a dict from paths to variables.
+        scope: Text that matches whole segments from the start of a path, such as `q/torso`. In it, `*` matches
+            within one segment and `**` across any number. A compiled pattern, or text that begins with `re:`, is a
+            regular expression that is searched for anywhere in the path. None selects everything.
+        trainable_only: Whether to leave out statistics, target networks and frozen variables.
+
+    Raises:
+        ScopeError: If no path matches. The message names the nearest paths.
     """
     if not isinstance(scope, str | re.Pattern | None):
         raise ScopeError(f"A scope is text or a compiled pattern, but this is {scope!r:.80}. Pass one at a time.")
@@ -27,11 +37,21 @@ def scope_vars(owner: Any, scope: Scope = None, trainable_only: bool = False) ->
     chosen = {path: variables[path] for path in variables if _matcher(scope).search(path)}
     if not chosen:
         raise ScopeError(f"No variable is in the scope {_text(scope)}. {_nearest(scope, variables)}")
-    return {path: v for path, v in chosen.items() if not trainable_only or getattr(v, "trainable", True)}
+    if trainable_only:
+        return {path: variable for path, variable in chosen.items() if getattr(variable, "trainable", True)}
+    return chosen
 
 
-def scope_var(owner: Any, scope: Scope) -> Any:
-    """The one variable under `scope`."""
+def scope_var(owner: Any, scope: Scope) -> Variable:
+    """Returns the one variable under a scope.
+
+    Args:
+        owner: An agent, a Keras model, or a dict from paths to variables.
+        scope: A scope as for `scope_vars`.
+
+    Raises:
+        ScopeError: If the scope holds no variable, or several.
+    """
     variables = scope_vars(owner, scope)
     if len(variables) > 1:
         raise ScopeError(
@@ -42,9 +62,19 @@ def scope_var(owner: Any, scope: Scope) -> Any:
 
 
 def sync_vars(owner: Any, source: Scope, target: Scope, tau: float = 1.0) -> None:
-    """Moves each variable under `target` by `tau` towards the one with the same rest of path under `source`.
+    """Copies or Polyak-averages the variables of one scope into another: target ← target + τ · (source − target).
 
-    Statistics and frozen variables move too. A `tau` of 1 copies. It also works inside compiled code.
+    Variables are paired by the part of their path that follows the scope. Statistics and frozen variables move too,
+    and integer variables are always copied. It also works inside compiled code.
+
+    Args:
+        owner: An agent, a Keras model, or a dict from paths to variables.
+        source: The scope to read, as for `scope_vars`.
+        target: The scope to write. It must hold variables of the same names and shapes.
+        tau: τ, from 0 to 1. With 1, the variables are copied.
+
+    Raises:
+        ScopeError: If the variables cannot be paired. Nothing has been assigned then.
     """
     if not 0 <= tau <= 1:
         raise SettingError(f"tau is {tau}, but must be between 0 and 1.")
@@ -63,83 +93,112 @@ def sync_vars(owner: Any, source: Scope, target: Scope, tau: float = 1.0) -> Non
             variable.assign_add(tau * (sources[rest] - variable))
 
 
-def any_scope_vars(owner: Any, scopes: Iterable[Scope]) -> dict[str, Any]:
-    """The variables under any of several scopes, each of which must match."""
+def any_scope_vars(owner: Any, scopes: Iterable[Scope]) -> dict[str, Variable]:
+    """Returns the variables of `owner` under any of the `scopes`, by path. Each scope must match a variable."""
     return {path: variable for scope in scopes for path, variable in scope_vars(owner, scope).items()}
 
 
 def rest_of_path(path: str, scope: Scope) -> str | None:
-    """What follows the scope's match in `path`, or None if it does not match."""
+    """Returns the part of `path` that follows the match of `scope`, or None if it does not match."""
     match = _matcher(scope).search(path)
     return None if match is None else path[match.end() :].lstrip("/")
 
 
-def scope_layers(model: Any) -> dict[str, Any]:
-    """A Keras model's layers at every depth, by path. A layer used twice keeps its first path.
+def scope_layers(model: Layer) -> dict[str, Layer]:
+    """Returns the layers of a Keras `model` at every depth, by path. A layer that is used twice keeps its first path.
 
-    Keras numbers unnamed layers across the whole process, so a name of that form is replaced: by the
-    attribute that holds the layer, or else by `dense`, `dense.1`, ... counted within the parent.
+    Keras numbers unnamed layers across the whole process, so a name such as `dense_7` depends on what was built
+    before. It is replaced by the attribute that holds the layer, or else by `dense`, `dense.1` and so on, counted
+    within the parent.
     """
-    from keras.layers import InputLayer, Layer
+    from keras.layers import InputLayer
     from keras.models import Model
 
-    found: dict[str, Any] = {}
+    found: dict[str, Layer] = {}
     seen = {id(model)}
 
-    def visit(parent: Any, prefix: str) -> None:
-        held = list(_held(vars(parent), Layer))
-        attributes = {id(layer): key for key, layer in reversed(held) if not key.startswith("_")}
-        listed = parent.layers if isinstance(parent, Model) else [layer for _, layer in held]
+    def visit(parent: Layer, prefix: str) -> None:
+        held = list(_layer_attributes(parent))
+        attribute_names: dict[int, str] = {}
+        for key, layer in held:
+            if not key.startswith("_"):
+                attribute_names.setdefault(id(layer), key)
+        children = parent.layers if isinstance(parent, Model) else tracked_layers(parent) + [x for _, x in held]
         counts: Counter[str] = Counter()
-        for layer in listed:
-            if id(layer) not in seen and not isinstance(layer, InputLayer):
-                seen.add(id(layer))
-                stem = _automatic_stem(layer.name, type(layer).__name__)
-                name = _numbered(attributes.get(id(layer), stem) if stem else layer.name, counts)
-                found[prefix + name] = layer
-                visit(layer, f"{prefix}{name}/")
+        for layer in children:
+            if id(layer) in seen or isinstance(layer, InputLayer):
+                continue
+            seen.add(id(layer))
+            name = layer.name
+            if stem := _automatic_stem(name, type(layer).__name__):
+                name = attribute_names.get(id(layer), stem)
+            path = prefix + _numbered(name, counts)
+            found[path] = layer
+            visit(layer, f"{path}/")
 
     visit(model, "")
     return found
 
 
-def _variables(owner: Any) -> Mapping[str, Any]:
+def tracked_layers(layer: Layer) -> list[Layer]:
+    """Returns the layers directly inside a Keras layer, in the order in which it got them.
+
+    Keras makes this list public only for models, so this reads the private `Layer._layers`.
+    """
+    return list(layer._layers)
+
+
+def _variables(owner: Any) -> Mapping[str, Variable]:
     if isinstance(owner, Mapping):
         return owner
     if hasattr(owner, "variables_by_path"):
         return dict(owner.variables_by_path())
-    if not hasattr(owner, "built"):
-        raise ScopeError(f"Expected an agent, a Keras model or a dict by path, but received {owner!r:.80}.")
-    # Layers list their children's weights too, so the last layer to list one is its owner.
-    layers = {"": owner} | {f"{path}/": layer for path, layer in scope_layers(owner).items()}
-    homes: dict[int, str] = {}
+    if hasattr(owner, "built"):
+        return _keras_variables(owner)
+    raise ScopeError(f"Expected an agent, a Keras model or a dict by path, but received {owner!r:.80}.")
+
+
+def _keras_variables(model: Layer) -> dict[str, Variable]:
+    layers = {"": model} | {f"{path}/": layer for path, layer in scope_layers(model).items()}
+    # A layer lists its children's weights too, so a weight belongs to the innermost layer that lists it.
+    owners: dict[int, str] = {}
     for prefix, layer in layers.items():
-        homes |= {id(v): prefix for v in layer.weights if prefix.startswith(homes.get(id(v), ""))}
+        for weight in layer.weights:
+            if prefix.startswith(owners.get(id(weight), "")):
+                owners[id(weight)] = prefix
     variables = {}
     for prefix, layer in layers.items():
         counts: Counter[str] = Counter()
-        for v in layer.weights:
-            if homes[id(v)] == prefix:
-                variables[prefix + _numbered(_automatic_stem(v.name, "variable") or v.name, counts)] = v
+        for weight in layer.weights:
+            if owners[id(weight)] == prefix:
+                name = _automatic_stem(weight.name, "variable") or weight.name
+                variables[prefix + _numbered(name, counts)] = weight
     return variables
 
 
-def _held(attributes: Mapping[Any, Any], kind: type, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The objects of a kind among attributes, also inside lists and dicts, each with where it is held."""
-    for key, value in attributes.items():
-        if isinstance(value, kind):
-            yield f"{prefix}{key}".replace("/", "."), value
-        elif isinstance(value, list | tuple | dict) and (prefix or key == "_layers" or key[0] != "_"):
-            items = value if isinstance(value, dict) else dict(enumerate(value))
-            yield from _held(items, kind, f"{prefix}{key}.")
+def _layer_attributes(parent: Layer) -> Iterator[tuple[str, Layer]]:
+    """Yields each layer that an attribute holds, with a name such as `first`, `blocks.0` or `heads.value`."""
+    from keras.layers import Layer
+
+    def walk(name: str, value: object) -> Iterator[tuple[str, Layer]]:
+        if isinstance(value, Layer):
+            yield name.replace("/", "."), value
+        elif isinstance(value, list | tuple | dict) and not name.startswith("_"):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from walk(f"{name}.{key}", item)
+
+    for name, value in vars(parent).items():
+        yield from walk(name, value)
 
 
 def _automatic_stem(name: str, class_name: str) -> str | None:
+    """Returns `dense` for a name such as `dense_7` that Keras made from the class's name, and otherwise None."""
     stem = re.sub(r"_\d+$", "", name)
     return stem if stem.replace("_", "") == class_name.lower().replace("_", "") else None
 
 
 def _numbered(name: str, counts: Counter[str]) -> str:
+    """Makes a name unique among those in `counts`: `dense`, then `dense.1`, and so on."""
     counts[name] += 1
     return name if counts[name] == 1 else _numbered(f"{name}.{counts[name] - 1}", counts)
 
@@ -157,12 +216,15 @@ def _matcher(scope: Scope) -> re.Pattern[str]:
             raise ScopeError(f"The scope {scope!r} is not a valid regular expression: {error}.") from None
     pattern = ""
     for segment in scope.strip("/").split("/"):
-        within = re.escape(segment).replace(r"\*\*", ".*").replace(r"\*", "[^/]*")
-        pattern += "(?:[^/]+(?:/|$))*?" if segment == "**" else f"{within}(?:/|$)"
+        if segment == "**":
+            pattern += "(?:[^/]+(?:/|$))*?"  # any number of whole segments, and as few as will do
+        else:
+            pattern += re.escape(segment).replace(r"\*\*", ".*").replace(r"\*", "[^/]*") + "(?:/|$)"
     return re.compile(f"^{pattern}")
 
 
-def _by_rest(owner: Any, scope: Scope) -> dict[str, Any]:
+def _by_rest(owner: Any, scope: Scope) -> dict[str, Variable]:
+    """Returns the variables under a scope, by the part of their path that follows it."""
     variables = scope_vars(owner, scope)
     by_rest = {rest_of_path(path, scope) or "": variable for path, variable in variables.items()}
     if len(by_rest) < len(variables):
@@ -175,6 +237,7 @@ def _text(scope: Scope) -> str:
 
 
 def _nearest(scope: Scope, paths: Iterable[str]) -> str:
+    """Returns a sentence that names the scopes most like one that matched nothing."""
     segments = [path.split("/") for path in paths]
     if not segments:
         return "There are no variables at all: build the model first."

@@ -8,6 +8,7 @@ from keras import layers
 
 import rlkit
 from rlkit import scope_var, scope_vars, sync_vars
+from rlkit.scopes import tracked_layers
 
 PATHS = ["q/a/kernel", "q/a/bias", "q/b/deep/kernel", "q2/a/kernel", "q_target/a/kernel"]
 NAMED = dict(zip(PATHS, range(5)))
@@ -94,6 +95,19 @@ def test_keras_paths_are_unique_and_the_same_whatever_was_built_before(make, den
         found = scope_vars(model)
         assert list(found) == others + [f"{layer}/{name}" for layer in dense for name in ("kernel", "bias")]
         assert {id(v) for v in found.values()} == {id(v) for v in model.weights}
+
+
+def test_keras_still_lists_sublayers_in_its_private_layers_attribute():
+    class Block(layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self._hidden, self.shown = [layers.Dense(1)], layers.Dense(1)
+
+    block = Block()
+    assert tracked_layers(block) == [*block._hidden, block.shown], "Keras has changed Layer._layers"
+    for layer in tracked_layers(block):
+        layer.build((1, 1))
+    assert list(scope_vars(block, "*/kernel")) == ["dense/kernel", "shown/kernel"]
 
 
 def test_trainable_only_leaves_out_statistics_and_frozen_layers():
