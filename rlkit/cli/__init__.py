@@ -25,10 +25,10 @@ VERBS = {
     "list": "Show the agents, recipes and environments",
 }
 
-# The result of these is a folder, which stands whether or not its path can be printed.
+# These verbs write their result to a folder, so they succeed even if nothing can be printed.
 _TRAINING_VERBS = ("train", "resume", "bench", "tune")
 
-# What the light install, which only runs policies, leaves out.
+# The light install, which only runs policies, leaves out these modules.
 _FULL_INSTALL = (
     "cloudpickle", "filelock", "gymnasium", "keras", "loky", "psutil", "rich", "tensorboard", "tensorflow",
     "threadpoolctl", "tomli_w",
@@ -36,8 +36,16 @@ _FULL_INSTALL = (
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    """Runs a command, and gives its exit code: 2 for a user's mistake, 1 if training failed, 130 for Ctrl-C."""
-    # In this module, `list` is the verb's submodule once that is imported.
+    """Runs a command.
+
+    Args:
+        words: The verb and its arguments. The default is the process's own command line.
+
+    Returns:
+        The exit code: 0 for success, 1 if training failed, 2 for a user's mistake, 130 for Ctrl-C, and 141 for a
+        closed pipe.
+    """
+    # Do not call the builtin `list` here: importing the submodule of that verb rebinds the name.
     verb, *rest = (sys.argv[1:] if words is None else words) or ["--help"]
     if words is None:
         process.own_process()

@@ -1,4 +1,4 @@
-"""`rlkit bench`."""
+"""`rlkit bench` runs a suite of trainings and reports their scores."""
 
 from __future__ import annotations
 
@@ -22,5 +22,7 @@ def main(words: Sequence[str]) -> None:
     )
     result = rlkit.bench(**vars(parser.parse(words)))
     print(printable(f"{result.table}\n\n{result.path / 'report.md'}"))
-    if failed := sum("error" in run for run in result.runs):
-        raise TrainingError(f"{failed} of the runs failed, and the report says why. The same command tries them again.")
+    if failed := [run for run in result.runs if "error" in run]:
+        raise TrainingError(
+            f"{len(failed)} of the runs failed, and the report says why. The same command tries them again."
+        )

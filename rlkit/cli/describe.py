@@ -1,4 +1,4 @@
-"""`rlkit describe`."""
+"""`rlkit describe` shows a run's layers and variables."""
 
 from __future__ import annotations
 

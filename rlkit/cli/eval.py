@@ -1,4 +1,4 @@
-"""`rlkit eval`: measures a policy's return."""
+"""`rlkit eval` measures a policy's return."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import math
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import rlkit
 from rlkit.cli.parsing import Parser
@@ -40,9 +39,11 @@ def main(words: Sequence[str]) -> None:
         print(f"{scores}{success}, over {len(result.returns)} episodes")
 
 
-def _info_keys(run: str) -> Any:
-    """Those of the run, or of the run whose folder or `snapshots` holds this policy file."""
+def _info_keys(run: str) -> Sequence[str]:
+    """Returns the setting `info_keys` of a run, or of the run that holds a policy file. It is empty if none does."""
     path = user_path(run)
-    holder = path.parent.parent if path.parent.name == "snapshots" else path.parent
-    folder = RunFolder(path if path.is_dir() else holder)
-    return folder.config().get("info_keys", ()) if (folder.path / "run.json").exists() else ()
+    if not path.is_dir():
+        path = path.parent.parent if path.parent.name == "snapshots" else path.parent
+    if not (path / "run.json").exists():
+        return ()
+    return RunFolder(path).config().get("info_keys", ())

@@ -1,4 +1,4 @@
-"""`rlkit export`."""
+"""`rlkit export` writes a policy as ONNX, LiteRT or a SavedModel."""
 
 from __future__ import annotations
 

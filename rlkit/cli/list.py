@@ -1,4 +1,4 @@
-"""`rlkit list`."""
+"""`rlkit list` shows the agents and their recipes, or the environments."""
 
 from __future__ import annotations
 
@@ -27,7 +27,8 @@ def main(words: Sequence[str]) -> None:
         say(fault)
     print("auto: Picks one of the agents below, and its settings, to suit the environment and the step budget.")
     for name, agent in agents.items():
-        print(f"{name}: {(agent.__doc__ or '').strip().partition(chr(10))[0]}")
+        summary = (agent.__doc__ or "").strip().partition("\n")[0]
+        print(f"{name}: {summary}")
         print(f"  actions: {', '.join(agent.actions)}")
         for recipe, values in recipes(agent).items():
             print(f"  recipe {recipe}: {', '.join(values['envs'])}")

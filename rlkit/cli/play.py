@@ -1,4 +1,4 @@
-"""`rlkit play`."""
+"""`rlkit play` shows a policy at play, in a window or as a video."""
 
 from __future__ import annotations
 
@@ -21,8 +21,9 @@ def main(words: Sequence[str]) -> None:
     given = parser.parse(words)
     showing = fields.build(Showing, {name: getattr(given, name) for name in fields.hints(Showing)}, "play")
     video = None if given.video is None else user_path(given.video)
+    absolute = None if video is None else video.absolute()  # the environment may change the working directory
     policy = rlkit.load_policy(given.run, last=given.last)
-    for score, length, cut in play(policy, given.env, video and video.absolute(), showing):
+    for score, length, cut in play(policy, given.env, absolute, showing):
         print(f"Return {score:.2f} in {length:,} steps" + (", where --max-steps cut it" if cut else ""))
     if video:
         print(printable(str(video)))

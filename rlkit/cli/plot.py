@@ -1,4 +1,4 @@
-"""`rlkit plot`."""
+"""`rlkit plot` draws learning curves."""
 
 from __future__ import annotations
 

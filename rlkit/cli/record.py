@@ -1,4 +1,4 @@
-"""`rlkit record`."""
+"""`rlkit record` writes a policy's episodes as a dataset."""
 
 from __future__ import annotations
 

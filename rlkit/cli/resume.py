@@ -1,4 +1,4 @@
-"""`rlkit resume`."""
+"""`rlkit resume` continues or extends a run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`rlkit tune`. Every setting that `train` takes is a flag here too."""
+"""`rlkit tune` searches for hyperparameters. Every setting that `train` takes is a flag here too."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import rlkit
-from rlkit.cli.parsing import Parser, spell_flag
+from rlkit.cli.parsing import Parser, flags_in
 from rlkit.config.fields import canonical
 from rlkit.errors import printable
 
@@ -16,7 +16,8 @@ _OTHERS = "Any other flag is a setting, as for `rlkit train`. Trials put their o
 
 def main(words: Sequence[str]) -> None:
     parser = Parser("tune", "rlkit tune AGENT ENV [--trials N] [--steps N] [--out DIR] [--SETTING VALUE ...]")
-    parser.epilog, parser.argument_default = _OTHERS, argparse.SUPPRESS
+    parser.epilog = _OTHERS
+    parser.argument_default = argparse.SUPPRESS  # so that the defaults are those of rlkit.tune
     parser.add_argument("agent", metavar="AGENT", help="an agent's name, as for train")
     parser.add_argument("env", metavar="ENV", help="a Gymnasium id, module:Id, or package.module:factory")
     parser.add_argument("--trials", metavar="N", help="how many the study is to have in all [30]")
@@ -29,13 +30,19 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("--episodes", metavar="N", help="fresh episodes for each score [20]")
     parser.add_argument("--no-prune", dest="prune", action="store_false", help="run every trial to its end")
     parser.add_pool_arguments()
-    parser.accept_others([spell_flag(word).partition("=")[0] for word in words if word.startswith("--")])
-    result = rlkit.tune(**dict(_setting(key, value) for key, value in vars(parser.parse(words)).items()))
+    parser.accept_others(flags_in(words))
+    given = vars(parser.parse(words))
+    result = rlkit.tune(**dict(_keyword(key, value) for key, value in given.items()))
     print(printable(f"{result.table}\n\n{result.path / 'report.md'}\n{result.path / 'best.toml'}"))
 
 
-def _setting(key: str, value: Any) -> tuple[str, Any]:
-    """`--flag` alone is true and `--no-flag` false. One word stands for itself."""
+def _keyword(key: str, value: Any) -> tuple[str, Any]:
+    """Converts a parsed flag to a keyword. `--flag` alone is true, `--no-flag` is false, and one word is no list."""
     if value == []:
-        return canonical(key).removeprefix("no_"), not canonical(key).startswith("no_")
-    return key, value[0] if isinstance(value, list) and len(value) == 1 else value
+        name = canonical(key)
+        if name.startswith("no_"):
+            return name.removeprefix("no_"), False
+        return name, True
+    if isinstance(value, list) and len(value) == 1:
+        return key, value[0]
+    return key, value
