@@ -1,4 +1,4 @@
-"""Learning curves, read from run folders."""
+"""Reads learning curves from run folders, smooths them, and averages them over seeds."""
 
 from __future__ import annotations
 
@@ -10,19 +10,25 @@ from typing import NamedTuple
 import numpy as np
 
 from rlkit.errors import SettingError, suggest
+from rlkit.summary.averages import MovingAverage
+from rlkit.tools.bootstrap import bootstrap
 from rlkit.training.logs import read_lines, unreadable
 
 RETURN = "train/return"
-_RESAMPLES, _MOST_POINTS = 2000, 300
+_MOST_POINTS = 300
 
 
 class Curve(NamedTuple):
+    """A curve is a run's values, with the step and the wall time of each. The three lists have one length."""
+
     steps: list[float]
     seconds: list[float]
     values: list[float]
 
 
 class Band(NamedTuple):
+    """A band is a line with its 95% confidence interval. Each array is [points]."""
+
     x: np.ndarray
     low: np.ndarray
     mean: np.ndarray
@@ -30,62 +36,74 @@ class Band(NamedTuple):
 
 
 class NotLogged(SettingError):
-    """A run lacks a tag."""
+    """A run has not logged the tag that was asked for."""
 
 
 def read_curve(run: Path, tag: str = RETURN, points: int = 100) -> Curve:
-    """The means of a tag within `points` equal bins of steps. Returns are read episode by episode.
+    """Reads a learning curve, as the means of a tag within equal bins of steps.
 
-    A run that is still offline has no training episodes, so its evaluations stand in for them.
+    Args:
+        run: The run's folder.
+        tag: The scalar to read. Training returns are read episode by episode. A run that is still offline has no
+            training episodes, so its evaluations stand in for them.
+        points: The number of bins. Empty ones are left out.
+
+    Raises:
+        NotLogged: If the run has logged nothing, or lacks the tag.
     """
     metrics = run / "metrics.jsonl"
-    clock, pairs, env_steps, evaluated = _columns(metrics, "seconds", tag, "env_steps", "eval/return")
-    if not len(clock):
+    times, logged, env_steps, evaluations = _columns(metrics, "seconds", tag, "env_steps", "eval/return")
+    if not len(times):
         raise NotLogged(f"{run} has logged nothing yet. Let it train for a moment.")
-    if tag == RETURN and len(env_steps) and not env_steps[-1, 1]:
-        pairs = evaluated
-    elif tag == RETURN:
-        (pairs,) = _columns(run / "episodes.jsonl", "return")
-    if not len(pairs):
-        if tag == RETURN:
+    if tag == RETURN:
+        is_offline = len(env_steps) > 0 and env_steps[-1, 1] == 0
+        logged = evaluations if is_offline else _columns(run / "episodes.jsonl", "return")[0]
+        if not len(logged):
             return Curve([], [], [])
+    elif not len(logged):
         tags = sorted({name for line in read_lines(metrics) for name in line if "/" in name})
         raise NotLogged(f"{run} has not logged {tag!r}. {suggest(tag, tags)}")
-    steps, values = pairs.T
+    steps, values = logged.T
     bins = np.ceil(steps * points / max(steps.max(), 1)).clip(0).astype(int)
     counts = np.bincount(bins)
     steps, values = (np.bincount(bins, column)[counts > 0] / counts[counts > 0] for column in (steps, values))
-    seconds = np.interp(steps, *np.vstack([(0, 0), clock]).T)
+    known_steps, known_seconds = np.vstack([(0, 0), times]).T
+    seconds = np.interp(steps, known_steps, known_seconds)
     return Curve(steps.round().tolist(), seconds.round(2).tolist(), [float(f"{value:.5g}") for value in values])
 
 
 def smoothed(curve: Curve, weight: float) -> Curve:
-    """An exponential moving average without bias at its start, as TensorBoard's. `weight` is that of the past."""
-    total = count = 0.0
-    values = []
-    for value in curve.values:
-        total, count = weight * total + value, weight * count + 1
-        values.append(total / count)
-    return curve._replace(values=values)
+    """Returns `curve` as an exponential moving average, like TensorBoard's, in which the past has `weight`."""
+    average = MovingAverage(weight)
+    return curve._replace(values=[average.update(value) for value in curve.values])
 
 
 def band(curves: Sequence[Curve], axis: str) -> Band:
-    """The mean of several seeds by `steps` or `seconds`, in its pointwise 95% percentile bootstrap interval.
+    """Returns the mean of several curves, with its pointwise 95% bootstrap interval.
 
     A run that ended sooner keeps its last value, so that the mean does not jump when a good one stops early.
+
+    Args:
+        curves: The curve of each seed. None may be empty.
+        axis: `steps` or `seconds`.
     """
-    xs = [getattr(curve, axis) for curve in curves]
-    x = np.unique(np.concatenate(xs))
+    positions = [getattr(curve, axis) for curve in curves]
+    x = np.unique(np.concatenate(positions))
     if len(x) > _MOST_POINTS:
-        x = np.union1d(np.linspace(x[0], x[-1], _MOST_POINTS), [own[-1] for own in xs])
-    values = np.array([np.interp(x, own, curve.values) for own, curve in zip(xs, curves)])
-    draws = np.random.default_rng(0).multinomial(len(curves), [1 / len(curves)] * len(curves), _RESAMPLES)
-    low, high = np.percentile(draws @ values / len(curves), [2.5, 97.5], axis=0)
-    return Band(x, low, values.mean(0), high)
+        x = np.union1d(np.linspace(x[0], x[-1], _MOST_POINTS), [own[-1] for own in positions])
+    values = np.array([np.interp(x, own, curve.values) for own, curve in zip(positions, curves)])  # [seeds, points]
+
+    def mean_curve(strata: Sequence[np.ndarray]) -> np.ndarray:
+        # Whole curves are resampled, by index. Weighting them by their counts avoids a copy of each for each draw.
+        (indices,) = strata
+        counts = np.apply_along_axis(np.bincount, -1, indices, minlength=len(curves))
+        return counts @ values / len(curves)
+
+    return Band(x, *bootstrap([np.arange(len(curves))], mean_curve))
 
 
 def _columns(file: Path, *keys: str) -> list[np.ndarray]:
-    """For each key, the `[lines, 2]` steps and values of the lines that have it. Nothing else is kept."""
+    """Returns for each key the step and the value of the lines that have it, [lines, 2]. The log is streamed."""
     columns = [array("d") for _ in keys]
     try:
         for line in read_lines(file):

@@ -11,6 +11,7 @@ from typing import Any
 
 import matplotlib
 import matplotlib.figure
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
@@ -19,6 +20,7 @@ from rlkit.system.files import write_atomically
 from rlkit.tools.curves import RETURN, Band, Curve, band
 
 Panels = Mapping[str, Mapping[str, Sequence[Curve]]]  # by title, then by label: each seed's curve
+Colour = tuple[float, float, float, float]
 
 _STYLE: Any = {
     "text.parse_math": False,
@@ -28,43 +30,48 @@ _STYLE: Any = {
     "grid.alpha": 0.3,
     "pdf.fonttype": 42,  # TrueType, since many venues refuse Type 3 fonts
 }
-_LETTERS_AN_INCH, _INCHES_A_LINE = 14, 0.2
+_LETTERS_PER_INCH = 14
+_INCHES_PER_LINE = 0.2
 
 
 class Figure(matplotlib.figure.Figure):
-    """A figure that a notebook shows without pyplot."""
+    """This is a Matplotlib figure that a notebook shows without pyplot."""
 
     def _repr_png_(self) -> bytes:
         return _encoded(self, "png")
 
 
 def save(figure: Figure, out: Path) -> None:
+    """Writes `figure` to the file `out`, in the format that its suffix names."""
     write_atomically(out, _encoded(figure, out.suffix[1:].lower()))
 
 
 def curves(panels: Panels, axis: str = "steps", tag: str = RETURN, order: Sequence[str] = ()) -> Figure | None:
-    """A panel for each title, in which a label keeps its colour, which goes by `order`. None if nothing has a value."""
-    shown = {title: {k: [c for c in v if c.values] for k, v in lines.items()} for title, lines in panels.items()}
-    shown = {title: {k: v for k, v in lines.items() if v} for title, lines in shown.items() if any(lines.values())}
-    if not shown:
+    """Draws learning curves, and returns the figure, or None if no curve has a value.
+
+    Args:
+        panels: For each panel's title, and within that for each label, the curve of each seed.
+        axis: The x axis, which is `steps` or `seconds`.
+        tag: The name of the y axis.
+        order: The labels that get the first colours. A label has one colour in all panels.
+    """
+    panels = _without_empty(panels)
+    if not panels:
         return None
-    counts: dict[str, set[int]] = {}
-    for label, runs in (pair for lines in shown.values() for pair in lines.items()):
-        counts.setdefault(label, set()).add(len(runs))
-    colours = _colours([*order, *counts])
-    columns = min(len(shown), 3 if len(shown) <= 12 else 6)
-    rows = math.ceil(len(shown) / columns)
+    run_counts: dict[str, set[int]] = {}  # by label, its number of runs in each panel
+    for lines in panels.values():
+        for label, runs in lines.items():
+            run_counts.setdefault(label, set()).add(len(runs))
+    colours = _colours([*order, *run_counts])
+    legend = [(_with_run_count(label, counts), colours[label]) for label, counts in run_counts.items()]
+    columns = min(len(panels), 3 if len(panels) <= 12 else 6)
+    rows = math.ceil(len(panels) / columns)
     with matplotlib.rc_context(_STYLE):
-        legend = [(label + _runs(found), colours[label]) for label, found in counts.items()]
         figure = _figure(max(4.2 * columns, 6), 3.2 * rows, legend)
-        for number, (title, lines) in enumerate(shown.items(), 1):
+        for number, (title, lines) in enumerate(panels.items(), 1):
             axes = figure.add_subplot(rows, columns, number)
             for label, runs in lines.items():
-                x, low, mean, high = band(runs, axis)
-                together = int((x <= min(getattr(curve, axis)[-1] for curve in runs)).sum())
-                axes.plot(x[:together], mean[:together], color=colours[label], marker="o" if together == 1 else "")
-                axes.plot(x[together - 1 :], mean[together - 1 :], ":", color=colours[label])
-                axes.fill_between(x, low, high, color=colours[label], alpha=0.2, linewidth=0)
+                _draw_band(axes, runs, axis, colours[label])
             name = printable(title.rpartition(":")[2])
             axes.set(title=name, xlabel="environment steps" if axis == "steps" else axis, ylabel=printable(tag))
             axes.set_xlim(left=0)
@@ -75,6 +82,12 @@ def curves(panels: Panels, axis: str = "steps", tag: str = RETURN, order: Sequen
 
 
 def profiles(by_label: Mapping[str, Band], order: Sequence[str]) -> Figure:
+    """Draws performance profiles, and returns the figure.
+
+    Args:
+        by_label: Each variant's profile.
+        order: The labels that get the first colours.
+    """
     colours = _colours([*order, *by_label])
     with matplotlib.rc_context(_STYLE):
         figure = _figure(6, 3.4, [(label, colours[label]) for label in by_label])
@@ -87,31 +100,57 @@ def profiles(by_label: Mapping[str, Band], order: Sequence[str]) -> Figure:
     return figure
 
 
-def _figure(width: float, height: float, legend: Sequence[tuple[str, Any]]) -> Figure:
-    """An empty figure with `height` inches for the axes, and below them a legend in as many columns as fit."""
-    letters = int(width * _LETTERS_AN_INCH)
+def _without_empty(panels: Panels) -> Panels:
+    """Leaves out the curves that have no values, and the labels and panels that then have no curves."""
+    kept: dict[str, dict[str, list[Curve]]] = {}
+    for title, lines in panels.items():
+        for label, runs in lines.items():
+            if with_values := [curve for curve in runs if curve.values]:
+                kept.setdefault(title, {})[label] = with_values
+    return kept
+
+
+def _draw_band(axes: Axes, runs: Sequence[Curve], axis: str, colour: Colour) -> None:
+    """Draws the mean of the runs in its interval. The line is dotted from where the first run ends."""
+    x, low, mean, high = band(runs, axis)
+    first_end = min(getattr(curve, axis)[-1] for curve in runs)
+    solid = int(x.searchsorted(first_end, "right"))
+    axes.plot(x[:solid], mean[:solid], color=colour, marker="o" if solid == 1 else "")
+    axes.plot(x[solid - 1 :], mean[solid - 1 :], ":", color=colour)
+    axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
+
+
+def _figure(width: float, height: float, legend: Sequence[tuple[str, Colour]]) -> Figure:
+    """Returns an empty figure with `height` inches for the axes, and below them a legend in as many columns as fit."""
+    letters = int(width * _LETTERS_PER_INCH)
     texts = [textwrap.fill(printable(text), letters - 8) for text, _ in legend]
     columns = max(min(letters // (max(map(len, texts)) + 8), len(texts)), 1)
     lines = math.ceil(sum(text.count("\n") + 1 for text in texts) / columns)
-    figure = Figure((width, height + 0.2 + _INCHES_A_LINE * lines), dpi=100, layout="constrained")
+    figure = Figure((width, height + 0.2 + _INCHES_PER_LINE * lines), dpi=100, layout="constrained")
     handles = [Line2D([], [], color=colour) for _, colour in legend]
     figure.legend(handles, texts, loc="outside lower center", ncols=columns, frameon=False, fontsize="small")
     return figure
 
 
-def _colours(labels: Sequence[str]) -> dict[str, Any]:
+def _colours(labels: Sequence[str]) -> dict[str, Colour]:
     distinct = list(dict.fromkeys(labels))
     if len(distinct) > 20:
         return {label: matplotlib.colormaps["turbo"](n / (len(distinct) - 1)) for n, label in enumerate(distinct)}
-    return {label: matplotlib.colormaps["tab20"](2 * n % 20 + n // 10) for n, label in enumerate(distinct)}
+    palette = [*range(0, 20, 2), *range(1, 20, 2)]  # tab20 alternates dark and light shades; the dark come first
+    return {label: matplotlib.colormaps["tab20"](index) for label, index in zip(distinct, palette)}
 
 
-def _runs(counts: set[int]) -> str:
-    span = " to ".join(map(str, sorted({min(counts), max(counts)})))
-    return "" if counts == {1} else f" ({span} runs)"
+def _with_run_count(label: str, counts: set[int]) -> str:
+    fewest, most = min(counts), max(counts)
+    if most == 1:
+        return label
+    if fewest == most:
+        return f"{label} ({most} runs)"
+    return f"{label} ({fewest} to {most} runs)"
 
 
 def _encoded(figure: Figure, kind: str) -> bytes:
+    picture = io.BytesIO()
     with matplotlib.rc_context(_STYLE):
-        figure.savefig(picture := io.BytesIO(), format=kind)
+        figure.savefig(picture, format=kind)
     return picture.getvalue()

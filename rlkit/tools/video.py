@@ -20,6 +20,7 @@ _FASTEST_GIF = 50  # frames a second; browsers slow down any that is faster
 
 
 def check_video(path: Path) -> None:
+    """Refuses a `path` that cannot be written, is neither MP4 nor GIF, or needs a package that is not installed."""
     check_output(path, tuple(_NEEDS))
     module, package = _NEEDS[path.suffix.lower()]
     if importlib.util.find_spec(module) is None:
@@ -27,9 +28,16 @@ def check_video(path: Path) -> None:
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
-    """Frames are uint8 [height, width, 3]."""
+    """Writes a video.
+
+    Args:
+        path: An `.mp4` or `.gif` file.
+        frames: RGB images, each uint8 [height, width, 3].
+        fps: Frames per second. A GIF skips frames to stay at 50 or below.
+    """
     encode = _gif if path.suffix.lower() == ".gif" else _mp4
-    encode(data := io.BytesIO(), frames, fps)
+    data = io.BytesIO()
+    encode(data, frames, fps)
     write_atomically(path, data.getvalue())
 
 
@@ -46,8 +54,10 @@ def _mp4(data: io.BytesIO, frames: Iterable[np.ndarray], fps: float) -> None:
     with av.open(data, "w", format="mp4") as file:
         stream = file.add_stream("h264", Fraction(fps).limit_denominator(1000))
         for number, frame in enumerate(frames):
-            even = np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")  # H.264 needs it
+            # H.264 needs an even height and width.
+            even = np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")
             if number == 0:
-                stream.height, stream.width, stream.pix_fmt = *even.shape[:2], "yuv420p"
+                stream.height, stream.width = even.shape[:2]
+                stream.pix_fmt = "yuv420p"
             file.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(even), "rgb24")))
         file.mux(stream.encode())

@@ -73,6 +73,6 @@ _ID = re.compile(r"(?:ale_py:)?(?:ALE/(\w+)-v5|(\w+?)(?:NoFrameskip)?-v[04])")
 
 
 def human_scale(env: str) -> tuple[float, float] | None:
-    """The random and the human score, if the id is that of one of the 57 games."""
+    """Returns the random and the human score for the id `env`, or None if it is not one of the 57 games."""
     found = _ID.fullmatch(env)
     return SCORES.get(found[1] or found[2]) if found else None

@@ -1,35 +1,44 @@
-"""Names the variants of a suite. Cases that share a label are pooled across environments."""
+"""Labels the cases of a suite. Cases that share a label are pooled across environments."""
 
 from __future__ import annotations
 
-import collections
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from rlkit.tools.plot import INCIDENTAL
+from rlkit.tools.variants import differing_keys, variant_label, without_incidental
 
+# A case as `results.json` holds it: the fields of `Case`, with its `key`, its `resolved` settings and its `runs`.
 Entry = dict[str, Any]
 
 
 def labels(entries: Sequence[Entry]) -> list[str]:
-    """For each case its row's label, or else its agent with the settings in which that agent's cases differ.
+    """Returns a label for each case. No two cases on one environment get the same.
 
-    A budget or a way of logging may differ between environments. No two cases on one environment share a label.
+    Args:
+        entries: The cases. One that has a `label` keeps it. The others are labelled with their agent and the
+            settings in which that agent's cases differ.
     """
-    telling: dict[str, set[str]] = collections.defaultdict(set)
-    groups: dict[tuple[str, str | None], list[Entry]] = collections.defaultdict(list)
-    for entry in entries:
-        for env in () if entry.get("label") else (entry["env"], None):
-            groups[entry["agent"], env].append(entry)
-    for (agent, env), group in groups.items():
-        keys = {key for entry in group for key in entry["settings"] if env or not INCIDENTAL.fullmatch(key)}
-        first = group[0]["settings"]
-        telling[agent] |= {key for key in keys if any(x["settings"].get(key) != first.get(key) for x in group)}
+    unlabelled = [entry for entry in entries if not entry.get("label")]
+    keys = {agent: _distinguishing_keys(unlabelled, agent) for agent in {entry["agent"] for entry in unlabelled}}
+    found = [
+        entry.get("label") or variant_label(entry["agent"], entry["settings"], keys[entry["agent"]])
+        for entry in entries
+    ]
+    uses = Counter((label, entry["env"]) for label, entry in zip(found, entries))
+    return [
+        label if uses[label, entry["env"]] == 1 else f"{label} ({entry['name']})"
+        for label, entry in zip(found, entries)
+    ]
 
-    def label(entry: Entry) -> str:
-        words = [f"{key}={value}" for key, value in sorted(entry["settings"].items()) if key in telling[entry["agent"]]]
-        return entry.get("label") or " ".join([entry["agent"], *words])
 
-    found = [(label(entry), entry["env"]) for entry in entries]
-    counts = collections.Counter(found)
-    return [name if counts[name, env] == 1 else f"{name} ({x['name']})" for (name, env), x in zip(found, entries)]
+def _distinguishing_keys(entries: Sequence[Entry], agent: str) -> list[str]:
+    """Returns the settings that tell an agent's cases apart.
+
+    Incidental ones, such as the budget, count only where they differ on one environment.
+    """
+    cases = [entry for entry in entries if entry["agent"] == agent]
+    keys = set(differing_keys([without_incidental(case["settings"]) for case in cases]))
+    for env in {case["env"] for case in cases}:
+        keys.update(differing_keys([case["settings"] for case in cases if case["env"] == env]))
+    return sorted(keys)

@@ -1,8 +1,8 @@
-"""A suite's results as Markdown, with figures of the learning curves and the performance profiles."""
+"""Writes a suite's report in Markdown, with figures of the learning curves and the performance profiles."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from rlkit.system.files import write_atomically
 from rlkit.tools import plot
 from rlkit.tools.bench import atari57, statistics
 from rlkit.tools.bench.labels import Entry
-from rlkit.tools.bench.statistics import POLICIES, estimate, scores, variants
+from rlkit.tools.bench.statistics import POLICIES, estimate, scored_runs, scores, variants
 from rlkit.tools.curves import Curve
 from rlkit.tools.markdown import escaped, pairs, table, with_interval
 
@@ -31,107 +31,164 @@ _CURVES = """\
 Training returns: the mean of the seeds, in its 95% bootstrap interval. The line is dotted once a run has ended, which
 then counts with its last value. A run without environment steps shows its evaluations, by update."""
 _THRESHOLDS = 200
+_HIGHEST_THRESHOLD = 8  # a few games are far beyond human play, and would squeeze all the others into a corner
+
+ScaledScores = dict[str, list[list[float]]]  # by label, then for each environment, the score of each seed
 
 
 def write(results: dict[str, Any], folder: Path) -> None:
+    """Writes `report.md`, and its figures if Matplotlib is installed.
+
+    Args:
+        results: The contents of `results.json`, in the current format.
+        folder: The suite's folder.
+    """
     entries = results["cases"]
+    scaled = _scaled_scores(entries, lambda entry: entry["scale"])
+    human = _scaled_scores(entries, lambda entry: atari57.human_scale(entry["env"]))
     parts = [f"# {escaped(results['suite'])}", _METHOD, "## Scores", summary_table(entries, published=True)]
-    scaled = _strata([(entry, entry["scale"]) for entry in entries])
-    human = [(entry, scale) for entry in entries if (scale := atari57.human_scale(entry["env"])) and scores(entry)]
-    if scaled and scaled != _strata(human):
-        parts += ["## Across environments", _POOLED, _aggregates(scaled)]
+    if scaled and scaled != human:
+        parts += ["## Across environments", _POOLED, _aggregates_table(scaled)]
     if human:
-        rows = [
-            [x["name"], *scale, with_interval(estimate([scores(x, scale=scale)], "mean"), "mean")] for x, scale in human
-        ]
-        parts += ["## Human-normalised scores", _HUMAN, _aggregates(_strata(human))]
-        parts += [table(["Row", "Random", "Human", "Mean human-normalised score"], rows)]
-    if compared := statistics.comparisons(entries):
-        rows = [[x["label"], x["over"], x["envs"], with_interval(x, "probability")] for x in compared]
-        parts += [
-            "## Probability of improvement",
-            _IMPROVEMENT,
-            table(["X", "Y", "Environments", "P(X beats Y)"], rows),
-        ]
+        parts += ["## Human-normalised scores", _HUMAN, _aggregates_table(human), _human_table(entries)]
+    if pairings := statistics.comparisons(entries):
+        titles = ["X", "Y", "Environments", "P(X beats Y)"]
+        rows = [[pair["label"], pair["over"], pair["envs"], with_interval(pair, "probability")] for pair in pairings]
+        parts += ["## Probability of improvement", _IMPROVEMENT, table(titles, rows)]
     if plot.can_plot():
-        parts += _figures(entries, scaled, folder)
-    write_atomically(folder / "report.md", ("\n\n".join(parts + _details(entries)) + "\n").encode())
+        parts += _figure_sections(entries, scaled, folder)
+    parts += _run_sections(entries) + _protocol_section(entries)
+    write_atomically(folder / "report.md", ("\n\n".join(parts) + "\n").encode())
 
 
 def summary_table(entries: Sequence[Entry], published: bool = False) -> str:
-    extras = [key for key in ("target", "published") if published and any(x[key] not in (None, "") for x in entries)]
-    rates = [[run["success"] for run in entry["runs"] if "success" in run] for entry in entries]
-    rows = []
-    for entry, own in zip(entries, rates):
-        done = len(scores(entry))
-        planned = len({*entry["seeds"], *(run["seed"] for run in entry["runs"])})
-        cells = [x for p in POLICIES for x in ((with_interval(entry[p]), entry[p]["median"]) if done else ("", ""))]
-        cells += [f"{np.median(own):.1%}" if own else ""] * any(rates)
-        seeds = done if done == planned else f"{done} of {planned}"
-        rows.append([entry["name"], entry["env"], seeds, *cells, *(entry[key] for key in extras)])
+    """Returns a Markdown table with a line of scores for each case.
+
+    Args:
+        entries: The cases, with the statistics that `statistics.summarise` adds.
+        published: Whether to show the rows' `target` and `published`, if any row has them.
+    """
     titles = ["Row", "Environment", "Seeds", "IQM of last", "Median last", "IQM of best", "Median best"]
-    titles += ["Median success of last"] * any(rates)
-    return table(titles + [key.title() for key in extras], rows)
+    show_success = _has_success(entries)
+    if show_success:
+        titles.append("Median success of last")
+    references = []
+    if published:
+        references = [key for key in ("target", "published") if any(entry[key] not in (None, "") for entry in entries)]
+    rows = []
+    for entry in entries:
+        done = len(scored_runs(entry))
+        planned = len({*entry["seeds"], *(run["seed"] for run in entry["runs"])})
+        row = [entry["name"], entry["env"], done if done == planned else f"{done} of {planned}"]
+        for policy in POLICIES:
+            row += [with_interval(entry[policy]), entry[policy]["median"]] if done else ["", ""]
+        if show_success:
+            rates = [run["success"] for run in entry["runs"] if "success" in run]
+            row.append(f"{np.median(rates):.1%}" if rates else "")
+        rows.append(row + [entry[key] for key in references])
+    return table(titles + [key.title() for key in references], rows)
 
 
-def _strata(scaled: Sequence[tuple[Entry, Any]]) -> dict[str, list[list[float]]]:
-    """By label, the last policies' scores on each environment, in units of the scale that is given beside each case."""
-    found: dict[str, list[list[float]]] = {}
-    for entry, scale in scaled:
-        if scale and scores(entry):
+def _has_success(entries: Sequence[Entry]) -> bool:
+    """Returns whether any run has a success rate, which only some environments report."""
+    return any("success" in run for entry in entries for run in entry["runs"])
+
+
+def _scaled_scores(entries: Sequence[Entry], scale_of: Callable[[Entry], Sequence[float] | None]) -> ScaledScores:
+    """Returns the last policies' scaled scores, for the cases that `scale_of` gives a scale."""
+    found: ScaledScores = {}
+    for entry in entries:
+        scale = scale_of(entry)
+        if scale and scored_runs(entry):
             found.setdefault(entry["label"], []).append(scores(entry, scale=scale))
     return found
 
 
-def _aggregates(by_label: dict[str, list[list[float]]]) -> str:
+def _aggregates_table(scaled: ScaledScores) -> str:
     rows = [
         [label, len(strata), *(with_interval(estimate(strata, name), name) for name in statistics.AGGREGATES)]
-        for label, strata in by_label.items()
+        for label, strata in scaled.items()
     ]
     return table(["Variant", "Environments", "IQM", "Median", "Mean", "Optimality gap"], rows)
 
 
-def _figures(entries: Sequence[Entry], scaled: dict[str, list[list[float]]], folder: Path) -> list[str]:
+def _human_table(entries: Sequence[Entry]) -> str:
+    rows = []
+    for entry in entries:
+        scale = atari57.human_scale(entry["env"])
+        if scale and scored_runs(entry):
+            mean = estimate([scores(entry, scale=scale)], "mean")
+            rows.append([entry["name"], *scale, with_interval(mean, "mean")])
+    return table(["Row", "Random", "Human", "Mean human-normalised score"], rows)
+
+
+def _figure_sections(entries: Sequence[Entry], scaled: ScaledScores, folder: Path) -> list[str]:
+    """Saves the figures into `folder`, and returns the paragraphs that show them."""
     from rlkit.tools import figures
 
-    made = {}
-    if scaled:
-        every = [score for strata in scaled.values() for stratum in strata for score in stratum]
-        # A few games are far beyond human play, and would squeeze all the others into a corner.
-        low, high = min(*every, 0), min(max(*every, 1), 8)
-        thresholds = np.linspace(low - 0.02 * (high - low), high + 0.02 * (high - low), _THRESHOLDS)
-        profiles = {label: statistics.performance_profile(strata, thresholds) for label, strata in scaled.items()}
-        made["profiles"] = ("Performance profiles", _PROFILES, figures.profiles(profiles, list(variants(entries))))
-    panels: dict[str, dict[str, list[Curve]]] = {}
-    for entry in entries:
-        curves = [Curve(**run["curve"]) for run in entry["runs"] if "curve" in run]
-        panels.setdefault(entry["env"], {})[entry["label"]] = curves
-    if figure := figures.curves(panels, order=list(variants(entries))):
-        made["curves"] = ("Learning curves", _CURVES, figure)
-    parts = []
-    for name, (title, caption, figure) in made.items():
+    def section(figure: figures.Figure, name: str, title: str, caption: str) -> list[str]:
         for suffix in ("png", "pdf"):
             figures.save(figure, folder / f"{name}.{suffix}")
-        parts += [f"## {title}", caption, f"![]({name}.png)"]
+        return [f"## {title}", caption, f"![]({name}.png)"]
+
+    parts = []
+    order = list(variants(entries))
+    if scaled:
+        thresholds = _thresholds(scaled)
+        profiles = {label: statistics.performance_profile(strata, thresholds) for label, strata in scaled.items()}
+        parts += section(figures.profiles(profiles, order), "profiles", "Performance profiles", _PROFILES)
+    panels: dict[str, dict[str, list[Curve]]] = {}
+    for entry in entries:
+        panels.setdefault(entry["env"], {})[entry["label"]] = [Curve(**run["curve"]) for run in scored_runs(entry)]
+    if figure := figures.curves(panels, order=order):
+        parts += section(figure, "curves", "Learning curves", _CURVES)
     return parts
 
 
-def _details(entries: Sequence[Entry]) -> list[str]:
-    runs = [(entry["name"], run) for entry in entries for run in entry["runs"]]
-    done = [(name, run) for name, run in runs if "error" not in run]
-    success = ("success",) * any("success" in run for _, run in done)
-    keys, machine = ("seed", "last", "best", *success, "steps", "seconds"), ("cores", "device")
-    rows = [[name, *map(run.get, keys), *map(run["machine"].get, machine)] for name, run in done]
-    parts = ["## Every seed", table(["Row", *(key.title() for key in keys + machine)], rows)]
-    if failures := [[name, run["seed"], run["error"]] for name, run in runs if "error" in run]:
+def _thresholds(scaled: ScaledScores) -> np.ndarray:
+    """Returns the x axis of the performance profiles, which covers 0 to 1 and the scores."""
+    all_scores = [score for strata in scaled.values() for stratum in strata for score in stratum]
+    low = min(*all_scores, 0)
+    high = min(max(*all_scores, 1), _HIGHEST_THRESHOLD)
+    margin = 0.02 * (high - low)
+    return np.linspace(low - margin, high + margin, _THRESHOLDS)
+
+
+def _run_sections(entries: Sequence[Entry]) -> list[str]:
+    """Returns the paragraphs that list every run, and those that failed."""
+    keys = ["seed", "last", "best", "success", "steps", "seconds"]
+    if not _has_success(entries):
+        keys.remove("success")
+    rows, failures = [], []
+    for entry in entries:
+        for run in entry["runs"]:
+            if "error" in run:
+                failures.append([entry["name"], run["seed"], run["error"]])
+            else:
+                rows.append([entry["name"], *map(run.get, keys), run["machine"]["cores"], run["machine"]["device"]])
+    parts = ["## Every seed", table(["Row", *map(str.title, keys), "Cores", "Device"], rows)]
+    if failures:
         parts += ["## Failed runs", table(["Row", "Seed", "Error"], failures)]
-    described = {entry["name"]: (_agent(entry), pairs(entry["settings"])) for entry in entries}
-    protocols = dict.fromkeys((name, *described[name], pairs(run["protocol"])) for name, run in done)
-    parts += ["## Protocol", table(["Row", "Agent", "Settings beside the recipe", "Protocol"], protocols)]
-    versions = dict.fromkeys((run["machine"]["cpu"], pairs(run["versions"])) for _, run in done)
-    return [*parts, table(["CPU", "Versions"], versions)]
+    return parts
+
+
+def _protocol_section(entries: Sequence[Entry]) -> list[str]:
+    """Returns the paragraphs that list each distinct protocol, and each distinct machine with its versions."""
+    protocols, machines = [], []
+    for entry in entries:
+        for run in scored_runs(entry):
+            protocols.append((entry["name"], _agent(entry), pairs(entry["settings"]), pairs(run["protocol"])))
+            machines.append((run["machine"]["cpu"], pairs(run["versions"])))
+    return [
+        "## Protocol",
+        table(["Row", "Agent", "Settings beside the recipe", "Protocol"], dict.fromkeys(protocols)),
+        table(["CPU", "Versions"], dict.fromkeys(machines)),
+    ]
 
 
 def _agent(entry: Entry) -> str:
-    chosen = entry.get("resolved", entry)["agent"]
-    return str(chosen if chosen == entry["agent"] else f"{entry['agent']} ({chosen})")
+    """Returns a case's agent, followed by the one that it resolved to if that is another, as in `auto (sac)`."""
+    agent, resolved = entry["agent"], entry["resolved"]
+    if isinstance(resolved, dict) and resolved["agent"] != agent:
+        return f"{agent} ({resolved['agent']})"
+    return agent

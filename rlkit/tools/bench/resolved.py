@@ -1,32 +1,34 @@
-"""What an agent's name and settings resolve to. Scores from before a change in that are stale."""
+"""Records what an agent's name and settings resolve to. Scores from before a change in that are stale."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from rlkit import __version__
-from rlkit.config import fields
-from rlkit.config.run_settings import RunSettings
 from rlkit.training.setup import Setup
 
+Resolved = dict[str, Any]
 _MOST_NAMED = 4
 
 
-class Resolved(NamedTuple):
-    values: dict[str, Any]  # rlkit's version, the named agent and every setting, as JSON holds them
-    defaults: dict[str, Any]  # what a record means by lacking a setting that was added since
+def resolved_settings(setup: Setup) -> Resolved:
+    """Returns rlkit's version, the agent's name and every setting of a run's `setup`, as JSON holds them."""
+    values = {"rlkit": __version__, "agent": setup.agent_name} | setup.config()
+    if setup.dataset:
+        values["dataset"] = setup.dataset.fingerprint  # so that moving the file changes nothing, and editing it does
+    return json.loads(json.dumps(values))
 
-    @classmethod
-    def of(cls, setup: Setup) -> Resolved:
-        values = {"rlkit": __version__, "agent": setup.agent_name} | setup.config()
-        values |= {"dataset": setup.dataset.fingerprint} if setup.dataset else {}  # its content counts, not its place
-        defaults = [fields.plain(fields.build(kind, {}, "")) for kind in (RunSettings, setup.agent_class.Settings)]
-        return cls(*json.loads(json.dumps([values, defaults[0] | defaults[1]])))
 
-    def changes(self, before: Mapping[str, Any]) -> str:
-        """How this differs from the `values` of an earlier one, in words. Empty if it does not."""
-        old = self.defaults | dict(before)
-        found = [f"{key} was {old.get(key)} and is {x}" for key, x in self.values.items() if old.get(key) != x]
-        return "; ".join(found[:_MOST_NAMED]) + f"; and {len(found) - _MOST_NAMED} more" * (len(found) > _MOST_NAMED)
+def describe_changes(before: Mapping[str, object], now: Mapping[str, object]) -> str:
+    """Returns a phrase that names the values in `now` that were different `before`. It is empty if there are none."""
+    changes = []
+    for key, value in now.items():
+        if key not in before:
+            changes.append(f"{key} is new")
+        elif before[key] != value:
+            changes.append(f"{key} was {before[key]} and is {value}")
+    if len(changes) > _MOST_NAMED:
+        changes = [*changes[:_MOST_NAMED], f"and {len(changes) - _MOST_NAMED} more"]
+    return "; ".join(changes)

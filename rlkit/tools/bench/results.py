@@ -1,4 +1,4 @@
-"""A suite's folder. `results.json` alone says what is done, so it can be kept without the runs."""
+"""Keeps a suite's results. `results.json` alone says what is done, so it can be kept without the runs."""
 
 from __future__ import annotations
 
@@ -11,111 +11,159 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from rlkit.errors import FileError
+from rlkit.migrations.results import FORMAT, UNKNOWN, migrate
 from rlkit.system import limits
-from rlkit.system.files import cannot_write, check_format, read_json, write_atomically
+from rlkit.system.files import cannot_write, check_format, claim_folder, lock_folder, read_json, write_atomically
 from rlkit.tools.bench import report, statistics
-from rlkit.tools.bench.resolved import Resolved
+from rlkit.tools.bench.labels import Entry
+from rlkit.tools.bench.resolved import Resolved, describe_changes
 from rlkit.tools.bench.suite import Case, Suite
+from rlkit.tools.jobs.job import Outcome
 
-FORMAT = 1
-_NUMBERS = re.compile(r"\[\n[-+.,\de\s]+\]")
+_LIST_OF_NUMBERS = re.compile(r"\[\n[-+.,\de\s]+\]")
+
+
+def read_results(file: Path) -> dict[str, Any]:
+    """Returns the contents of the `results.json` at `file`, migrated to the current format."""
+    try:
+        contents = read_json(file, limits.MOST_RESULTS_BYTES)
+        check_format(file, "results", contents["format"], FORMAT)
+        contents = migrate(contents)
+        _require(contents, "suite")
+        for entry in contents["cases"] + contents["retired"]:
+            _require(entry, "key", "runs", "resolved")
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise FileError(f"{file} is damaged ({error!r}). Restore it, or choose another --out.") from None
+    return contents
 
 
 class Results:
-    """The results of a suite. Several commands may add to one folder at the same time."""
+    """This class reads and updates a suite's folder. Several commands may add to one folder at the same time.
+
+    Args:
+        folder: The folder. It is made if necessary, and refused if it holds anything but this suite's results.
+        suite: The suite. Stored cases that it no longer has are kept under `retired`.
+    """
 
     def __init__(self, folder: Path, suite: Suite) -> None:
-        self._folder, self._suite, self._file = folder, suite, folder / "results.json"
-        try:
-            if not self._file.exists() and folder.exists() and {x.name for x in folder.iterdir()} - {".lock"}:
-                raise FileError(f"{folder} holds something other than a suite's results. Choose another with --out.")
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise cannot_write(folder, error) from None
-        self._lock = filelock.FileLock(folder / ".lock")
-        with self._edited():
-            pass
+        self._folder = folder
+        self._suite = suite
+        self._file = folder / "results.json"
+        claim_folder(folder, self._file.name, "a suite's results")
+        with lock_folder(folder):
+            self._entries = self._load()
+            self._save()
 
     def has(self, case: Case, seed: int) -> bool:
-        return any(run["seed"] == seed and "error" not in run for run in self._known[case.key]["runs"])
+        """Returns whether `case` had a score for `seed` when the file was last read."""
+        return any(run["seed"] == seed for run in statistics.scored_runs(self._entries[case.key]))
 
     def reconcile(self, resolved: Mapping[str, Resolved], keep_stale: bool) -> list[str]:
-        """Retires the runs of each case that now resolves to something else, and gives notices about that.
+        """Stores what each case resolves to, and retires the runs of those that resolved to something else before.
 
-        Scores that were stored without what their case resolved to are kept.
+        Scores whose settings are unknown are kept, and stay marked as unknown.
+
+        Args:
+            resolved: What the cases that are about to run resolve to now, by key.
+            keep_stale: Whether to keep the runs of a case that has changed, with the settings that they had.
+
+        Returns:
+            A notice for each case that has changed or whose settings are unknown.
         """
         notices = []
-        with self._edited() as stored:
+        with self._editing():
             for key, now in resolved.items():
-                entry = stored[key]
-                if "resolved" not in entry:
-                    if versions := sorted({run["versions"]["rlkit"] for run in entry["runs"] if "versions" in run}):
-                        notices.append(
-                            f"{entry['name']}: its scores, from rlkit {' and '.join(versions)}, do not record their "
-                            "settings. They are kept; use another --out to measure them again."
-                        )
-                elif changes := now.changes(entry["resolved"]):
+                entry = self._entries[key]
+                name, before = entry["name"], entry["resolved"]
+                if before is None:
+                    entry["resolved"] = now
+                elif before == UNKNOWN:
+                    notices.append(_unknown_notice(entry))
+                elif changes := describe_changes(before, now):
                     if keep_stale:
-                        notices.append(f"{entry['name']}: {changes}. Its earlier scores are kept.")
-                        continue
-                    self._retire(stored, key)
-                    notices.append(f"{entry['name']}: {changes}. It starts afresh, and its earlier runs are retired.")
-                entry["resolved"] = now.values
+                        notices.append(f"{name}: {changes}. Its earlier scores are kept.")
+                    else:
+                        self._retire(entry)
+                        entry["resolved"] = now
+                        notices.append(f"{name}: {changes}. It starts afresh, and its earlier runs are retired.")
         return notices
 
-    def record(self, case: Case, run: dict[str, Any]) -> None:
-        with self._edited() as stored:
-            runs = {old["seed"]: old for old in stored[case.key]["runs"]} | {run["seed"]: run}
-            stored[case.key]["runs"] = [runs[seed] for seed in sorted(runs)]
+    def record(self, case: Case, run: Outcome) -> None:
+        """Stores the score or the error of a `run` of `case`, in place of any earlier one with the same seed."""
+        with self._editing():
+            entry = self._entries[case.key]
+            others = [old for old in entry["runs"] if old["seed"] != run["seed"]]
+            entry["runs"] = sorted([*others, run], key=lambda each: each["seed"])
 
-    def write_report(self) -> list[dict[str, Any]]:
-        """Gives the entry of each of the suite's cases."""
-        with self._lock:
-            with self._edited():
-                pass
-            report.write(self._contents, self._folder)
-        return list(self._contents["cases"])
-
-    def _retire(self, stored: dict[str, dict[str, Any]], key: str) -> None:
-        names = (f"{key}-{number}" for number in itertools.count(1))
-        name = next(name for name in names if name not in stored and not (self._folder / "retired" / name).exists())
-        stored[name], stored[key]["runs"] = stored[key] | {"key": name}, []
-        if (runs := self._folder / "runs" / key).exists():
-            try:
-                (self._folder / "retired").mkdir(exist_ok=True)
-                runs.rename(self._folder / "retired" / name)
-            except OSError as error:
-                raise cannot_write(self._folder / "retired", error) from None
+    def write_report(self) -> list[Entry]:
+        """Writes the report, and returns the entry of each of the suite's cases, with its statistics."""
+        with lock_folder(self._folder):
+            self._entries = self._load()
+            contents = self._save()
+            report.write(contents, self._folder)
+        return contents["cases"]
 
     @contextlib.contextmanager
-    def _edited(self) -> Iterator[dict[str, dict[str, Any]]]:
-        """Gives the entries by key, with one for each of the suite's cases, and then writes them back."""
-        with self._lock:
-            stored = self._read()
-            for case in self._suite.cases:
-                stored[case.key] = stored.get(case.key, {}) | dataclasses.asdict(case) | {"key": case.key}
-                stored[case.key].setdefault("runs", [])
-            yield stored
-            entries = [stored.pop(case.key) for case in self._suite.cases]
-            self._known = {entry["key"]: entry for entry in entries}
-            # A case without a score may yet have runs under way, which are stale if it resolves otherwise.
-            retired = [x for x in stored.values() if x["runs"] or (self._folder / "runs" / x["key"]).exists()]
-            self._contents = {"format": FORMAT, "suite": self._suite.name, **statistics.summarise(entries)}
-            self._contents["retired"] = retired
-            text = json.dumps(self._contents, indent=1, default=str)
-            write_atomically(self._file, (_NUMBERS.sub(lambda x: "".join(x[0].split()), text) + "\n").encode())
+    def _editing(self) -> Iterator[None]:
+        """Under the lock, reads the entries again before the block, and writes them back after it."""
+        with lock_folder(self._folder):
+            self._entries = self._load()
+            yield
+            self._save()
 
-    def _read(self) -> dict[str, dict[str, Any]]:
-        try:
-            contents = read_json(self._file, limits.MOST_RESULTS_BYTES)
-            check_format(self._file, "results", contents["format"], FORMAT)
+    def _load(self) -> dict[str, Entry]:
+        """Returns the stored entries by key, with one for each of the suite's cases."""
+        entries = {}
+        if self._file.exists():
+            contents = read_results(self._file)
             if contents["suite"] != self._suite.name:
                 raise FileError(f"{self._folder} holds the suite {contents['suite']}. Choose another with --out.")
-            return {entry["key"]: {**entry, "runs": entry["runs"]} for entry in contents["cases"] + contents["retired"]}
-        except FileNotFoundError:
-            return {}
-        except (OSError, ValueError, LookupError, TypeError) as error:
-            raise FileError(f"{self._file} is damaged ({error!r}). Restore it, or choose another --out.") from None
+            entries = {entry["key"]: entry for entry in contents["cases"] + contents["retired"]}
+        for case in self._suite.cases:
+            if case.key in entries:
+                entries[case.key] |= dataclasses.asdict(case)
+            else:
+                entries[case.key] = dataclasses.asdict(case) | {"key": case.key, "runs": [], "resolved": None}
+        return entries
+
+    def _save(self) -> dict[str, Any]:
+        """Writes the entries with their statistics, and returns what was written."""
+        others = dict(self._entries)
+        current = [others.pop(case.key) for case in self._suite.cases]
+        # A case without a score may have unfinished runs, and its entry says which settings those began with.
+        retired = [entry for key, entry in others.items() if entry["runs"] or (self._folder / "runs" / key).exists()]
+        contents = {"format": FORMAT, "suite": self._suite.name, **statistics.summarise(current), "retired": retired}
+        text = json.dumps(contents, indent=1, default=str)
+        text = _LIST_OF_NUMBERS.sub(lambda match: "".join(match[0].split()), text)  # each on one line
+        write_atomically(self._file, f"{text}\n".encode())
+        return contents
+
+    def _retire(self, entry: Entry) -> None:
+        """Moves a case's scores to a new entry, and its runs' folders to `retired/`."""
+        retired = self._folder / "retired"
+        keys = (f"{entry['key']}-{number}" for number in itertools.count(1))
+        new_key = next(key for key in keys if key not in self._entries and not (retired / key).exists())
+        self._entries[new_key] = entry | {"key": new_key}
+        entry["runs"] = []
+        runs = self._folder / "runs" / entry["key"]
+        if runs.exists():
+            try:
+                retired.mkdir(exist_ok=True)
+                runs.rename(retired / new_key)
+            except OSError as error:
+                raise cannot_write(retired, error) from None
+
+
+def _require(table: Mapping[str, object], *keys: str) -> None:
+    for key in keys:
+        if key not in table:
+            raise KeyError(key)
+
+
+def _unknown_notice(entry: Entry) -> str:
+    versions = sorted({run["versions"]["rlkit"] for run in statistics.scored_runs(entry)})
+    return (
+        f"{entry['name']}: its scores, from rlkit {' and '.join(versions)}, do not record their settings. "
+        "They are kept; use another --out to measure them again."
+    )

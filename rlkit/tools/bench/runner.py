@@ -1,4 +1,4 @@
-"""`rlkit.bench`: runs what a suite's folder does not hold yet."""
+"""`rlkit.bench` runs those seeds of a suite that its folder does not hold yet."""
 
 from __future__ import annotations
 
@@ -8,15 +8,16 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlkit.config.fields import build, setting
 from rlkit.errors import Error, SettingError, suggest
 from rlkit.system.files import user_path
 from rlkit.system.terminal import say
 from rlkit.tools import plot
+from rlkit.tools.bench.labels import Entry
 from rlkit.tools.bench.report import summary_table
-from rlkit.tools.bench.resolved import Resolved
+from rlkit.tools.bench.resolved import Resolved, resolved_settings
 from rlkit.tools.bench.results import Results
 from rlkit.tools.bench.suite import Case, Suite, check_runs, make_suite, read_suite, with_seeds
 from rlkit.tools.jobs.job import Evaluated, Job, Needs, Outcome, Pool, in_words
@@ -25,7 +26,8 @@ from rlkit.training.folder import to_toml
 from rlkit.training.setup import resolve
 
 _SECONDS_BETWEEN_REPORTS = 120  # drawing 57 games takes a while
-_OF_A_RUN = ("seed", "last", "best", "success", "steps", "seconds", "error")
+_CASE_KEYS = ("name", "label", "agent", "env")
+_RUN_KEYS = ("seed", "last", "best", "success", "steps", "seconds", "error")
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,32 @@ class _Options:
 
 @dataclass(frozen=True)
 class Benchmark:
-    """The result of `bench`: the suite's folder, a record of each run that pandas takes, and a Markdown table."""
+    """This is the result of `bench`. It can stand for its folder wherever a path is expected, as in `plot`.
+
+    Args:
+        path: The suite's folder.
+        runs: A record of each run, as `pandas.DataFrame` takes them: its `name`, `label`, `agent`, `env` and `seed`,
+            with either an `error` or the scores `last` and `best`, `steps`, `seconds` and any `success` rate.
+        table: The scores as a Markdown table, which a notebook shows.
+    """
 
     path: Path
     runs: list[dict[str, Any]] = field(repr=False)
     table: str = field(repr=False)
 
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
     def _repr_markdown_(self) -> str:
         return self.table
+
+
+class CheckedCase(NamedTuple):
+    """This is a case that `train` would accept, with what it resolves to and the hardware that each run needs."""
+
+    case: Case
+    resolved: Resolved
+    needs: Needs
 
 
 def bench(
@@ -59,33 +79,41 @@ def bench(
     ray: str | None = None,
     keep_stale: bool = False,
 ) -> Benchmark:
-    """Trains each row of a suite on several seeds, and writes a report into `out`. The same call again resumes.
+    """Trains each row of a suite on several seeds, and writes a report. The same call again resumes.
 
-    `suite` is a built-in name, a TOML file, or a dict with that file's content. `only` chooses rows, `jobs` limits
-    the runs at a time, and `ray` is a cluster's address. A run that fails raises nothing: its record has an `error`.
-    `keep_stale` keeps scores from before a change of the recipe, of `auto`'s choice or of rlkit's version.
+    A run that fails raises nothing and stops no other. Its record has an `error`.
+
+    Args:
+        suite: The name of a built-in suite, a TOML file, or a dict with such a file's content.
+        out: The folder for the results, the report and the runs. The default is `runs/SUITE`.
+        only: The names of the rows to run, in which `*` stands for any text. The default is all rows.
+        seeds: The seeds to train, in place of the suite's.
+        jobs: The most runs at a time. The default is one for each core.
+        ray: The address of a Ray cluster, on which each run is then a task: `local`, `auto` or `HOST:PORT`.
+        keep_stale: Whether to keep scores from before a change of the recipe, of `auto`'s choice or of rlkit's
+            version. Otherwise they are retired and measured again.
+
+    Returns:
+        The folder, a record of each run, and a table of the scores.
     """
-    given = {"only": only, "seeds": list(seeds) if isinstance(seeds, range) else seeds, "jobs": jobs, "ray": ray}
-    options = build(_Options, given | {"keep_stale": keep_stale}, "bench")
-    read = make_suite("suite", suite) if isinstance(suite, Mapping) else read_suite(suite)
-    shown = user_path(out) if out else Path("runs", read.name)
-    cases = _chosen(read, options.only)
+    if isinstance(seeds, range):
+        seeds = list(seeds)
+    options = build(
+        _Options, {"only": only, "seeds": seeds, "jobs": jobs, "ray": ray, "keep_stale": keep_stale}, "bench"
+    )
+    parsed = make_suite("suite", suite) if isinstance(suite, Mapping) else read_suite(suite)
+    path = user_path(out) if out else Path("runs", parsed.name)
+    cases = _select_cases(parsed, options.only)
     check_runs(len(cases) * len(options.seeds))
-    directory, folder = Path.cwd(), shown.absolute()  # `check` makes environments, which may change directory
-    checked = check([with_seeds(case, options.seeds) for case in cases])
+    directory, folder = Path.cwd(), path.absolute()  # checking makes environments, which may change directory
+    checked = check_cases([with_seeds(case, options.seeds) for case in cases])
     with open_pool(options.jobs, options.ray, directory) as pool:
-        entries = run_cases(read, checked, folder, pool, options.keep_stale)
-    runs = [
-        {key: entry[key] for key in ("name", "label", "agent", "env")} | {k: run[k] for k in _OF_A_RUN if k in run}
-        for entry in entries
-        for run in entry["runs"]
-        if "error" not in run or not options.seeds or run["seed"] in options.seeds
-    ]
-    return Benchmark(shown, runs, summary_table(entries))
+        entries = run_cases(parsed, checked, folder, pool, options.keep_stale)
+    return Benchmark(path, _run_records(entries, options.seeds), summary_table(entries))
 
 
-def check(cases: Sequence[Case]) -> list[tuple[Case, Resolved, Needs]]:
-    """Refuses what `train` would, and gives what each case resolves to and needs."""
+def check_cases(cases: Sequence[Case]) -> list[CheckedCase]:
+    """Resolves the settings of all the `cases`, so that any that `train` would refuse is refused before any run."""
     checked = []
     for case in cases:
         try:
@@ -93,55 +121,82 @@ def check(cases: Sequence[Case]) -> list[tuple[Case, Resolved, Needs]]:
             to_toml(setup.config())
         except Error as error:
             raise type(error)(f"In the row {case.row!r}: {error}") from None
-        checked.append((case, Resolved.of(setup), Needs.of(setup)))
+        checked.append(CheckedCase(case, resolved_settings(setup), Needs.of(setup)))
     return checked
 
 
 def run_cases(
-    suite: Suite, checked: Sequence[tuple[Case, Resolved, Needs]], folder: Path, pool: Pool, keep_stale: bool = False
-) -> list[dict[str, Any]]:
-    """Runs the seeds of these cases that `folder` lacks, and gives the cases' entries in `results.json`."""
+    suite: Suite, checked: Sequence[CheckedCase], folder: Path, pool: Pool, keep_stale: bool = False
+) -> list[Entry]:
+    """Runs the seeds that have no score yet, and writes the results and the report.
+
+    Args:
+        suite: The whole suite.
+        checked: Those of its cases that are to be run.
+        folder: The suite's folder.
+        pool: Where the runs take place.
+        keep_stale: Whether to keep the scores of cases that resolved to other settings before.
+
+    Returns:
+        The entries in `results.json` of the cases in `checked`.
+    """
     results = Results(folder, suite)
     for notice in results.reconcile({case.key: resolved for case, resolved, _ in checked}, keep_stale):
         say(notice)
-    cases = {
-        Job(
-            f"{case.name}, seed {seed}", case.agent, case.env, case.settings, seed, case.episodes,
-            folder / "runs" / case.key / f"seed-{seed}", needs,
-        ): case
-        for case, _, needs in checked
-        for seed in case.seeds
-        if not results.has(case, seed)
-    }  # fmt: skip
-    waiting, report_due = list(cases), time.monotonic() + _SECONDS_BETWEEN_REPORTS
+    cases: dict[Job, Case] = {}
+    for case, _, needs in checked:
+        for seed in case.seeds:
+            if not results.has(case, seed):
+                name, path = f"{case.name}, seed {seed}", folder / "runs" / case.key / f"seed-{seed}"
+                cases[Job(name, case.agent, case.env, case.settings, seed, case.episodes, path, needs)] = case
+    waiting = list(cases)
+    report_due = time.monotonic() + _SECONDS_BETWEEN_REPORTS
     say(f"{len(waiting)} runs to do on {pool.place}, in {folder}")
     if not plot.can_plot():
         say(f"The report will have no picture. {plot.MISSING}")
 
-    def fill() -> None:
-        for job in list(waiting) if pool.has_room(Needs(1, False)) else ():
+    def start_jobs() -> None:
+        if not pool.has_room(Needs(1, False)):  # no job is smaller, so the long list need not be searched
+            return
+        for job in list(waiting):
             if pool.has_room(job.needs):
                 waiting.remove(job)
                 pool.start(job)
 
-    def handle(job: Job, event: Evaluated | Outcome) -> None:
+    def handle_event(job: Job, event: Evaluated | Outcome) -> None:
         nonlocal report_due
-        if not isinstance(event, Evaluated):
-            results.record(cases[job], event)
-            say(in_words(job, event))
-            if time.monotonic() >= report_due:
-                results.write_report()
-                report_due = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+        if isinstance(event, Evaluated):
+            return
+        results.record(cases[job], event)
+        say(in_words(job, event))
+        if time.monotonic() >= report_due:
+            results.write_report()
+            report_due = time.monotonic() + _SECONDS_BETWEEN_REPORTS
 
     try:
-        drive(pool, fill, handle)
+        drive(pool, start_jobs, handle_event)
     finally:
         entries = results.write_report()
     keys = {case.key for case, _, _ in checked}
     return [entry for entry in entries if entry["key"] in keys]
 
 
-def _chosen(suite: Suite, patterns: tuple[str, ...]) -> list[Case]:
+def _run_records(entries: Sequence[Entry], seeds: Sequence[int]) -> list[dict[str, Any]]:
+    """Returns a flat record of each run. If `seeds` were asked for, earlier failures on other seeds are left out."""
+    records = []
+    for entry in entries:
+        for run in entry["runs"]:
+            if "error" in run and seeds and run["seed"] not in seeds:
+                continue
+            records.append({key: entry[key] for key in _CASE_KEYS} | {key: run[key] for key in _RUN_KEYS if key in run})
+    return records
+
+
+def _select_cases(suite: Suite, patterns: Sequence[str]) -> list[Case]:
+    """Returns the cases that match any of the patterns, or all if there are none. Each pattern must match a case."""
+    if not patterns:
+        return suite.cases
+
     def matches(case: Case, pattern: str) -> bool:
         return pattern in (case.row, case.name) or fnmatch.fnmatchcase(case.name.lower(), pattern.lower())
 
@@ -149,4 +204,4 @@ def _chosen(suite: Suite, patterns: tuple[str, ...]) -> list[Case]:
         if not any(matches(case, pattern) for case in suite.cases):
             rows = dict.fromkeys(case.row for case in suite.cases)
             raise SettingError(f"The suite {suite.name} has no row {pattern!r}. {suggest(pattern, rows)}")
-    return [case for case in suite.cases if not patterns or any(matches(case, pattern) for pattern in patterns)]
+    return [case for case in suite.cases if any(matches(case, pattern) for pattern in patterns)]

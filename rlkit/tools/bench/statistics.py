@@ -7,110 +7,159 @@ bootstrap, which resamples the seeds within each stratum. There is none where no
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from rlkit.tools.bench.labels import Entry, labels
+from rlkit.tools.bootstrap import Statistic, bootstrap
 from rlkit.tools.curves import Band
 
 Strata = Sequence[Sequence[float]]
 POLICIES = ("last", "best")
-_RESAMPLES = 5000
-_MOST_COMPARED = 6  # with more variants, each is compared only with the first
+_MOST_COMPARED = 6  # with more variants, each is compared only with an environment's first
 
 
-def interquartile_mean(scores: np.ndarray) -> np.ndarray:
-    """The mean along the last axis without the lowest and the highest quarter, each rounded down."""
-    cut = scores.shape[-1] // 4
-    return np.asarray(np.sort(scores)[..., cut : scores.shape[-1] - cut].mean(-1))
+def _interquartile_mean(strata: Sequence[np.ndarray]) -> np.ndarray:
+    """Returns the mean of all runs without the lowest and the highest quarter, each rounded down."""
+    ranked = np.sort(np.concatenate(strata, -1))
+    count = ranked.shape[-1]
+    return ranked[..., count // 4 : count - count // 4].mean(-1)
 
 
 def _means(strata: Sequence[np.ndarray]) -> np.ndarray:
-    return np.stack([scores.mean(-1) for scores in strata], -1)
+    """Returns the mean of each stratum, [..., strata]."""
+    return np.stack([stratum.mean(-1) for stratum in strata], -1)
 
 
-AGGREGATES: dict[str, Callable[[Sequence[np.ndarray]], np.ndarray]] = {
-    "iqm": lambda strata: interquartile_mean(np.concatenate(strata, -1)),
+AGGREGATES: dict[str, Statistic] = {
+    "iqm": _interquartile_mean,
     "median": lambda strata: np.median(_means(strata), -1),
     "mean": lambda strata: _means(strata).mean(-1),
-    "optimality_gap": lambda strata: 1 - _means([np.minimum(scores, 1) for scores in strata]).mean(-1),
+    "optimality_gap": lambda strata: 1 - _means([np.minimum(stratum, 1) for stratum in strata]).mean(-1),
 }
 
 
 def estimate(strata: Strata, aggregate: str = "iqm") -> dict[str, Any]:
-    """One of `AGGREGATES` under its name, and its `interval`."""
-    value, interval = _bootstrap(strata, AGGREGATES[aggregate])
-    return {aggregate: value.round(4).item(), "interval": _listed(interval, strata)}
+    """Returns an aggregate score as `{aggregate: value, "interval": [low, high] or None}`.
+
+    Args:
+        strata: For each environment, the score of each seed.
+        aggregate: A key of `AGGREGATES`.
+    """
+    return _reported(aggregate, strata, AGGREGATES[aggregate])
 
 
 def probability_of_improvement(ours: Strata, theirs: Strata) -> dict[str, Any]:
-    """The chance that a run of ours beats one of theirs on an environment picked at random. A tie counts as half."""
+    """Returns the `probability` that a run of ours beats one of theirs on a random environment, and its `interval`.
 
-    def chance(strata: Sequence[np.ndarray]) -> np.ndarray:
-        signs = [np.sign(x[..., :, None] - y[..., None, :]) for x, y in zip(strata, strata[len(ours) :])]
-        return np.asarray(np.mean([(sign.mean((-1, -2)) + 1) / 2 for sign in signs], 0))
+    A tie counts as half.
 
-    value, interval = _bootstrap([*ours, *theirs], chance)
-    return {"probability": value.round(4).item(), "interval": _listed(interval, [*ours, *theirs])}
+    Args:
+        ours: For each environment, the score of each seed.
+        theirs: The other variant's scores, on the same environments in the same order.
+    """
+
+    def probability(strata: Sequence[np.ndarray]) -> np.ndarray:
+        by_env = []
+        for x, y in zip(strata[: len(ours)], strata[len(ours) :]):
+            outcomes = np.sign(x[..., :, None] - y[..., None, :])  # 1, 0 or -1 for each pair of seeds
+            by_env.append((outcomes.mean((-1, -2)) + 1) / 2)
+        return np.mean(by_env, 0)
+
+    return _reported("probability", [*ours, *theirs], probability)
 
 
 def performance_profile(strata: Strata, thresholds: np.ndarray) -> Band:
-    """For each threshold the fraction of runs that score above it, with each environment weighing the same."""
+    """Returns the fraction of runs that score above each threshold. Every environment has the same weight.
 
-    def above(drawn: Sequence[np.ndarray]) -> np.ndarray:
-        return np.asarray(sum((scores[..., None] > thresholds).mean(-2) for scores in drawn)) / len(drawn)
+    Args:
+        strata: For each environment, the score of each seed.
+        thresholds: The scores at which to measure, [points].
+    """
 
-    value, (low, high) = _bootstrap(strata, above)
-    return Band(thresholds, low, value, high)
+    def fraction_above(samples: Sequence[np.ndarray]) -> np.ndarray:
+        return np.asarray(sum((sample[..., None] > thresholds).mean(-2) for sample in samples)) / len(samples)
 
-
-def _bootstrap(strata: Strata, statistic: Callable[[Sequence[np.ndarray]], np.ndarray]) -> tuple[Any, np.ndarray]:
-    rng = np.random.default_rng(0)
-    resampled = statistic([rng.choice(scores, (_RESAMPLES, len(scores))) for scores in strata])
-    return statistic([np.asarray(scores, float) for scores in strata]), np.percentile(resampled, [2.5, 97.5], axis=0)
+    return Band(thresholds, *bootstrap(strata, fraction_above))
 
 
-def _listed(interval: np.ndarray, strata: Strata) -> list[float] | None:
-    return list(interval.round(4).tolist()) if max(map(len, strata)) > 1 else None
+def _reported(name: str, strata: Strata, statistic: Statistic) -> dict[str, Any]:
+    """Returns a scalar statistic and its interval, rounded, as `results.json` holds them."""
+    low, value, high = (x.round(4).item() for x in bootstrap(strata, statistic))
+    has_several_seeds = any(len(stratum) > 1 for stratum in strata)
+    return {name: value, "interval": [low, high] if has_several_seeds else None}
+
+
+def scored_runs(entry: Entry) -> list[dict[str, Any]]:
+    """Returns those runs of a case that did not fail."""
+    return [run for run in entry["runs"] if "error" not in run]
 
 
 def scores(entry: Entry, policy: str = "last", scale: Sequence[float] = (0, 1)) -> list[float]:
-    return [(run[policy] - scale[0]) / (scale[1] - scale[0]) for run in entry["runs"] if "error" not in run]
+    """Returns the score of each run of a case that did not fail.
+
+    Args:
+        entry: The case.
+        policy: `last` or `best`.
+        scale: The returns that count as 0 and as 1.
+    """
+    low, high = scale
+    return [(run[policy] - low) / (high - low) for run in scored_runs(entry)]
 
 
 def variants(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
-    """The cases that have a score, by label."""
+    """Groups those of the cases that have a score by their label."""
     groups: dict[str, list[Entry]] = {}
     for entry in entries:
-        if scores(entry):
+        if scored_runs(entry):
             groups.setdefault(entry["label"], []).append(entry)
     return groups
 
 
 def summarise(cases: Sequence[Entry]) -> dict[str, Any]:
-    """The statistics of `results.json`: of each of the `cases`, and `overall` for each variant in units of scales."""
+    """Computes the statistics that `results.json` holds.
+
+    Args:
+        cases: The suite's cases, with their runs.
+
+    Returns:
+        Under `cases`, copies of them with a `label` and the median and IQM of the `last` and `best` policies.
+        Under `overall`, each variant's IQM of scaled scores across the environments that have a scale.
+    """
     entries = [case | {"label": label} for case, label in zip(cases, labels(cases))]
     for entry, policy in itertools.product(entries, POLICIES):
         found = scores(entry, policy)
         entry[policy] = {"median": float(np.median(found)), **estimate([found])} if found else None
-    overall = [
-        {"label": label, "cases": [entry["name"] for entry in group]}
-        | {policy: estimate([scores(entry, policy, entry["scale"]) for entry in group]) for policy in POLICIES}
-        for label, group in variants([entry for entry in entries if entry["scale"]]).items()
-    ]
+    overall = []
+    for label, group in variants([entry for entry in entries if entry["scale"]]).items():
+        pooled = {policy: estimate([scores(entry, policy, entry["scale"]) for entry in group]) for policy in POLICIES}
+        overall.append({"label": label, "cases": [entry["name"] for entry in group], **pooled})
     return {"overall": overall, "cases": entries}
 
 
 def comparisons(entries: Sequence[Entry]) -> list[dict[str, Any]]:
-    """The probability of improvement of each variant's last policies over each earlier one's, where both ran."""
-    found = {label: {entry["env"]: scores(entry) for entry in group} for label, group in variants(entries).items()}
-    firsts = {env: label for label, by_env in reversed(found.items()) for env in by_env}
+    """Compares each variant's last policies with each earlier variant's, on the environments that both played.
+
+    Args:
+        entries: The labelled cases.
+
+    Returns:
+        For each pair, the later variant's `label`, the earlier one's as `over`, the number of shared `envs`, and the
+        `probability` of improvement with its `interval`.
+    """
+    by_label = {label: {entry["env"]: scores(entry) for entry in group} for label, group in variants(entries).items()}
+    baselines: dict[str, str] = {}  # each environment's first variant
+    for label, by_env in by_label.items():
+        for env in by_env:
+            baselines.setdefault(env, label)
     results = []
-    for theirs, ours in itertools.combinations(found, 2):
-        shared = [env for env in found[ours] if env in found[theirs]]
-        if shared and (len(found) <= _MOST_COMPARED or theirs in (firsts[env] for env in shared)):
-            chance = probability_of_improvement(*([found[label][env] for env in shared] for label in (ours, theirs)))
-            results.append({"label": ours, "over": theirs, "envs": len(shared)} | chance)
+    for earlier, later in itertools.combinations(by_label, 2):
+        ours, theirs = by_label[later], by_label[earlier]
+        shared = [env for env in ours if env in theirs]
+        is_baseline = any(baselines[env] == earlier for env in shared)
+        if shared and (is_baseline or len(by_label) <= _MOST_COMPARED):
+            probability = probability_of_improvement([ours[env] for env in shared], [theirs[env] for env in shared])
+            results.append({"label": later, "over": earlier, "envs": len(shared), **probability})
     return results

@@ -1,8 +1,9 @@
-"""A study's report, as Markdown."""
+"""Writes a study's report in Markdown."""
 
 from __future__ import annotations
 
 import collections
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,31 +29,58 @@ def write(
     winner: str | None,
     steps: int,
 ) -> str:
-    """Writes `report.md`, and gives its table of the finals."""
-    searched = {f"trial {trial['trial']}": trial["score"] for trial in trials}
-    rows = [
-        [
-            entry["name"] + " (winner)" * (entry["name"] == winner),
-            with_interval(estimate([scores(entry)], "mean"), "mean") if scores(entry) else "",
-            "; ".join(cell(run.get("last", "failed")) for run in entry["runs"]),
-            searched.get(entry["name"]),
-            ", ".join(f"{key}={cell(value)}" for key, value in candidates[entry["name"]].items()),
-        ]
-        for entry in finals
-    ]
-    summary = table(["Settings", "Mean on fresh seeds", "Each seed", "In the search", "Values"], rows)
-    states = collections.Counter(trial["state"] for trial in trials)
-    saved = sum(steps - trial["steps"] for trial in trials if trial["state"] == "pruned")
-    counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
-    keys = [key for key in trials[0] if key != "error"]
-    ranked = sorted(trials, key=lambda x: (x["state"] != "complete", x["score"] is None, -(x["score"] or 0)))
-    parts = [f"# Tuning {escaped(title)}", "## Fresh seeds", _FINALS, summary, "## Trials"]
-    parts += [
-        f"Of {len(trials)} trials of {steps:,} steps: {counts}. Pruning saved {saved / (steps * len(trials)):.0%} of "
-        "the steps. A pruned trial's score is the mean of its evaluations.",
-        table(keys, [[trial.get(key) for key in keys] for trial in ranked]),
-    ]
+    """Writes `report.md`, and returns its table of the finals.
+
+    Args:
+        folder: The study's folder.
+        title: What was tuned, such as "dqn on CartPole-v1".
+        trials: The record of each trial, from `Study.records`.
+        finals: The results of each candidate on the fresh seeds.
+        candidates: The settings that each candidate changes, by its name.
+        winner: The best candidate's name, or None if every one failed.
+        steps: The length of a trial that is not pruned.
+    """
+    summary = _finals_table(trials, finals, candidates, winner)
+    parts = [f"# Tuning {escaped(title)}", "## Fresh seeds", _FINALS, summary]
+    parts += ["## Trials", _describe_trials(trials, steps), _trials_table(trials)]
     if failures := [[trial["trial"], trial["error"]] for trial in trials if trial["error"]]:
         parts += ["## Failed trials", table(["Trial", "Error"], failures)]
     write_atomically(folder / "report.md", ("\n\n".join(parts) + "\n").encode())
     return summary
+
+
+def _finals_table(
+    trials: Sequence[dict[str, Any]],
+    finals: Sequence[Entry],
+    candidates: Mapping[str, Mapping[str, Any]],
+    winner: str | None,
+) -> str:
+    search_scores = {f"trial {trial['trial']}": trial["score"] for trial in trials}
+    rows = []
+    for entry in finals:
+        name = entry["name"]
+        mean = with_interval(estimate([scores(entry)], "mean"), "mean") if scores(entry) else ""
+        by_seed = "; ".join("failed" if "error" in run else cell(run["last"]) for run in entry["runs"])
+        values = ", ".join(f"{key}={cell(value)}" for key, value in candidates[name].items())
+        rows.append([f"{name} (winner)" if name == winner else name, mean, by_seed, search_scores.get(name), values])
+    return table(["Settings", "Mean on fresh seeds", "Each seed", "In the search", "Values"], rows)
+
+
+def _describe_trials(trials: Sequence[dict[str, Any]], steps: int) -> str:
+    states = collections.Counter(trial["state"] for trial in trials)
+    counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
+    saved = sum(steps - trial["steps"] for trial in trials if trial["state"] == "pruned")
+    return (
+        f"Of {len(trials)} trials of {steps:,} steps: {counts}. Pruning saved {saved / (steps * len(trials)):.0%} of "
+        "the steps. A pruned trial's score is the mean of its evaluations."
+    )
+
+
+def _trials_table(trials: Sequence[dict[str, Any]]) -> str:
+    """Lists the complete trials and then the others, each group from the highest score down."""
+
+    def rank(trial: dict[str, Any]) -> tuple[bool, float]:
+        return trial["state"] != "complete", math.inf if trial["score"] is None else -trial["score"]
+
+    keys = [key for key in trials[0] if key != "error"]
+    return table(keys, [[trial.get(key) for key in keys] for trial in sorted(trials, key=rank)])

@@ -1,4 +1,4 @@
-"""`rlkit.tune`: a search, and then its best trials on fresh seeds beside the untuned settings."""
+"""`rlkit.tune` searches for settings, and then compares the best with the untuned ones on fresh seeds."""
 
 from __future__ import annotations
 
@@ -19,15 +19,16 @@ from rlkit.errors import SettingError, TrainingError, install_hint
 from rlkit.system import limits
 from rlkit.system.files import user_path, write_atomically
 from rlkit.system.terminal import say
-from rlkit.tools.bench.resolved import Resolved
-from rlkit.tools.bench.runner import check, run_cases
-from rlkit.tools.bench.statistics import scores
+from rlkit.tools.bench.labels import Entry
+from rlkit.tools.bench.resolved import resolved_settings
+from rlkit.tools.bench.runner import check_cases, run_cases
+from rlkit.tools.bench.statistics import scored_runs, scores
 from rlkit.tools.bench.suite import make_suite
-from rlkit.tools.jobs.job import Job, Needs
+from rlkit.tools.jobs.job import Job, Needs, Pool
 from rlkit.tools.jobs.pools import open_pool
 from rlkit.tools.tune import report
 from rlkit.training.folder import RunFolder, to_toml
-from rlkit.training.setup import resolve
+from rlkit.training.setup import Setup, resolve
 
 PathLike = str | os.PathLike[str]
 _FIRST_TRIAL_SEED = 100_000  # the finals' seeds are below it
@@ -47,9 +48,14 @@ class _Options:
 
 @dataclass(frozen=True)
 class Tuning:
-    """The result of `tune`: its folder, the `best` settings, records that pandas takes, and a Markdown table.
+    """This is the result of `tune`. It can stand for its folder wherever a path is expected, as in `plot`.
 
-    `trials` has a record for each trial, and `finals` one for each run on a fresh seed.
+    Args:
+        path: The study's folder.
+        best: The winning settings, as in `best.toml`.
+        trials: A record of each trial, as `pandas.DataFrame` takes them.
+        finals: A record of each run on a fresh seed.
+        table: The finals' scores as a Markdown table, which a notebook shows.
     """
 
     path: Path
@@ -57,6 +63,9 @@ class Tuning:
     trials: list[dict[str, Any]] = field(repr=False)
     finals: list[dict[str, Any]] = field(repr=False)
     table: str = field(repr=False)
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
 
     def _repr_markdown_(self) -> str:
         return self.table
@@ -78,95 +87,170 @@ def tune(
     ray: str | None = None,
     **settings: Any,
 ) -> Tuning:
-    """Searches for hyperparameters with Optuna, and writes `best.toml` into `out`. The same call again continues.
+    """Searches for hyperparameters with Optuna, and writes `best.toml`. The same call again continues the search.
 
-    `config` and the other keywords, such as `steps`, are the untuned settings, and each trial's go on top of them.
-    `space` is a TOML file or a dict, by default the agent's own. The `top` trials and the untuned settings are then
-    trained on `seeds`, and the highest mean wins. Every score is the last policy's, over `episodes` fresh episodes.
+    After the search come the finals: the best trials and the untuned settings are trained again on fresh seeds, and
+    the highest mean wins. Every score is that of the last policy.
+
+    Args:
+        agent: The agent's name, as for `train`.
+        env: The environment's id, or `module:factory`.
+        trials: How many trials the study is to have in all.
+        out: The study's folder. The default is `runs/tune-...`, named after the agent and the environment.
+        space: The search space, as a TOML file or a dict. The default is the agent's own.
+        config: A TOML file of untuned settings.
+        top: How many of the best trials go to the finals.
+        seeds: The seeds of the finals.
+        episodes: The number of fresh episodes for each score.
+        prune: Whether to stop poor trials early.
+        jobs: The most runs at a time. The default is one for each core.
+        ray: The address of a Ray cluster, on which each run is then a task: `local`, `auto` or `HOST:PORT`.
+        **settings: Untuned settings, such as `steps`, which win over `config`. Each trial's values go on top of
+            them. `seed` seeds the search.
+
+    Returns:
+        The folder, the winning settings, and records of the trials and the finals.
     """
     if importlib.util.find_spec("optuna") is None:
         raise SettingError(f"tune needs Optuna. {install_hint('optuna', 'tune')}")
     from rlkit.tools.tune.space import Space, default_space
-    from rlkit.tools.tune.study import Study, claimed
+    from rlkit.tools.tune.study import Study, study_folder
 
-    given = {"trials": trials, "top": top, "seeds": list(seeds) if isinstance(seeds, range) else seeds}
-    options = build(_Options, given | {"episodes": episodes, "prune": prune, "jobs": jobs, "ray": ray}, "tune")
+    if isinstance(seeds, range):
+        seeds = list(seeds)
+    given = {"trials": trials, "top": top, "seeds": seeds, "episodes": episodes, "prune": prune}
+    options = build(_Options, given | {"jobs": jobs, "ray": ray}, "tune")
     if not options.seeds:
         raise SettingError("seeds is empty. List at least one, on which the best trials are run again.")
-    untuned = _storable((read_config(user_path(config)) if config else {}) | canonical_keys(settings), agent, env)
-    untuned.pop("out", None)
-    written = space if space is None or isinstance(space, Mapping) else read_config(user_path(space))
-    directory, named = Path.cwd(), user_path(out) if out else None  # environments may change directory
-    setup = resolve(agent, env, untuned, {})
-    untuned.pop("seed", None)  # it seeds the search
-    steps, seed, needs = setup.run.last_step, setup.run.seed, Needs.of(setup)
-    every = setup.run.eval_every if "eval_every" in untuned else max(steps // _EVALUATIONS, 1)
-    if not every:
-        raise SettingError("Trials are compared by their evaluations, and there are none. Set eval_every above 0.")
-    typed = setup.config()  # so that best.toml has 64 where the command line had "64"
-    untuned = {key: x if isinstance(typed.get(key, ""), str) else typed[key] for key, x in untuned.items()}
-    untuned["steps"] = setup.run.steps
-    common = untuned | {"eval_every": every}
-    written = default_space(setup.agent_class) if written is None else _storable(written, agent, env)
-    searched = Space(written, lambda values: resolve(agent, env, common | values, {}))
-    shown = named or Path("runs", f"tune-{RunFolder.stem(canonical(agent), setup)}")
-    folder = directory / shown
-
-    def make_job(number: int, values: dict[str, Any]) -> Job:
-        own_seed, path = _FIRST_TRIAL_SEED + seed + number, folder / "trials" / f"trial-{number}"
-        return Job(f"trial {number}", agent, env, common | values, own_seed, options.episodes, path, needs)
-
-    with open_pool(options.jobs, options.ray, directory) as pool, claimed(folder):
-        study = Study(folder, searched, steps, every, seed, options.prune)
-        question = {"env": env, "space": searched.written, "episodes": options.episodes, "eval_every": every}
-        study.check_same(question, Resolved.of(setup))
-        say(f"Searching over {', '.join(searched.written)}, with {steps:,} steps a trial")
-        study.run(options.trials, pool, needs, make_job)
-        records = study.records()
-        candidates: dict[str, dict[str, Any]] = {"untuned": {}}
-        candidates |= _best_distinct(records, list(searched.written), options.top)
-        if len(candidates) == 1:
-            cause = next((record["error"] for record in records if record["error"]), "")
-            raise TrainingError(f"No trial finished. {cause} See the logs in {shown / 'trials'}.")
-        rows = {name: {"agent": agent, "env": env, "label": name, "settings": x} for name, x in candidates.items()}
-        suite = make_suite("finals", {"rows": rows, "settings": common, "seeds": options.seeds, "episodes": episodes})
-        entries = run_cases(suite, check(suite.cases), folder / "finals", pool)
-        whole = [entry for entry in entries if all("error" not in run for run in entry["runs"])]
-        winner = max(whole, key=lambda entry: float(np.mean(scores(entry))))["name"] if whole else None
-        table = report.write(folder, f"{agent} on {env}", records, entries, candidates, winner, steps)
-        if winner is None:
-            raise TrainingError(f"Every finalist failed on a fresh seed. See {shown / 'finals/report.md'}.")
-        write_atomically(folder / "best.toml", to_toml(best := untuned | candidates[winner]).encode())
-    keys = ("seed", "last", "best", "error")
-    finals = [{"name": x["name"]} | {key: run[key] for key in keys if key in run} for x in entries for run in x["runs"]]
-    return Tuning(shown, best, records, finals, table)
-
-
-def _storable(values: Mapping[str, Any], agent: Any, env: Any) -> dict[str, Any]:
-    """The values as another process and `best.toml` will have them."""
     if not isinstance(agent, str) or not isinstance(env, str):
         raise SettingError(
             "Each trial is a process of its own, so the agent and the environment must be names. Put a class or a "
             "factory in a module, and give module:name."
         )
+
+    # Paths are read before `resolve` makes an environment, which may change the working directory.
+    directory = Path.cwd()
+    path = user_path(out) if out else None
+    from_file = read_config(user_path(config)) if config else {}
+    if space is not None and not isinstance(space, Mapping):
+        space = read_config(user_path(space))
+
+    setup, untuned = _resolve_untuned(agent, env, from_file | canonical_keys(settings))
+    steps, needs = setup.run.last_step, Needs.of(setup)
+    eval_every = setup.run.eval_every if "eval_every" in untuned else max(steps // _EVALUATIONS, 1)
+    if not eval_every:
+        raise SettingError("Trials are compared by their evaluations, and there are none. Set eval_every above 0.")
+    common = untuned | {"eval_every": eval_every}
+    search_space = Space(
+        default_space(setup.agent_class) if space is None else _storable(space),
+        lambda values: resolve(agent, env, common | values, {}),
+    )
+    path = path or Path("runs", f"tune-{RunFolder.stem(canonical(agent), setup)}")
+    folder = directory / path
+
+    def make_job(number: int, values: dict[str, Any]) -> Job:
+        seed = _FIRST_TRIAL_SEED + setup.run.seed + number
+        run_folder = folder / "trials" / f"trial-{number}"
+        return Job(f"trial {number}", agent, env, common | values, seed, options.episodes, run_folder, needs)
+
+    with open_pool(options.jobs, options.ray, directory) as pool, study_folder(folder):
+        study = Study(folder, search_space, steps, eval_every, setup.run.seed, options.prune)
+        question = {"env": env, "space": search_space.written, "episodes": options.episodes, "eval_every": eval_every}
+        study.check_same(question, resolved_settings(setup))
+        say(f"Searching over {', '.join(search_space.written)}, with {steps:,} steps a trial")
+        study.run(options.trials, pool, needs, make_job)
+        records = study.records()
+        best_trials = _best_distinct(records, list(search_space.written), options.top)
+        if not best_trials:
+            cause = next((record["error"] for record in records if record["error"]), "")
+            raise TrainingError(f"No trial finished. {cause} See the logs in {path / 'trials'}.")
+
+        candidates = {"untuned": {}, **best_trials}
+        finals = _run_finals(agent, env, common, candidates, options, folder / "finals", pool)
+        winner = _winner(finals)
+        table = report.write(folder, f"{agent} on {env}", records, finals, candidates, winner, steps)
+        if winner is None:
+            raise TrainingError(f"Every finalist failed on a fresh seed. See {path / 'finals/report.md'}.")
+        best = untuned | candidates[winner]
+        write_atomically(folder / "best.toml", to_toml(best).encode())
+    return Tuning(path, best, records, _final_records(finals), table)
+
+
+def _resolve_untuned(agent: str, env: str, given: Mapping[str, Any]) -> tuple[Setup, dict[str, Any]]:
+    """Returns the setup of an untuned run, and the given settings as the trials and `best.toml` will have them."""
+    untuned = _storable(given)
+    untuned.pop("out", None)
+    setup = resolve(agent, env, untuned, {})
+    untuned.pop("seed", None)  # it seeds the search, and each trial has its own
+    converted = setup.config()
+    for key in untuned:
+        # So that best.toml has 64 where the command line had "64". Text, such as a schedule, stays as it was typed.
+        if key in converted and not isinstance(converted[key], str):
+            untuned[key] = converted[key]
+    untuned["steps"] = setup.run.steps
+    return setup, untuned
+
+
+def _storable(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Converts values to what both JSON and TOML can hold, or refuses them. TOML has no None, so that is "none"."""
     try:
-        plain = json.loads(json.dumps({k: "none" if x is None else x for k, x in values.items()}, default=_plain))
+        plain = json.loads(json.dumps(dict(values), default=_to_json))
     except (TypeError, ValueError) as error:
         raise SettingError(f"Settings must be numbers, text, lists or tables, to reach each trial ({error}).") from None
     for key, value in plain.items():
-        plain[key] = ["none" if x is None else x for x in value] if isinstance(value, list) else value
+        if value is None:
+            plain[key] = "none"
+        elif isinstance(value, list):
+            plain[key] = ["none" if item is None else item for item in value]
     to_toml(plain)
-    return dict(plain)
+    return plain
 
 
-def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else os.fspath(value)
+def _to_json(value: Any) -> object:
+    """Converts a NumPy value or a path. Anything else raises TypeError."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return os.fspath(value)
 
 
 def _best_distinct(records: Sequence[dict[str, Any]], keys: Sequence[str], top: int) -> dict[str, dict[str, Any]]:
-    """The settings of the best complete trials, by name. A small space may have been given the same ones twice."""
-    found: dict[str, dict[str, Any]] = {}
-    for record in sorted((x for x in records if x["state"] == "complete"), key=lambda x: -x["score"]):
-        if len(found) < top and (values := {key: record[key] for key in keys}) not in found.values():
-            found[f"trial {record['trial']}"] = values
-    return found
+    """Returns the settings of the `top` complete trials by name. Trials that repeat better ones are skipped."""
+    complete = [record for record in records if record["state"] == "complete"]
+    best: dict[str, dict[str, Any]] = {}
+    for record in sorted(complete, key=lambda record: -record["score"]):
+        values = {key: record[key] for key in keys}
+        if len(best) < top and values not in best.values():
+            best[f"trial {record['trial']}"] = values
+    return best
+
+
+def _run_finals(
+    agent: str,
+    env: str,
+    common: dict[str, Any],
+    candidates: Mapping[str, dict[str, Any]],
+    options: _Options,
+    folder: Path,
+    pool: Pool,
+) -> list[Entry]:
+    """Trains each candidate on the fresh seeds, as a suite with one row for each."""
+    rows = {name: {"agent": agent, "env": env, "label": name, "settings": own} for name, own in candidates.items()}
+    content = {"rows": rows, "settings": common, "seeds": options.seeds, "episodes": options.episodes}
+    suite = make_suite("finals", content)
+    return run_cases(suite, check_cases(suite.cases), folder, pool)
+
+
+def _winner(finals: Sequence[Entry]) -> str | None:
+    """Returns the name of the candidate with the highest mean score, among those that failed on no seed."""
+    eligible = [entry for entry in finals if scored_runs(entry) == entry["runs"]]
+    if not eligible:
+        return None
+    return max(eligible, key=lambda entry: float(np.mean(scores(entry))))["name"]
+
+
+def _final_records(finals: Sequence[Entry]) -> list[dict[str, Any]]:
+    return [
+        {"name": entry["name"]} | {key: run[key] for key in ("seed", "last", "best", "error") if key in run}
+        for entry in finals
+        for run in entry["runs"]
+    ]

@@ -12,6 +12,7 @@ import pytest
 
 from rlkit.tools import figures
 from rlkit.tools.bench import report, statistics
+from rlkit.tools.bench.results import read_results
 from rlkit.tools.bench.suite import built_in, read_suite
 from rlkit.training.setup import resolve
 
@@ -157,6 +158,6 @@ def test_the_built_in_suites_are_sound():
 @pytest.mark.parametrize("file", sorted(Path(__file__).parents[3].glob("benchmarks/results/*/results.json")))
 def test_each_kept_report_is_that_of_its_results(file, monkeypatch):
     monkeypatch.setattr(figures, "save", lambda *_: None)
-    results = json.loads(file.read_text())
+    results = read_results(file)
     report.write(results | statistics.summarise(results["cases"]), Path.cwd())
     assert Path("report.md").read_text("utf-8") == file.with_name("report.md").read_text("utf-8")

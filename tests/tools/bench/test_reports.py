@@ -6,6 +6,7 @@ import pytest
 
 import rlkit
 from rlkit.envs.atari import is_atari
+from rlkit.migrations.results import migrate
 from rlkit.tools import plot
 from rlkit.tools.bench import atari57, resolved
 from rlkit.tools.bench.labels import labels
@@ -13,6 +14,7 @@ from rlkit.tools.bench.suite import make_suite
 from rlkit.tools.jobs import local
 from rlkit.tools.jobs.job import Job, Needs
 
+SAMPLES = Path(__file__).parents[2] / "samples"
 ONE = {"seeds": [1], "rows": {"a": {"agent": "dqn", "env": "CartPole-v1"}}}
 
 
@@ -82,13 +84,55 @@ def test_auto_is_labelled_and_its_choice_recorded():
     assert run["label"] == "auto" != chosen and f"auto ({chosen})" in Path("runs/suite/report.md").read_text()
 
 
-def test_released_results_are_kept(capsys):
-    shutil.copytree(Path(__file__).parents[2] / "samples/format-1-suite", "old")
-    before = stored("old")["cases"][0]
+def test_scores_without_their_settings_are_kept_and_stay_marked(capsys):
+    shutil.copytree(SAMPLES / "format-1-suite", "old")
+    runs = stored("old")["cases"][0]["runs"]
+    for run in runs:
+        run["machine"]["device"] = None
     Path("classic.toml").write_text('[rows.dqn-cartpole]\nagent = "dqn"\nenv = "CartPole-v1"\nseeds = [6, 7]')
-    rlkit.bench("classic.toml", out="old")
-    assert "They are kept" in capsys.readouterr().err and not Path("started").exists()
-    assert stored("old")["cases"][0]["runs"] == before["runs"]
+    for _ in range(2):
+        rlkit.bench("classic.toml", out="old")
+        assert "They are kept" in capsys.readouterr().err and not Path("started").exists()
+        case = stored("old")["cases"][0]
+        assert (stored("old")["format"], case["runs"], case["resolved"]) == (2, runs, "unknown")
+
+
+def test_results_with_their_settings_open_whole(capsys):
+    shutil.copytree(SAMPLES / "format-2/suite", "old")
+    (before,) = stored("old")["cases"]
+    del before["resolved"]["revision"]
+    result = rlkit.bench(SAMPLES / "format-2/small.toml", out="old", keep_stale=True)
+    assert "0 runs to do" in capsys.readouterr().err and len(result.runs) == 1
+    assert stored("old")["cases"] == [before]
+
+
+def test_a_row_that_was_never_started_is_not_of_unknown_origin():
+    suite = {"seeds": [1], "rows": ONE["rows"] | {"b": {"agent": "ppo", "env": "CartPole-v1"}}}
+    rlkit.bench(suite, only=["a"])
+    old = stored() | {"format": 1}
+    assert old["cases"][1].pop("resolved") is None
+    assert migrate(old)["cases"][1] == stored()["cases"][1] and "resolved" not in old["cases"][1]
+    rlkit.bench(suite)
+    assert stored()["cases"][1]["resolved"]["agent"] == "ppo"
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"format": 3}, "Upgrade rlkit"),
+        ({"cases": [{"key": "a"}]}, "damaged"),
+        ({"format": 1, "cases": [3]}, "damaged"),
+    ],
+)
+def test_results_that_cannot_be_read_are_refused(changes, message):
+    contents = {"format": 2, "suite": "suite", "cases": [], "retired": []}
+    Path("results.json").write_text(json.dumps(contents | changes))
+    with pytest.raises(rlkit.Error, match=message):
+        rlkit.bench(ONE, out=".")
+
+
+def test_a_result_stands_for_its_folder():
+    assert Path(rlkit.bench(ONE)) == Path("runs/suite")
 
 
 def test_each_run_gets_the_gpu_that_has_the_fewest(monkeypatch):

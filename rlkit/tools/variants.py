@@ -1,0 +1,38 @@
+"""Tells variants apart and names them. A variant is an agent with a choice of settings, such as `dqn n_step=3`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+Settings = Mapping[str, object]
+
+# These change how long a run lasts and what it reports, but not how it learns.
+_INCIDENTAL = re.compile(
+    r"seed|steps|stop_at|progress|tracker|threads|info_keys|save_replay"
+    r"|summar.*|eval_.*|histogram_.*|snapshot_.*|.*checkpoint.*"
+)
+# Each of these has a default that depends on the run's length, and has no effect unless the named setting is on.
+_SWITCHED_ON_BY = {"priority_beta": "prioritized"}
+
+
+def without_incidental(settings: Settings) -> dict[str, object]:
+    """Returns `settings` without the seed, the budget and the settings of evaluation, logging and checkpoints."""
+    return {key: value for key, value in settings.items() if not _INCIDENTAL.fullmatch(key)}
+
+
+def effective_settings(config: Settings) -> dict[str, object]:
+    """Returns the settings that affect learning, from the `config` of a run, which holds every setting."""
+    switched_off = {key for key, switch in _SWITCHED_ON_BY.items() if not config.get(switch)}
+    return {key: value for key, value in without_incidental(config).items() if key not in switched_off}
+
+
+def differing_keys(variants: Sequence[Settings]) -> list[str]:
+    """Returns the names of the settings on which the `variants` disagree, in order of first appearance."""
+    keys = dict.fromkeys(key for settings in variants for key in settings)
+    return [key for key in keys if any(settings.get(key) != variants[0].get(key) for settings in variants)]
+
+
+def variant_label(agent: str, settings: Settings, keys: Iterable[str]) -> str:
+    """Returns the name of the `agent`, followed by `key=value` for each of the `keys` that `settings` has."""
+    return " ".join([agent, *(f"{key}={settings[key]}" for key in keys if key in settings)])
