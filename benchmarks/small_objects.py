@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from benchmarks.reporting import RESULTS, record
 from rlkit.envs.atari import Atari
-from rlkit.envs.atari_twin import _area_weights
+from rlkit.envs.atari_twin import area_weights
 
 GAMES, SIZES = ("Assault", "Boxing", "Breakout", "Pong", "Qbert", "Seaquest"), (84, 42)
 _STEPS, _MOST_PIXELS = 1000, 16
@@ -31,7 +31,7 @@ def screens(game: str) -> np.ndarray:
 
 
 def contrasts(seen: np.ndarray) -> dict[str, Any]:
-    shrink = {size: (_area_weights(seen.shape[1], size), _area_weights(seen.shape[2], size).T) for size in SIZES}
+    shrink = {size: (area_weights(seen.shape[1], size), area_weights(seen.shape[2], size).T) for size in SIZES}
     found: dict[str, list[float]] = {name: [] for name in ("screen", *map(str, SIZES))}
     for change in seen - np.median(seen, 0):
         patches, _ = ndimage.label(change)

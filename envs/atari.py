@@ -10,11 +10,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from rlkit.envs.atari_batch import AtariBatch
 from rlkit.envs.atari_twin import FRAME_SKIP, AtariTwin
-from rlkit.envs.batch import Actions, Ends, EnvBatch, Step, derive_seed
-from rlkit.envs.infos import NO_INFOS
+from rlkit.envs.batch import EnvBatch
 from rlkit.envs.registry import registered_spec
-from rlkit.errors import EnvError, SettingError, SpaceError, install_hint, suggest
+from rlkit.errors import EnvError, SettingError, install_hint, suggest
 
 Start = Literal["noops_first", "fire_first"]  # the published order, or ALE's own
 
@@ -37,7 +37,7 @@ _LONGEST_SERVE = 8  # steps
 
 
 def is_atari(env_id: str) -> bool:
-    """Whether the id names an ALE game. Imports ale_py only for an id that Gymnasium does not know."""
+    """Returns whether the id names an ALE game. Imports ale_py only for an id that Gymnasium does not know."""
     return _game_spec(env_id) is not None
 
 
@@ -68,7 +68,7 @@ class Atari:
     frames: int = 4  # how many frames an observation stacks, newest last
     life_loss: bool = False  # whether a batch reports lost lives
     kwargs: dict[str, Any] = field(default_factory=dict)
-    start: Start = "fire_first"
+    start: Start = "noops_first"
 
     def __post_init__(self) -> None:
         if not 1 <= self.size <= _SCREEN_WIDTH:
@@ -82,7 +82,7 @@ class Atari:
                 raise EnvError(f"{name} of {self.id} must be {wanted}, not {value!r}.")
 
     def protocol(self) -> dict[str, Any]:
-        """What a score depends on besides the policy, as plain data."""
+        """Returns what a score depends on besides the policy, as plain data."""
         options, serve = self._options(), self._serve_steps()
         return {
             "sticky_actions": options["repeat_action_probability"],
@@ -99,17 +99,23 @@ class Atari:
         }
 
     def make_batch(self, num_envs: int, seed: int, threads: int = 1) -> EnvBatch:
-        """Games that ALE steps and preprocesses in `threads` native threads."""
-        return _AtariBatch(self, self._ale_options(), self._serve_steps(), num_envs, seed, threads)
+        """Makes games that ALE steps and preprocesses.
+
+        Args:
+            num_envs: The number of games.
+            seed: The seed from which each game's is derived.
+            threads: The native threads that step them.
+        """
+        return AtariBatch(self, self._ale_options(), self._serve_steps(), num_envs, seed, threads)
 
     def make_env(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
-        """One game that looks to a policy as those of a batch do, and can be rendered."""
+        """Makes one game that looks to a policy as those of a batch do, and can be rendered."""
         serving: dict[str, Any] = {"serve_steps": self._serve_steps(), "serve_each_life": self.life_loss}
         arguments = self._ale_options() | serving
         return AtariTwin(size=self.size, frames=self.frames, render_mode=render_mode, **arguments)
 
     def _serve_steps(self) -> int:
-        """For how many steps FIRE replaces the agent's action: enough that sticky actions do not drop it.
+        """Returns for how many steps FIRE replaces the agent's action: enough that sticky actions do not drop it.
 
         ALE's vector environment can only step all its games at once, so a serve cannot be hidden in a reset.
         """
@@ -120,11 +126,14 @@ class Atari:
         return next((steps for steps in range(1, _LONGEST_SERVE) if dropped**steps <= _LOST_SERVES), _LONGEST_SERVE)
 
     def _ale_options(self) -> dict[str, Any]:
-        """The keyword arguments of ALE's vector environment and its twin, whose own FIRE precedes the no-ops."""
-        return self._options() | ({} if self.start == "fire_first" else {"use_fire_reset": False})
+        """Returns the arguments of ALE's vector environment and its twin, whose own FIRE precedes the no-ops."""
+        options = self._options()
+        if self.start == "noops_first":
+            options["use_fire_reset"] = False
+        return options
 
     def _options(self) -> dict[str, Any]:
-        """The game and its options, from the defaults, the id and the user."""
+        """Returns the game and its options, from the defaults, the id and the user."""
         if (spec := _game_spec(self.id)) is None:
             games = (name for name in gym.registry if is_atari(name))
             raise EnvError(f"{self.id} is not an installed Atari game. {suggest(self.id, games)}")
@@ -133,7 +142,7 @@ class Atari:
 
 
 def _unmet(name: str, value: Any) -> str | None:
-    """What a keyword argument should be, if it is not."""
+    """Returns what a keyword argument should be, if it is not."""
     is_flag = isinstance(value, bool | np.bool_)
     if name not in _RANGES:
         return None if is_flag else "true or false"
@@ -143,86 +152,3 @@ def _unmet(name: str, value: Any) -> str | None:
     if isinstance(value, kinds) and not is_flag and low <= value <= high:
         return None
     return f"a {'whole ' if whole else ''}number from {low} to {high}"
-
-
-class _AtariBatch(EnvBatch):
-    """ALE's vector environment. Within a game, each observation is the last one moved on by a frame."""
-
-    def __init__(
-        self, atari: Atari, options: dict[str, Any], serve_steps: int, num_envs: int, seed: int, threads: int
-    ) -> None:
-        if num_envs < 1:  # ALE would crash the process
-            raise SettingError(f"num_envs must be at least 1, not {num_envs}.")
-        from ale_py import Action, AtariVectorEnv
-
-        class Games(AtariVectorEnv):
-            # ALE writes its autoreset mode here, and would otherwise do so in Gymnasium's base class.
-            metadata: dict[str, Any] = {}  # noqa: RUF012
-
-        # ALE's own life-loss modes either restart the game or look just like its end, so both stay off.
-        self._games = Games(
-            num_envs=num_envs,
-            num_threads=max(1, min(threads, num_envs)),
-            autoreset_mode="SameStep",
-            img_height=atari.size,
-            img_width=atari.size,
-            stack_num=atari.frames,
-            frameskip=FRAME_SKIP,
-            reward_clipping=False,
-            **options,
-        )
-        self.name = atari.id
-        self.num_envs = num_envs
-        self.observation_space = self._games.single_observation_space
-        self.action_space = self._games.single_action_space
-        self._seeds: np.ndarray | None = np.array([derive_seed(seed, env) for env in range(num_envs)])
-        self._num_actions = int(self._games.single_action_space.n)
-        self._life_loss = atari.life_loss
-        self._lives = np.zeros(num_envs, int)
-        actions = self._games.ale.get_action_set()
-        self._serve_steps = serve_steps if Action.FIRE in actions else 0
-        self._fire: int = actions.index(Action.FIRE) if self._serve_steps else 0
-        self._steps = 0
-        self._serve_until = np.zeros(num_envs, int)  # each game holds FIRE until `_steps` reaches this
-
-    def reset(self) -> Step:
-        observations, info = self._games.reset(seed=self._seeds)
-        self._seeds = None  # later games draw on from the same generators
-        self._lives = info["lives"].copy()
-        self._serve_until[:] = self._steps + self._serve_steps
-        return Step(observations, np.zeros(self.num_envs), None, NO_INFOS)
-
-    def step(self, actions: Actions) -> Step:
-        actions = np.ascontiguousarray(actions, np.int64)
-        # ALE waits for ever on an action that it does not have.
-        if actions.shape != (self.num_envs,) or actions.min() < 0 or actions.max() >= self._num_actions:
-            raise SpaceError(f"{self.name} needs {self.num_envs} actions in {self.action_space}: {actions}.")
-        if self._serve_steps:
-            actions = np.where(self._steps < self._serve_until, self._fire, actions)
-        observations, rewards, terminated, truncated, info = self._games.step(actions)
-        self._steps += 1
-        ends = self._ends(observations, terminated, truncated, info)
-        if ends is not None:
-            self._serve_until[ends.is_last | ends.is_terminal] = self._steps + self._serve_steps
-        return Step(observations, rewards.astype(np.float64), None, NO_INFOS, ends)
-
-    def close(self) -> None:
-        # ALE's threads end when its object is freed; its `close` leaves them running.
-        self._games.ale = None
-
-    def _ends(
-        self, observations: np.ndarray, terminated: np.ndarray, truncated: np.ndarray, info: dict[str, Any]
-    ) -> Ends | None:
-        """Returns the games that ended and the lives that were lost in a step, or None if there are none."""
-        game_over = terminated | truncated
-        is_terminal = terminated
-        if self._life_loss:
-            # Where a game is over, `info` is already the next game's, whose lives are no loss.
-            # Some games run on briefly with no lives left. Their end reports that last loss.
-            lives = info["lives"]
-            is_terminal = terminated | (~game_over & (lives > 0) & (lives < self._lives))
-            self._lives = lives.copy()
-        if "final_obs" not in info and not is_terminal.any():
-            return None
-        final_observations = info.get("final_obs", observations)[game_over]
-        return Ends(game_over, is_terminal.copy(), np.ones(self.num_envs, bool), final_observations, None)

@@ -12,15 +12,15 @@ from rlkit.errors import EnvError, SpaceError
 FRAME_SKIP = 4  # emulator frames a step
 
 
-def _area_weights(source: int, target: int) -> np.ndarray:
-    """The (target, source) matrix that averages the source pixels under each target pixel."""
+def area_weights(source: int, target: int) -> np.ndarray:
+    """Returns the (target, source) matrix that averages the source pixels under each target pixel."""
     edges = np.linspace(0, source, target + 1)
     covered = np.clip(edges[:, None] - np.arange(source), 0, 1)
     return (np.diff(covered, axis=0) * target / source).astype(np.float32)
 
 
 class AtariTwin(gym.Env[np.ndarray, Any]):
-    """Whole games with raw rewards. `Atari.make_env` makes one.
+    """One Atari game, with whole games as episodes and raw rewards. `Atari.make_env` makes it.
 
     FIRE replaces the action for the first `serve_steps` steps of a game and, with `serve_each_life`, of each life.
     """
@@ -65,7 +65,7 @@ class AtariTwin(gym.Env[np.ndarray, Any]):
         self._played = 0  # frames of this game, not counting those of the reset
 
         height, width = self.ale.getScreenDims()
-        self._rows, self._columns = _area_weights(height, size), _area_weights(width, size).T
+        self._rows, self._columns = area_weights(height, size), area_weights(width, size).T
         self._screens = np.zeros((2, height, width), np.uint8)  # a step's last two, newest last
         self._stack = np.zeros((frames, size, size), np.uint8)
         self.observation_space = gym.spaces.Box(0, 255, self._stack.shape, np.uint8)

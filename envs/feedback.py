@@ -14,73 +14,71 @@ from rlkit.errors import EnvError
 ACTION, REWARD = "previous_action", "previous_reward"
 
 
-class _Joiner:
-    """A Dict observation gains two entries. Any other becomes the entry `observation` beside them."""
+class _PreviousEntries:
+    """The two entries that a Dict observation gains. Any other becomes the entry `observation` beside them."""
 
     def __init__(self, observed: gym.Space[Any], acted: gym.Space[Any]) -> None:
-        self._acted, self._is_dict = acted, isinstance(observed, spaces.Dict)
+        self._is_dict = isinstance(observed, spaces.Dict)
         entries = dict(observed.spaces) if isinstance(observed, spaces.Dict) else {"observation": observed}
         if taken := sorted(entries.keys() & {ACTION, REWARD}):
             raise EnvError(f"The observation already has the entry {taken[0]}. Leave previous_action_reward out.")
-        self._width = spaces.flatdim(acted)
+        self.width = spaces.flatdim(acted)
         added = {
-            key: spaces.Box(-np.inf, np.inf, (width,), np.float32)
-            for key, width in [(ACTION, self._width), (REWARD, 1)]
+            key: spaces.Box(-np.inf, np.inf, (width,), np.float32) for key, width in [(ACTION, self.width), (REWARD, 1)]
         }
         self.space = spaces.Dict(entries | added)
 
-    def __call__(self, observation: Any, action: Any = None, reward: Any = 0.0) -> dict[str, Any]:
-        """Discrete actions are one-hot. An episode's first observation has zeros."""
-        flat = np.zeros(self._width) if action is None else spaces.flatten(self._acted, action)
-        return self.entries(observation, np.array(flat, np.float32), np.array(reward, np.float32).reshape(-1))
-
-    def entries(self, observation: Any, action: np.ndarray, reward: np.ndarray) -> dict[str, Any]:
+    def add(self, observation: Any, action: np.ndarray, reward: np.ndarray) -> dict[str, Any]:
+        """Adds a flat action [..., width] and a reward [..., 1] to an observation, or to a batch of them."""
         own = dict(observation) if self._is_dict else {"observation": observation}
         return own | {ACTION: action, REWARD: reward}
 
 
 class WithPrevious(gym.Wrapper[Any, Any, Any, Any]):
-    """For one environment."""
+    """A wrapper that adds the entries. Discrete actions are one-hot, and an episode's first observation has zeros."""
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)
-        self._join = _Joiner(env.observation_space, env.action_space)
-        self.observation_space = self._join.space
+        self._entries = _PreviousEntries(env.observation_space, env.action_space)
+        self.observation_space = self._entries.space
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        return self._join(observation), info
+        no_action, no_reward = np.zeros(self._entries.width, np.float32), np.zeros(1, np.float32)
+        return self._entries.add(observation, no_action, no_reward), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return self._join(observation, action, reward), reward, terminated, truncated, info
+        flat = np.array(spaces.flatten(self.env.action_space, action), np.float32)
+        observation = self._entries.add(observation, flat, np.array(reward, np.float32).reshape(-1))
+        return observation, reward, terminated, truncated, info
 
 
 class BatchWithPrevious(EnvBatch):
-    """For a batch of Atari games, which takes no wrappers."""
+    """A batch of Atari games, which takes no wrappers, with the entries that `WithPrevious` adds."""
 
     def __init__(self, games: EnvBatch) -> None:
-        self._games, self._join = games, _Joiner(games.observation_space, games.action_space)
+        self._games, self._entries = games, _PreviousEntries(games.observation_space, games.action_space)
         self.name, self.num_envs = games.name, games.num_envs
-        self.observation_space, self.action_space = self._join.space, games.action_space
-        self._one_hot = np.eye(spaces.flatdim(games.action_space), dtype=np.float32)
+        self.observation_space, self.action_space = self._entries.space, games.action_space
+        self._one_hot = np.eye(self._entries.width, dtype=np.float32)
 
     def reset(self) -> Step:
         step = self._games.reset()
-        no_actions = np.zeros((self.num_envs, len(self._one_hot)), np.float32)
+        no_actions = np.zeros((self.num_envs, self._entries.width), np.float32)
         no_rewards = np.zeros((self.num_envs, 1), np.float32)
-        return step._replace(observations=self._join.entries(step.observations, no_actions, no_rewards))
+        return step._replace(observations=self._entries.add(step.observations, no_actions, no_rewards))
 
     def step(self, actions: Actions) -> Step:
         step = self._games.step(actions)
         one_hot, rewards = self._one_hot[np.asarray(actions)], step.rewards.astype(np.float32)[:, None]
         ends = step.ends
         if ends is not None:
-            final = self._join.entries(ends.final_observations, one_hot[ends.is_last], rewards[ends.is_last])
+            final = self._entries.add(ends.final_observations, one_hot[ends.is_last], rewards[ends.is_last])
             ends = ends._replace(final_observations=final)
             one_hot[ends.is_last] = 0
             rewards[ends.is_last] = 0
-        return step._replace(observations=self._join.entries(step.observations, one_hot, rewards), ends=ends)
+        return step._replace(observations=self._entries.add(step.observations, one_hot, rewards), ends=ends)
 
     def close(self) -> None:
         self._games.close()

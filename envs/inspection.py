@@ -1,4 +1,7 @@
-"""Looks through the wrappers of a single or a vector environment."""
+"""Looks through the wrappers of a single or a vector environment.
+
+The undocumented members of Gymnasium, PettingZoo and ALE that this package uses are all here, each with a test.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ _STATISTICS = {"obs_rms": "normalize_obs", "return_rms": "normalize_reward"}  # 
 
 
 def layers(env: Any) -> list[Any]:
-    """The wrappers, outermost first, and then the environment itself."""
+    """Returns the wrappers, outermost first, and then the environment itself."""
     found = [env]
     while isinstance(found[-1], gym.Wrapper | vector.VectorWrapper):
         found.append(found[-1].env)
@@ -22,17 +25,43 @@ def layers(env: Any) -> list[Any]:
 
 
 def has_attribute(env: Any, name: str) -> bool:
-    """Whether any layer has it, those of a vector environment's copies included."""
+    """Returns whether any layer has it, those of a vector environment's copies included."""
     return any(hasattr(layer, name) for layer in layers(env)) or _copies_have(env, name)
 
 
+def is_team(env: Any) -> bool:
+    """Returns whether it is a PettingZoo environment, without importing PettingZoo."""
+    return any(cls.__module__ == "pettingzoo.utils.env" for cls in type(env).__mro__)
+
+
+def runs_ale(env: gym.Env[Any, Any]) -> bool:
+    """Returns whether the environment holds an Atari emulator."""
+    return hasattr(env.unwrapped, "ale")
+
+
+def ale_actions(games: Any) -> list[Any]:
+    """Returns the `ale_py.Action` that each action of ALE's vector environment stands for."""
+    return list(games.ale.get_action_set())
+
+
+def stop_ale_threads(games: Any) -> None:
+    """Frees the emulators of ALE's vector environment. Its own `close` leaves their threads running."""
+    games.ale = None
+
+
+def autoreset_mode(env: vector.VectorEnv) -> vector.AutoresetMode:
+    """Returns the environment's mode. Its attribute counts first, since instances share their metadata."""
+    declared = env.metadata.get("autoreset_mode", vector.AutoresetMode.NEXT_STEP)
+    return vector.AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+
+
 def is_stacked(env: Any) -> bool:
-    """Whether Gymnasium's `FrameStackObservation` is among the wrappers."""
+    """Returns whether Gymnasium's `FrameStackObservation` is among the wrappers."""
     return has_attribute(env, "obs_queue")
 
 
 def time_limit(env: Any) -> int | None:
-    """The steps after which Gymnasium's `TimeLimit` truncates an episode, if that is among the wrappers."""
+    """Returns the steps after which Gymnasium's `TimeLimit` truncates an episode, if that is among the wrappers."""
     name = "_max_episode_steps"
     if _copies_have(env, name):
         return int(min(env.unwrapped.get_attr(name)))
@@ -40,7 +69,7 @@ def time_limit(env: Any) -> int | None:
 
 
 def running_statistics(env: Any) -> dict[str, str]:
-    """The name of each wrapper that keeps running statistics, with rlkit's setting that does its job."""
+    """Returns the name of each wrapper that keeps running statistics, with rlkit's setting that does its job."""
     found = {}
     for wrapper in _wrappers(env):
         if getattr(wrapper, "update_running_mean", True) and any(map(_is_running, (wrapper, *vars(wrapper).values()))):
@@ -51,19 +80,22 @@ def running_statistics(env: Any) -> dict[str, str]:
 
 
 def reward_wrappers(env: Any) -> list[str]:
-    """The names of the wrappers whose kind says that they change rewards, outermost first."""
+    """Returns the names of the wrappers whose kind says that they change rewards, outermost first."""
     names = [type(wrapper).__name__ for wrapper in _wrappers(env) if _changes_rewards(wrapper)]
-    # Copies in other processes show only by their attributes: NormalizeReward's, or TransformReward's and its kin's.
-    kinds = [["return_rms"], ["reward", "func"]] if isinstance(env.unwrapped, vector.AsyncVectorEnv) else []
-    if any(all(_copies_have(env, name) for name in attributes) for attributes in kinds):
-        names.append("A wrapper of the copies")
+    if isinstance(env.unwrapped, vector.AsyncVectorEnv):  # copies in other processes show only by their attributes
+        normalizes = _copies_have(env, "return_rms")
+        transforms = _copies_have(env, "reward") and _copies_have(env, "func")  # TransformReward and its kin
+        if normalizes or transforms:
+            names.append("A wrapper of the copies")
     return names
 
 
 def _wrappers(env: Any) -> list[Any]:
-    """All that are in this process."""
+    """Returns the wrappers that are in this process."""
     *wrappers, bare = layers(env)
-    return wrappers + (layers(bare.envs[0])[:-1] if isinstance(bare, vector.SyncVectorEnv) else [])
+    if isinstance(bare, vector.SyncVectorEnv):
+        wrappers += layers(bare.envs[0])[:-1]
+    return wrappers
 
 
 def _copies_have(env: Any, name: str) -> bool:
@@ -82,5 +114,5 @@ def _changes_rewards(wrapper: Any) -> bool:
 
 
 def _is_running(value: Any) -> bool:
-    """Whether it holds a mean and a count, as `RunningMeanStd` and its many copies do."""
+    """Returns whether it holds a mean and a count, as `RunningMeanStd` and its many copies do."""
     return {"mean", "count"} <= {name.lstrip("_") for name in getattr(value, "__dict__", ())}

@@ -8,11 +8,12 @@ import signal
 import sys
 import traceback
 from collections.abc import Iterator
+from typing import Any
 
 SILENT_ENDINGS = (SystemExit, BrokenPipeError)  # each ends a command without a message, and one perhaps with success
 
 
-class ProcessState:
+class _ProcessState:
     """The working directory and `sys.argv` at one moment."""
 
     def __init__(self) -> None:
@@ -24,6 +25,37 @@ class ProcessState:
         sys.argv = list(self._argv)
         with contextlib.suppress(FileNotFoundError):
             os.chdir(self._directory)
+
+
+class ProcessGuard:
+    """Starts each copy in the process as the imports left it, and gives the caller it back as it was before them."""
+
+    def __init__(self) -> None:
+        self.adopt_current_state()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ProcessGuard, ()  # another process has a state of its own
+
+    def adopt_current_state(self) -> None:
+        """Takes the present state as both the caller's and the one in which copies start."""
+        self._for_caller = self._for_copies = _ProcessState()
+
+    @contextlib.contextmanager
+    def importing(self) -> Iterator[None]:
+        """Keeps for the copies what the enclosed imports do to the process, and undoes it for the caller."""
+        try:
+            yield
+            self._for_copies = _ProcessState()
+        finally:
+            self.restore()
+
+    def prepare_for_copy(self) -> None:
+        """Puts the process in the state that the imports left."""
+        self._for_copies.restore()
+
+    def restore(self) -> None:
+        """Puts back the caller's state."""
+        self._for_caller.restore()
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from rlkit.envs.batch import ONE_COPY, Actions, EnvBatch, LastStep, Seeding, Step, gather_ends
 from rlkit.envs.calls import raised_in, refused_arguments
 from rlkit.envs.infos import ListInfos
-from rlkit.envs.inspection import layers
+from rlkit.envs.inspection import layers, runs_ale
 from rlkit.envs.masks import KEY
 from rlkit.envs.packing import pack, unpack
 from rlkit.envs.process import SILENT_ENDINGS, report_exit, reporting_exits
@@ -72,7 +72,7 @@ class SequentialBatch(EnvBatch):
         self.action_space = self.envs[0].action_space
         self._nested_actions = isinstance(self.action_space, spaces.Dict | spaces.Tuple)
         if seeding == "auto":  # ALE reloads its ROM for each seed, which takes 20 times as long as a reset
-            seeding = "once" if hasattr(self.envs[0].unwrapped, "ale") else "episode"
+            seeding = "once" if runs_ale(self.envs[0]) else "episode"
         self._seeding = seeding
         self._episodes = [-1] * num_envs
         self._history: list[np.ndarray] = []  # the latest actions of all environments

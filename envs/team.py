@@ -3,52 +3,60 @@
 from __future__ import annotations
 
 import copy
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces.utils import is_space_dtype_shape_equiv
-from gymnasium.vector.utils import batch_space, concatenate, create_empty_array
+from gymnasium.vector.utils import batch_space
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper, aec_to_parallel
 
+from rlkit.envs.factory import CopyOptions, Traits, Wrapper
 from rlkit.envs.masking import MaskFinder
 from rlkit.envs.masks import KEY
 from rlkit.envs.rewards import RewardTally, RewardWatch
-from rlkit.envs.stacking import checked_copy
+from rlkit.envs.stacking import FrameStack
+from rlkit.envs.team_batch import TeamAsEnv
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import EnvError
 
 ByAgent = dict[Any, Any]
-Wrappers = Sequence[Callable[[Any], Any]]
 _RESULTS = {
     "reset": ("observations", "infos"),
     "step": ("observations", "rewards", "terminations", "truncations", "infos"),
 }
 
 
-def wrap_team(
-    env: Any, wrapping: Wrapping, wrappers: Wrappers, train_wrappers: Wrappers | None, cap: int | None
-) -> tuple[Team, RewardTally | None]:
-    """The wrapped environment, and a tally of its rewards beneath any `train_wrappers`, which only training has."""
+def wrap_team(env: Any, options: CopyOptions) -> tuple[TeamAsEnv, Traits]:
+    """Returns the team with all its wrappers, and what they show about it.
+
+    Args:
+        env: A new copy of a PettingZoo environment.
+        options: What is done to it.
+    """
+    wrapping = options.wrapping
+    if wrapping.previous_action_reward:
+        raise EnvError("previous_action_reward is not available for PettingZoo environments. Leave it out.")
     env = _as_parallel(env)
-    watched = RewardTally(env) if wrappers and train_wrappers is not None else None
-    env = _wrapped(env, wrappers)
+    watched = RewardTally(env) if options.for_training and options.wrappers else None
+    env = _wrapped(env, options.wrappers)
     if watched:
         RewardWatch(env, watched, ", ".join(wrapping.wrappers))
-    team = Team(env, wrapping, cap)
-    if not train_wrappers:
-        return team, None
-    tally, first = RewardTally(env), team.possible_agents[0]
-    shaped = Team(_wrapped(env, train_wrappers), wrapping, cap)
-    alike = is_space_dtype_shape_equiv(shaped.observation_space(first), team.observation_space(first))
-    if not alike or shaped.action_space(first) != team.action_space(first):
-        raise EnvError(f"train_wrappers change the spaces of {team.name}. Move those that do to wrappers.")
-    return shaped, tally
+    team = Team(env, wrapping, options.cap)
+    tally = None
+    if options.train_wrappers:
+        tally = RewardTally(env)
+        task, first = team, team.possible_agents[0]
+        team = Team(_wrapped(env, options.train_wrappers), wrapping, options.cap)
+        alike = is_space_dtype_shape_equiv(team.observation_space(first), task.observation_space(first))
+        if not alike or team.action_space(first) != task.action_space(first):
+            raise EnvError(f"train_wrappers change the spaces of {task.name}. Move those that do to wrappers.")
+    traits = Traits(stacked=team.frames > 1, agents=tuple(map(str, team.possible_agents)))
+    return TeamAsEnv(team, wrapping.agent_id, options.global_state, tally), traits
 
 
-def _wrapped(env: Any, wrappers: Wrappers) -> Any:
+def _wrapped(env: Any, wrappers: Sequence[Wrapper]) -> Any:
     remedy = "A PettingZoo environment needs a PettingZoo wrapper, such as SuperSuit's, and takes none of Gymnasium's."
     for wrapper in wrappers:
         try:
@@ -61,7 +69,7 @@ def _wrapped(env: Any, wrappers: Wrappers) -> Any:
 
 
 def _as_parallel(env: Any) -> Any:
-    """The environment with PettingZoo's parallel interface. One in which agents take turns is refused."""
+    """Returns the environment with PettingZoo's parallel interface. One in which agents take turns is refused."""
     if not isinstance(env, AECEnv):
         return env
     if not getattr(env, "metadata", {}).get("is_parallelizable"):
@@ -77,7 +85,11 @@ class Team(BaseParallelWrapper):
     """A parallel environment with a time limit, action repeat, frame stacking, and each agent's mask in its info.
 
     `agents` are those that act next. Each agent that acted has a reward and both flags in the result of `step`.
-    `cap` truncates an episode after so many calls of `step`.
+
+    Args:
+        env: A parallel environment whose agents all have the same spaces.
+        wrapping: Gives the time limit, the repeats and the frames.
+        cap: The calls of `step` after which an episode is truncated.
     """
 
     def __init__(self, env: Any, wrapping: Wrapping, cap: int | None = None) -> None:
@@ -90,11 +102,14 @@ class Team(BaseParallelWrapper):
             raise EnvError(f"{self.name} has no possible_agents. List there every agent that may ever take part.")
         self._frame_space = self._common_space("observation_space", "pad_observations_v0")
         self._acted = self._common_space("action_space", "pad_action_space_v0")
-        self._wrapping, self._cap, self._depth = wrapping, cap, wrapping.frame_stack or 1
-        self._observed = batch_space(self._frame_space, self._depth) if self._depth > 1 else self._frame_space
+        self._wrapping = wrapping
+        self._cap = cap
+        self.frames = wrapping.frame_stack or 1
+        self._observed = batch_space(self._frame_space, self.frames) if self.frames > 1 else self._frame_space
         self._entry = MaskFinder(env, self._frame_space, self._acted).entry if wrapping.find_masks else None
-        self._frames: dict[Any, deque[Any]] = {}
-        self._steps = self._decisions = 0
+        self._stacks: dict[Any, FrameStack] = {}
+        self._steps = 0  # of the environment, in this episode
+        self._decisions = 0  # calls of `step`, in this episode
 
     def observation_space(self, agent: Any) -> Any:
         return self._observed
@@ -104,24 +119,17 @@ class Team(BaseParallelWrapper):
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
         observations, infos = self._checked("reset", self.env.reset(seed=seed, options=options))
-        self.agents, self._frames, self._steps, self._decisions = list(self.env.agents), {}, 0, 0
+        self.agents = list(self.env.agents)
+        self._stacks = {}
+        self._steps = self._decisions = 0
         if not self.agents:
             raise EnvError(f"{self.name}: reset() left `agents` empty. Put those that act first there.")
-        return self._shown("reset", observations, infos, self.agents)
+        return self._observe("reset", observations, infos, self.agents)
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
-        acting, repeats = self.agents, self._wrapping.action_repeat
+        acting = self.agents
         actions = {agent: action for agent, action in actions.items() if agent in acting}
-        totals = dict.fromkeys(acting, 0.0)
-        for _ in range(repeats):
-            result = self.env.step(copy.deepcopy(actions) if repeats > 1 else actions)
-            observations, rewards, terminations, truncations, infos = self._checked("step", result)
-            self._steps += 1
-            for agent, reward in rewards.items():
-                totals[agent] = totals.get(agent, 0.0) + self._number(agent, reward)
-            staying = [a for a in self.env.agents if not (terminations.get(a) or truncations.get(a))]
-            if self._steps == self._wrapping.max_episode_steps or set(staying) != set(acting):
-                break
+        (observations, totals, terminations, truncations, infos), staying = self._repeat(actions)
         self._decisions += 1
         is_cut = self._steps == self._wrapping.max_episode_steps or self._decisions == self._cap
         self.agents = [] if is_cut else staying
@@ -132,11 +140,32 @@ class Team(BaseParallelWrapper):
             terminated[agent] = bool(terminations.get(agent)) or not (truncated[agent] or agent in staying)
         needed = [agent for agent in terminated if not terminated[agent]]
         observations = {agent: observation for agent, observation in observations.items() if agent in terminated}
-        observations, infos = self._shown("step", observations, infos, needed)
+        observations, infos = self._observe("step", observations, infos, needed)
         return observations, totals, terminated, truncated, infos
 
-    def _shown(self, method: str, observations: ByAgent, infos: ByAgent, needed: list[Any]) -> tuple[ByAgent, ByAgent]:
-        """The observations, stacked, and the infos with their masks."""
+    def _repeat(self, actions: ByAgent) -> tuple[tuple[ByAgent, ...], list[Any]]:
+        """Repeats the actions until the team changes or time is up.
+
+        Returns:
+            The last step's result with the rewards of all steps summed, and the agents that stay.
+        """
+        repeats = self._wrapping.action_repeat
+        totals = dict.fromkeys(self.agents, 0.0)
+        for _ in range(repeats):
+            result = self.env.step(copy.deepcopy(actions) if repeats > 1 else actions)
+            observations, rewards, terminations, truncations, infos = self._checked("step", result)
+            self._steps += 1
+            for agent, reward in rewards.items():
+                totals[agent] = totals.get(agent, 0.0) + self._number(agent, reward)
+            staying = [agent for agent in self.env.agents if not (terminations.get(agent) or truncations.get(agent))]
+            if self._steps == self._wrapping.max_episode_steps or set(staying) != set(self.agents):
+                break
+        return (observations, totals, terminations, truncations, infos), staying
+
+    def _observe(
+        self, method: str, observations: ByAgent, infos: ByAgent, needed: list[Any]
+    ) -> tuple[ByAgent, ByAgent]:
+        """Returns the stacked observations, and the infos with masks. Each `needed` agent must have an observation."""
         for agent in needed:
             if agent not in self.possible_agents:
                 raise EnvError(f"{self.name}: {method}() brought in {agent!r}. Add it to possible_agents.")
@@ -151,17 +180,12 @@ class Team(BaseParallelWrapper):
                 raise EnvError(f"{self.name}: {method}() must give each agent a dict as its info, not {info!r:.80}.")
             if self._entry and KEY not in info and (mask := self._entry.read(observation)) is not None:
                 infos[agent] = {**info, KEY: mask}
-        if self._depth > 1:
-            observations = {agent: self._stacked(agent, observation) for agent, observation in observations.items()}
-            self._frames = {agent: self._frames[agent] for agent in self.agents}
+        if self.frames > 1:
+            for agent in observations.keys() - self._stacks.keys():
+                self._stacks[agent] = FrameStack(self.name, self._frame_space, self.frames)
+            observations = {agent: self._stacks[agent].push(frame) for agent, frame in observations.items()}
+            self._stacks = {agent: self._stacks[agent] for agent in self.agents}  # one that returns starts afresh
         return observations, infos
-
-    def _stacked(self, agent: Any, observation: Any) -> Any:
-        frame = checked_copy(self.name, self._frame_space, observation)
-        frames = self._frames.setdefault(agent, deque([frame] * self._depth, self._depth))
-        frames.append(frame)
-        stack: Any = create_empty_array(self._frame_space, self._depth)
-        return concatenate(self._frame_space, frames, stack)
 
     def _common_space(self, method: str, padding: str) -> Any:
         first, *others = self.possible_agents

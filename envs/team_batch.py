@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 _REPORT = "report"
 
 
-def is_team(env: Any) -> bool:
-    """Whether it is a PettingZoo environment. This does not import PettingZoo."""
-    return any(cls.__module__ == "pettingzoo.utils.env" for cls in type(env).__mro__)
+def as_users_env(env: gym.Env[Any, Any]) -> Any:
+    """Returns the PettingZoo environment within a `TeamAsEnv`, and any other environment as it is."""
+    return env.team if isinstance(env, TeamAsEnv) else env
 
 
 class AgentSpaces(NamedTuple):
@@ -36,6 +36,7 @@ class AgentSpaces(NamedTuple):
 
 
 def agent_spaces(team: Team, agent_id: bool, global_state: bool = False) -> AgentSpaces:
+    """Returns the spaces of each of a team's rows. The arguments are those of `TeamAsEnv`."""
     entries: dict[str, Any] = {AGENT_ID: spaces.Discrete(len(team.possible_agents))} if agent_id else {}
     if global_state:
         entries[GLOBAL_STATE] = getattr(team, "state_space", None) or getattr(team.unwrapped, "state_space", None)
@@ -56,16 +57,24 @@ class _Report(NamedTuple):
     episode: TeamEpisode | None = None  # if it ended; `TeamBatch` fills in its `env`
 
 
-class Rows(gym.Env[Any, Any]):
+class TeamAsEnv(gym.Env[Any, Any]):
     """A team as one environment, so that `SequentialBatch` can seed, reset and rebuild it.
 
     Its observation is a list of each row's observation and mask, and its info holds a `_Report`. The row of an absent
     agent shows a teammate's observation, so that running statistics see only real ones, and its action is dropped.
-    With a `tally`, returns are those that it saw.
+
+    Args:
+        team: The PettingZoo environment.
+        agent_id: Whether each observation holds the agent's index.
+        global_state: Whether each observation holds the environment's `state()`.
+        tally: The rewards beneath any wrappers for training, from which returns are then reported.
     """
 
     def __init__(self, team: Team, agent_id: bool, global_state: bool, tally: RewardTally | None) -> None:
-        self.team, self._agent_id, self.global_state, self._tally = team, agent_id, global_state, tally
+        self.team = team
+        self.global_state = global_state
+        self._agent_id = agent_id
+        self._tally = tally
         self.agent_spaces = agent_spaces(team, agent_id, global_state)
         self._rows = {agent: row for row, agent in enumerate(team.possible_agents)}
         self.observation_space = self.agent_spaces.observation_space
@@ -121,8 +130,12 @@ class Rows(gym.Env[Any, Any]):
             raise EnvError(f"{self.team.name} has no state(). Define it, or set global_state=false.") from None
 
     def _row(self, agent: Any, observations: dict[Any, Any], infos: dict[Any, Any]) -> tuple[Any, Any]:
-        entries = {AGENT_ID: self._rows[agent]} if self._agent_id else {}
-        entries |= {GLOBAL_STATE: self._state} if self.global_state else {}
+        """Returns an agent's observation, with rlkit's entries, and its mask."""
+        entries = {}
+        if self._agent_id:
+            entries[AGENT_ID] = self._rows[agent]
+        if self.global_state:
+            entries[GLOBAL_STATE] = self._state
         return extended(observations[agent], entries), infos[agent].get(KEY)
 
     def _show(self, observations: dict[Any, Any], infos: dict[Any, Any]) -> list[tuple[Any, Any]]:
@@ -133,14 +146,19 @@ class Rows(gym.Env[Any, Any]):
 
 
 class TeamBatch(EnvBatch):
-    """The rows of all `copies`, which are `Rows`, side by side. `num_envs` counts the rows."""
+    """A batch with a row for each possible agent of each copy. `num_envs` counts the rows.
+
+    Args:
+        copies: A batch of `TeamAsEnv`.
+    """
 
     def __init__(self, copies: SequentialBatch) -> None:
         first: Any = copies.envs[0].unwrapped
         self._copies, self._size = copies, len(first.team.possible_agents)
         self.name, self.num_envs = copies.name, copies.num_envs * self._size
         self.observation_space, self.action_space = first.agent_spaces
-        self.gives_global_state, self._masked = first.global_state, False
+        self.gives_global_state = first.global_state
+        self._masked = False
         if any(len(rows.action_space) != self._size for rows in copies.envs):  # type: ignore[arg-type]
             copies.close()
             raise EnvError(f"{self.name}: its copies have different numbers of possible_agents. Give all the same.")

@@ -12,7 +12,7 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 
 from rlkit.envs.batch import Actions, Ends, EnvBatch, Step
 from rlkit.envs.infos import ArrayInfos, Infos, ListInfos, as_infos
-from rlkit.envs.inspection import layers
+from rlkit.envs.inspection import autoreset_mode, layers
 from rlkit.envs.masking import MaskFinder
 from rlkit.envs.masks import KEY, METHOD
 from rlkit.envs.process import reporting_exits
@@ -45,9 +45,7 @@ class VectorBatch(EnvBatch):
             self._mode = AutoresetMode.SAME_STEP
         else:
             self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
-            # The metadata is shared between instances, so the attribute is the one to trust.
-            declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-            self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+            self._mode = autoreset_mode(env)
         self._finder = MaskFinder(env, self.observation_space, self.action_space) if find_masks else None
         self._all_rows = np.arange(self.num_envs)
         self._resetting = np.zeros(self.num_envs, bool)  # the rows that will spend the next step on a reset

@@ -17,7 +17,10 @@ MOST_WRAPPERS = 100
 
 @dataclass(frozen=True)
 class Wrapping:
-    """The run's settings of the same names, which policies store. A default is what a file without the field means."""
+    """The settings that shape an environment, which policies store. Each has the meaning of the run's setting.
+
+    `kwargs` is the setting `env_kwargs`, and `seeding` is `env_seeding`.
+    """
 
     kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: tuple[str, ...] = ()
@@ -25,9 +28,9 @@ class Wrapping:
     max_episode_steps: int | None = None
     atari_size: int = 42
     life_loss: bool = False
-    atari_start: Start = "fire_first"
-    find_masks: bool = False
-    seeding: Seeding = "episode"
+    atari_start: Start = "noops_first"
+    find_masks: bool = True
+    seeding: Seeding = "auto"
     action_repeat: int = 1
     agent_id: bool = False
     global_state: bool = False
@@ -52,7 +55,11 @@ class Wrapping:
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> Wrapping:
-        """From a policy's record, as `EnvSource.describe` gave it."""
+        """Reads a stored record.
+
+        Args:
+            description: What `EnvSource.describe` returned. Without the key `wrapping`, the defaults apply.
+        """
         try:
             return cls(**description.get("wrapping", {}))
         except (TypeError, SettingError) as error:

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 import rlkit
 from benchmarks.reporting import RESULTS, record
 from benchmarks.speed.throughput import WORKLOADS
-from rlkit.envs.atari import _AtariBatch
+from rlkit.envs.atari_batch import AtariBatch
 from rlkit.envs.sequential import SequentialBatch
 from rlkit.learner.learner import Learner
 from rlkit.policy.exploration import Actor
@@ -26,7 +26,7 @@ from rlkit.system import backend
 
 PARTS = [
     ("environment", SequentialBatch, "step"),
-    ("environment", _AtariBatch, "step"),
+    ("environment", AtariBatch, "step"),
     ("acting", Actor, "forward"),
     ("learning", Learner, "update"),
 ]
