@@ -9,7 +9,7 @@ from typing import Any
 
 
 def refused_arguments(function: Callable[..., Any], keywords: Mapping[str, Any]) -> str | None:
-    """Why `function` cannot be called with these keywords, if its signature shows that."""
+    """Returns why `function` cannot be called with these keywords, if its signature shows that."""
     try:
         inspect.signature(function).bind(**keywords)
     except ValueError:  # it has no signature to go by
@@ -20,6 +20,6 @@ def refused_arguments(function: Callable[..., Any], keywords: Mapping[str, Any])
 
 
 def raised_in(error: BaseException) -> tuple[str, str]:
-    """The names of the module and the function in which an error arose."""
+    """Returns the names of the module and the function in which an error arose."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     return frame.f_globals.get("__name__", ""), frame.f_code.co_name

@@ -9,20 +9,27 @@ from typing import Any
 import gymnasium as gym
 
 from rlkit.envs.inspection import has_attribute, is_stacked
-from rlkit.envs.masks import KEY, METHOD, as_mask, as_masks, find_entry, mask_width
+from rlkit.envs.masks import KEY, METHOD, MaskParser, find_entry
 from rlkit.envs.rows import Values
 from rlkit.envs.spaces import describe
 
 
 class MaskFinder:
-    """The masks of a single or a vector environment, given the spaces of one copy. False if there are none."""
+    """The finder of masks in an observation's entry or in `action_masks()`. It is false if there is neither.
+
+    Args:
+        env: A single, a vector or a PettingZoo environment.
+        observation_space: That of one copy or agent.
+        action_space: Likewise.
+    """
 
     def __init__(self, env: Any, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
         observed, acted = describe(observation_space), describe(action_space)
-        self._name, self._width = type(env.unwrapped).__name__, mask_width(acted)
-        has_entry = bool(self._width) and KEY in observed.get("keys", ())
+        self._name = type(env.unwrapped).__name__
+        self._parser = MaskParser(acted)
+        has_entry = self._parser.width > 0 and KEY in observed.get("keys", ())
         self.entry = find_entry(observed, acted, is_stacked(env)) if has_entry else None
-        self.has_method = bool(self._width) and has_attribute(env, METHOD)
+        self.has_method = self._parser.width > 0 and has_attribute(env, METHOD)
         self._warned = False
         if has_entry and not self:
             self._warn(f"the observation's {KEY} entry has another size")
@@ -48,10 +55,11 @@ class MaskFinder:
             return masks
         try:
             results = call()
-            if not self.entry and (array := as_masks(results, self._width)) is not None and len(array) == count:
+            array = self._parser.recognize_array(results)
+            if not self.entry and array is not None and len(array) == count:
                 return array
             results = list(results)
-            found = [as_mask(result, self._width) for result in results]
+            found = [self._parser.recognize(result) for result in results]
             masks = [own if own is not None else other for own, other in zip(masks, found, strict=True)]
         except Exception as error:  # the method may be there for another purpose, and take other arguments
             if not ended:
@@ -65,19 +73,21 @@ class MaskFinder:
         if not self._warned:
             self._warned = True
             warnings.warn(
-                f"{self._name}: an action mask needs {self._width} flags, but {cause}, so it is not used as one. "
-                f"Fix it, give the mask in info['{KEY}'], or set find_masks=false.",
+                f"{self._name}: an action mask needs {self._parser.width} flags, but {cause}, so it is not used as "
+                f"one. Fix it, give the mask in info['{KEY}'], or set find_masks=false.",
                 stacklevel=1,
             )
 
 
 def with_masks_in_info(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
-    """The environment itself if it has no such masks. A mask that is already in `info` is kept."""
+    """Returns the environment in a `MasksInInfo`, or as it is if it has no masks to find."""
     finder = MaskFinder(env, env.observation_space, env.action_space)
     return MasksInInfo(env, finder) if finder else env
 
 
 class MasksInInfo(gym.Wrapper[Any, Any, Any, Any]):
+    """A wrapper that puts the mask that `finder` finds in `info`, unless there is one already."""
+
     def __init__(self, env: gym.Env[Any, Any], finder: MaskFinder) -> None:
         super().__init__(env)
         self._finder = finder

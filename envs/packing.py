@@ -12,16 +12,12 @@ from gymnasium import spaces
 
 
 def pack(space: spaces.Space[Any], actions: Sequence[Any] | np.ndarray) -> np.ndarray:
-    """A new array with a row for each action. Actions of other spaces stay as they are."""
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
-        return np.array(actions)
+    """Returns an array [N, bytes] of uint8 for N members of a Dict or Tuple space."""
     return np.frombuffer(b"".join(_bytes(space, action) for action in actions), np.uint8).reshape(len(actions), -1)
 
 
 def unpack(space: spaces.Space[Any], rows: np.ndarray, index: int) -> Any:
-    """A new copy of the action in one row."""
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
-        return rows.copy()[index]
+    """Returns a new copy of the action in row `index` of what `pack` gave."""
     return _read(space, io.BytesIO(rows[index].tobytes()))
 
 

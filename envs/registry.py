@@ -25,7 +25,11 @@ _FOR_GYMNASIUM = ("max_episode_steps", "disable_env_checker")  # `gymnasium.make
 
 
 def find_env(text: str) -> EnvSpec | Callable[..., Any]:
-    """The spec of `Id` or `module:Id`, in a form that another process can make, or the callable `module:factory`."""
+    """Finds an environment, in a form that another process can make.
+
+    Args:
+        text: `Id` or `module:Id`, which give a spec, or `module:factory`, which gives that callable.
+    """
     module, _, name = text.rpartition(":")
     home = _import(module, text) if module else None
     if name.startswith("Probe/") and registered_spec(name) is None:
@@ -43,7 +47,7 @@ def find_env(text: str) -> EnvSpec | Callable[..., Any]:
 
 
 def registered_spec(name: str) -> EnvSpec | None:
-    """The spec of an id. As in `gymnasium.make`, an id without a version means the latest."""
+    """Returns the spec of an id. As in `gymnasium.make`, an id without a version means the latest."""
     if name in gym.registry:
         return gym.registry[name]
     versions = (spec for spec in gym.registry.values() if spec.id == f"{name}-v{spec.version}")
@@ -69,19 +73,25 @@ def _advice(name: str, home: ModuleType | None) -> str:
 
 
 def is_mujoco(env_id: str) -> bool:
-    """Whether the id names one of Gymnasium's own MuJoCo tasks."""
+    """Returns whether the id names one of Gymnasium's own MuJoCo tasks."""
     specs = (spec for spec in gym.registry.values() if env_id.rpartition(":")[2] in (spec.id, spec.name))
     return any(str(spec.entry_point).startswith("gymnasium.envs.mujoco") for spec in specs)
 
 
 def load_creator(spec: EnvSpec) -> Any:
-    """The class or function that a spec names. This imports its module."""
+    """Returns the class or function that a spec names. This imports its module."""
     with _naming_missing_packages(spec):
         return load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
 
 
 def make_from_spec(spec: EnvSpec, kwargs: dict[str, Any], proven: bool = False) -> gym.Env[Any, Any]:
-    """`gymnasium.make`, with errors that name the remedy. Arguments that are `proven` to work are not blamed."""
+    """Calls `gymnasium.make`, and turns its errors into ones that name the remedy.
+
+    Args:
+        spec: The environment.
+        kwargs: The keyword arguments of `gymnasium.make`.
+        proven: Whether these have worked before, so that an error does not blame them.
+    """
     try:
         with _naming_missing_packages(spec), _quiet_compiler(spec):
             return gym.make(spec, **kwargs)
@@ -136,7 +146,11 @@ def _quiet_compiler(spec: EnvSpec) -> Iterator[None]:
 
 
 def find_wrapper(text: str) -> Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]]:
-    """The wrapper for `Name`, one of Gymnasium's, or `module:Name`; either may end in `(key=value, ...)`."""
+    """Returns a function that applies a wrapper.
+
+    Args:
+        text: `Name` for one of Gymnasium's, or `module:Name`. Either may end in `(key=value, ...)`.
+    """
     target, bracket, arguments = text.strip().partition("(")
     module, _, name = target.strip().rpartition(":")
     home = _import(module, text) if module else gym.wrappers

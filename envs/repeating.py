@@ -1,4 +1,4 @@
-"""Action repeat."""
+"""Repeats each action of a single environment."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 
 class RepeatAction(gym.Wrapper[Any, Any, Any, Any]):
-    """Takes each action `count` times, or until the episode ends. The reward is the sum over these steps."""
+    """A wrapper that takes each action `count` times, or until the episode ends, and sums the rewards."""
 
     def __init__(self, env: gym.Env[Any, Any], count: int) -> None:
         super().__init__(env)

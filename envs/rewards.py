@@ -14,6 +14,7 @@ TASK_RETURN = "rlkit/task_return"  # in the info of an episode's last step, wher
 
 
 def reward_warning(wrapper: str) -> str:
+    """Returns the warning about a wrapper, given by its name, that changes rewards."""
     return (
         f"{wrapper} changes rewards, so the returns that are reported are not the task's own. To change only what is "
         "learnt from, put it in train_wrappers, or use clip_reward or normalize_reward."
@@ -34,17 +35,21 @@ class RewardTally:
     def __call__(self, action: Any) -> Any:
         result = self._step(action)
         with contextlib.suppress(TypeError, ValueError, LookupError):  # the worker names a malformed result
-            if not isinstance(result[1], dict):
-                self.total += float(np.asarray(result[1]).item())
-                return result
-            for agent, reward in result[1].items():
-                self.total += (number := float(np.asarray(reward).item()))
-                self.by_agent[agent] = self.by_agent.get(agent, 0.0) + number
+            self._add(result[1])
         return result
+
+    def _add(self, rewards: Any) -> None:
+        if not isinstance(rewards, dict):
+            self.total += float(np.asarray(rewards).item())
+            return
+        for agent, reward in rewards.items():
+            number = float(np.asarray(reward).item())
+            self.total += number
+            self.by_agent[agent] = self.by_agent.get(agent, 0.0) + number
 
 
 class TaskReturn(gym.Wrapper[Any, Any, Any, Any]):
-    """Reports each episode's return as `tally` saw it, beneath the wrappers that are for training only."""
+    """A wrapper that reports each episode's return as `tally` saw it, beneath the wrappers for training."""
 
     def __init__(self, env: gym.Env[Any, Any], tally: RewardTally) -> None:
         super().__init__(env)
@@ -63,7 +68,7 @@ class TaskReturn(gym.Wrapper[Any, Any, Any, Any]):
 
 
 class RewardWatch:
-    """Warns once if a step of `env` earns something else than `tally` saw beneath the wrappers `names`."""
+    """A watch that warns once if a step of `env` earns something else than `tally` saw beneath the wrappers `names`."""
 
     def __init__(self, env: gym.Env[Any, Any], tally: RewardTally, names: str) -> None:
         self._inner, self._outer, self._names = tally, RewardTally(env), names

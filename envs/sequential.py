@@ -138,9 +138,7 @@ class SequentialBatch(EnvBatch):
             with reporting_exits(self.name, "step()"):
                 for actions in state["actions"][state["began"][index] :]:
                     try:
-                        observation, _, terminated, truncated, info = env.step(
-                            unpack(self.action_space, actions, index)
-                        )
+                        observation, _, terminated, truncated, info = env.step(self._recorded(actions, index))
                     except Exception:  # it ignores its seed, so this is another episode, where the move may be illegal
                         return None
                     if terminated or truncated:
@@ -149,6 +147,10 @@ class SequentialBatch(EnvBatch):
             infos.append(info)
         self._history, self._began = list(state["actions"]), list(state["began"])
         return self._first_step(observations, infos)
+
+    def _recorded(self, actions: np.ndarray, index: int) -> Any:
+        """Returns a copy of one row's action in an entry of the history, since the environment may change it."""
+        return unpack(self.action_space, actions, index) if self._nested_actions else actions.copy()[index]
 
     def _first_step(self, observations: list[Any], infos: list[dict[str, Any]]) -> Step:
         self._masked = any(KEY in info for info in infos)

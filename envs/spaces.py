@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 
 def describe(space: spaces.Space[Any]) -> dict[str, Any]:
-    """A JSON-plain description. Spaces that rlkit cannot encode have the kind `other`."""
+    """Returns a description that JSON can hold. Spaces that rlkit cannot encode have the kind `other`."""
     if isinstance(space, spaces.Dict):
         entries = sorted(space.spaces.items(), key=lambda entry: str(entry[0]))
         return {"kind": "dict", "keys": [k for k, _ in entries], "spaces": [describe(s) for _, s in entries]}
@@ -30,7 +30,7 @@ def describe(space: spaces.Space[Any]) -> dict[str, Any]:
 
 
 def _compact(bound: np.ndarray) -> list[float | str]:
-    """One number where all are the same. Infinities are text, since JSON has none."""
+    """Returns a bound as a list, of one number if all are the same. Infinities are text, since JSON has none."""
     flat = bound.ravel().astype(np.float64)
     if (flat == flat[:1]).all():
         flat = flat[:1]

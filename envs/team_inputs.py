@@ -11,12 +11,12 @@ OWN = "rlkit/observation"  # holds an observation that is no Dict itself
 
 
 def extended(observation: Any, entries: dict[str, Any]) -> Any:
-    """An observation, or its space, as a dict that also has these entries. Without any, it stays as it is."""
+    """Returns an observation, or its space, as a dict that also has `entries`. Without any, it stays as it is."""
     if not entries:
         return observation
     return {**observation, **entries} if isinstance(observation, Mapping) else {OWN: observation, **entries}
 
 
 def own_path(path: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The keys that lead to an array in the observation as the environment gives it."""
+    """Returns the keys that lead to an array in the observation as the environment gives it."""
     return path[1:] if path[:1] == (OWN,) else path

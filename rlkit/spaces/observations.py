@@ -1,6 +1,6 @@
 """The observation encoder: turns observations of any space into the few arrays that a network reads.
 
-`vector` holds all plain numbers and one-hot codes, `index` the discrete values that go through an
+`vector` holds all plain numbers and one-hot vectors, `index` the discrete values that go through an
 embedding, and each image has an entry of its own, channels first. A team's `global_state` is a vector apart,
 which no torso reads.
 """
@@ -51,24 +51,38 @@ class Leaf:
     input: str
     dtype: str  # what it is cast to on receipt
     layout: str | None = None  # of an image: "hw", "hwc" or "chw"; a leading axis counts as more channels
-    offsets: np.ndarray | None = None  # of discrete values: where each one's codes begin
+    offsets: np.ndarray | None = None  # of discrete values: each one's first column, or first row of the embedding
     frames: int = 1  # how many an image is known to stack
 
     @property
     def label(self) -> str:
-        name, keys = ("state()", self.path[1:]) if self.input == STATE_INPUT else ("observation", own_path(self.path))
+        """What errors call it."""
+        if self.input == STATE_INPUT:
+            name, keys = "state()", self.path[1:]
+        else:
+            name, keys = "observation", own_path(self.path)
         return name + "".join(f"[{key!r}]" for key in keys)
 
     @property
     def width(self) -> int:
-        """Its number of columns in `vector`."""
+        """The number of columns that it fills in a flat input."""
         return math.prod(self.shape) if self.offsets is None else sum(self.space["sizes"])
 
 
 class Encoder:
-    """`keys` selects Dict entries, nested ones as `outer/inner`. `layout` overrides how images are read.
+    """The observation encoder, which checks observations and turns them into the arrays that networks read.
 
-    A team's global state, if the space has one, is read only with `global_state`: training needs it, and acting not.
+    Args:
+        space: The observation space.
+        keys: The Dict entries to read, nested ones as `outer/inner`. Without any, all are read.
+        layout: How images are read, as in the setting `image_layout`.
+        global_state: Whether to read a team's global state, if the space has one. Training needs it, and acting not.
+
+    Attributes:
+        leaves: Each array within an observation that is read.
+        inputs: The arrays that the encoder gives, by name.
+        notices: Sentences for the user about what is left out, and how images are read.
+        vocabulary: The number of discrete values that go through the embedding.
     """
 
     def __init__(
@@ -100,9 +114,12 @@ class Encoder:
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of the inputs as torsos read them, with images channels last."""
-        inputs = {name: spec for name, spec in self.inputs.items() if name != STATE_INPUT}
-        return {k: (*v.shape[1:], v.shape[0]) if v.is_image else v.shape for k, v in inputs.items()}
+        """The shape of each input as torsos read it, with images channels last."""
+        return {
+            name: (*spec.shape[1:], spec.shape[0]) if spec.is_image else spec.shape
+            for name, spec in self.inputs.items()
+            if name != STATE_INPUT
+        }
 
     @property
     def image_side(self) -> int:
@@ -110,7 +127,11 @@ class Encoder:
         return min((min(spec.shape[1:]) for spec in self.inputs.values() if spec.is_image), default=0)
 
     def __call__(self, observations: Any) -> Arrays:
-        """New arrays from a list of observations, or from a batch as a vector environment gives it."""
+        """Returns a new array [N, *shape] for each of `inputs`, or raises a SpaceError.
+
+        Args:
+            observations: A list of N observations, or arrays [N, ...] that are nested as the space is.
+        """
         if len(self.leaves) == 1:
             return {self.leaves[0].input: _encode(self.leaves[0], observations)}
         parts: dict[str, list[np.ndarray]] = {name: [] for name in self.inputs}
@@ -119,10 +140,10 @@ class Encoder:
         return {name: np.concatenate(arrays, axis=1) for name, arrays in parts.items()}
 
     def _add_state(self, parts: list[tuple[tuple[Any, ...], Space]]) -> None:
-        """The global state is one flat vector, with one-hot codes for discrete values."""
+        """Adds the global state as one flat vector, in which discrete values are one-hot."""
         for path, space in parts:
             if "shape" in space and 0 not in space["shape"]:
-                offsets = np.cumsum([0, *space["sizes"][:-1]]) if "sizes" in space else None
+                offsets = _offsets(space) if "sizes" in space else None
                 dtype = "float32" if offsets is None else "int64"
                 self.leaves.append(Leaf(path, space, tuple(space["shape"]), STATE_INPUT, dtype, offsets=offsets))
         width = sum(leaf.width for leaf in self.leaves if leaf.input == STATE_INPUT)
@@ -143,31 +164,44 @@ class Encoder:
             self.notices.append(f"Left out {label}: it is empty.")
             return
         if "sizes" in space:
-            embedded = max(space["sizes"]) > MOST_ONE_HOT
-            offsets = np.cumsum([0, *space["sizes"][:-1]]) + (self.vocabulary if embedded else 0)
-            self.vocabulary += sum(space["sizes"]) if embedded else 0
-            name = "index" if embedded else "vector"
-            self.leaves.append(Leaf(path, space, shape, name, "int64", offsets=offsets))
+            self._add_discrete(path, space)
         elif found := _image_layout(space, layout):
-            name = "image" if "image" not in self.inputs else f"image{len(self.inputs) + 1}"
-            dtype = "uint8" if space["dtype"] in ("uint8", "bool") else "float32"
-            height, width = shape[-3:-1] if found == "hwc" else shape[-2:]
-            channels = math.prod(shape) // (height * width)
-            high = float(np.array(space["high"], float).max())
-            scale = 1 / high if 1 < high < 2**16 else 1.0
-            self.inputs[name] = Input((channels, height, width), dtype, scale, found == "chw" or len(shape) == 4)
-            self.leaves.append(
-                Leaf(path, space, shape, name, dtype, found, frames=shape[0] if layout == "stacked" else 1)
-            )
-            self.notices.append(
-                f"Reading {label} {shape} as a {height}x{width} image with {channels} channels "
-                f"({found}); image_layout overrides this."
-            )
+            self._add_image(path, space, label, found, frames=shape[0] if layout == "stacked" else 1)
         else:
             self.leaves.append(Leaf(path, space, shape, "vector", "float32"))
 
+    def _add_discrete(self, path: tuple[Any, ...], space: Space) -> None:
+        """Adds discrete values as one-hot vectors, or as indices of the embedding if any has many."""
+        name, offsets = "vector", _offsets(space)
+        if max(space["sizes"]) > MOST_ONE_HOT:
+            name, offsets = "index", offsets + self.vocabulary
+            self.vocabulary += sum(space["sizes"])
+        self.leaves.append(Leaf(path, space, tuple(space["shape"]), name, "int64", offsets=offsets))
 
-def _select(parts: list[tuple[tuple[Any, ...], Space]], keys: Sequence[str]) -> list[Any]:
+    def _add_image(self, path: tuple[Any, ...], space: Space, label: str, layout: str, frames: int) -> None:
+        shape = tuple(space["shape"])
+        name = "image" if "image" not in self.inputs else f"image{len(self.inputs) + 1}"
+        dtype = "uint8" if space["dtype"] in ("uint8", "bool") else "float32"
+        height, width = shape[-3:-1] if layout == "hwc" else shape[-2:]
+        channels = math.prod(shape) // (height * width)
+        high = float(np.array(space["high"], float).max())
+        scale = 1 / high if 1 < high < 2**16 else 1.0
+        self.inputs[name] = Input((channels, height, width), dtype, scale, layout == "chw" or len(shape) == 4)
+        self.leaves.append(Leaf(path, space, shape, name, dtype, layout, frames=frames))
+        self.notices.append(
+            f"Reading {label} {shape} as a {height}x{width} image with {channels} channels "
+            f"({layout}); image_layout overrides this."
+        )
+
+
+def _offsets(space: Space) -> np.ndarray:
+    """Returns where each of a space's discrete values begins, if their ranges are laid end to end."""
+    return np.cumsum([0, *space["sizes"][:-1]])
+
+
+def _select(parts: list[tuple[tuple[Any, ...], Space]], keys: Sequence[str]) -> list[tuple[tuple[Any, ...], Space]]:
+    """Returns the parts that `keys` name. An agent's id is always kept."""
+
     def prefixes(path: tuple[Any, ...]) -> set[str]:
         path = () if path == (AGENT_ID,) else own_path(path)
         return {"/".join(map(str, path[: depth + 1])) for depth in range(len(path))}
@@ -181,6 +215,7 @@ def _select(parts: list[tuple[tuple[Any, ...], Space]], keys: Sequence[str]) -> 
 
 
 def _image_layout(space: Space, wanted: str) -> str | None:
+    """Returns the order of an image's axes, or None if the space is not read as an image."""
     shape = space["shape"]
     if space["kind"] != "box" or not 2 <= len(shape) <= 4 or wanted == "flat":
         return None
@@ -201,6 +236,7 @@ def _image_layout(space: Space, wanted: str) -> str | None:
 
 
 def _encode(leaf: Leaf, observations: Any) -> np.ndarray:
+    """Returns one leaf of each observation in the form of its input."""
     array = _receive(leaf, observations)
     if leaf.layout:
         if leaf.layout == "hwc":
@@ -216,13 +252,13 @@ def _encode(leaf: Leaf, observations: Any) -> np.ndarray:
     array += leaf.offsets
     if leaf.input == "index":
         return array.astype(np.int32)
-    codes = np.zeros((len(array), leaf.width), np.float32)
-    codes[np.arange(len(array))[:, None], array] = 1
-    return codes
+    one_hot = np.zeros((len(array), leaf.width), np.float32)
+    one_hot[np.arange(len(array))[:, None], array] = 1
+    return one_hot
 
 
 def _receive(leaf: Leaf, observations: Any) -> np.ndarray:
-    """A checked copy of one leaf of each observation, stacked."""
+    """Returns a checked copy of one leaf of each observation, stacked."""
     try:
         for key in leaf.path:
             is_list = isinstance(observations, list)
@@ -245,6 +281,7 @@ def _receive(leaf: Leaf, observations: Any) -> np.ndarray:
 
 
 def _cast_exactly(leaf: Leaf, array: np.ndarray) -> np.ndarray:
+    """Casts to the leaf's whole numbers, or raises a SpaceError if that would change a value."""
     if np.can_cast(array.dtype, leaf.dtype):
         return array.astype(leaf.dtype)
     try:
@@ -260,6 +297,7 @@ def _cast_exactly(leaf: Leaf, array: np.ndarray) -> np.ndarray:
 
 
 def _misfit(leaf: Leaf, observations: Any) -> str:
+    """Returns the end of an error message, which says what was received."""
     try:
         shapes = [np.array(item, leaf.dtype).shape for item in observations]
         return f"but has shape {next(shape for shape in shapes if shape != leaf.shape)}"

@@ -104,7 +104,7 @@ for name in ["ALE/Pong-v5", "ale_py:Pong-v4", "PongNoFrameskip-v4", "PongDetermi
 
 def test_protocol_is_plain_data_and_follows_the_arguments():
     kwargs = {"noop_max": np.int64(5), "repeat_action_probability": 0, "use_fire_reset": False}
-    assert json.loads(json.dumps(Atari("ALE/Pong-v5", 84, 2, kwargs=kwargs).protocol())) == {
+    assert json.loads(json.dumps(Atari("ALE/Pong-v5", 84, 2, kwargs=kwargs, start="fire_first").protocol())) == {
         "sticky_actions": 0.0,
         "frame_skip": 4,
         "noop_max": 5,
@@ -273,7 +273,7 @@ def test_twin_plays_as_the_batch_does(env_id, size, frames, kwargs, start, ends_
 
 def test_twin_has_the_same_random_starts_as_the_batch(ends_of):
     # Pong's ball is in flight by the end of these short games, and its place tells the wait.
-    game = Atari(PONG, size=84, kwargs={"noop_max": 4, "max_num_frames_per_episode": 88})
+    game = Atari(PONG, size=84, kwargs={"noop_max": 4, "max_num_frames_per_episode": 88}, start="fire_first")
     with closing(game.make_batch(1, seed=0)) as batch:
         batch.reset()
         finals = [end.observation for _ in range(16 * 22) for end in ends_of(batch.step([0]))]
@@ -330,7 +330,9 @@ def test_the_noops_come_before_the_serve_and_only_life_loss_serves_again():
 
 def test_old_runs_and_policies_keep_their_start():
     resumed = resolve("dqn", "ALE/Breakout-v5", {"life_loss": True}, {}, apply_recipe=False).source
-    loaded = EnvSource.from_description({"id": "ALE/Breakout-v5", "wrapping": {"life_loss": True}})
+    loaded = EnvSource.from_description(
+        {"id": "ALE/Breakout-v5", "wrapping": {"life_loss": True, "atari_start": "fire_first"}}
+    )
     for source in (resumed, loaded):
         assert source.describe()["atari"]["start"] == "fire_first"
         twin = source.make_env()

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from rlkit.envs.masks import MaskParser
 from rlkit.envs.spaces import describe
 from rlkit.errors import SpaceError
 from rlkit.spaces.actions import action_encoder_for
@@ -9,17 +10,17 @@ from rlkit.spaces.observations import Encoder
 
 
 def test_offsets_apply_both_ways():
-    encoder, codec = (
+    encoder, action_encoder = (
         Encoder(describe(spaces.Discrete(4, start=10))),
         action_encoder_for(describe(spaces.Discrete(3, start=-1))),
     )
     assert encoder([10, 13])["vector"].tolist() == [[1, 0, 0, 0], [0, 0, 0, 1]]
-    assert codec.decode(np.array([[0], [2]])).tolist() == [-1, 1]
-    assert codec.encode(-1).tolist() == [0]
+    assert action_encoder.decode(np.array([[0], [2]])).tolist() == [-1, 1]
+    assert action_encoder.encode(-1).tolist() == [0]
     with pytest.raises(SpaceError, match="outside"):
         encoder([9])
     with pytest.raises(SpaceError, match="outside"):
-        codec.encode(2)
+        action_encoder.encode(2)
 
 
 @pytest.mark.parametrize(("high", "dtype"), [(255, np.uint8), (255, np.float32), (1, np.float64)])
@@ -81,11 +82,11 @@ def test_keys_select_entries():
         Encoder(describe(NESTED), ["mission"])
 
 
-def test_codes_near_0_lie_within_a_single_bound():
-    codec = action_encoder_for(
+def test_encoded_actions_near_0_lie_within_a_single_bound():
+    action_encoder = action_encoder_for(
         describe(spaces.Box(np.float32([100, -np.inf, -np.inf]), np.float32([np.inf, -5, np.inf])))
     )
-    assert codec.decode(np.float32([[0, 0, 0], [-9, 9, 9]])).tolist() == [[101, -6, 0], [100, -5, 9]]
+    assert action_encoder.decode(np.float32([[0, 0, 0], [-9, 9, 9]])).tolist() == [[101, -6, 0], [100, -5, 9]]
 
 
 @pytest.mark.parametrize(
@@ -99,8 +100,13 @@ def test_codes_near_0_lie_within_a_single_bound():
     ],
 )
 def test_masks_as_gymnasium_writes_them(space, mask, best):
-    codec = action_encoder_for(describe(space))
-    assert codec.decode(codec.best(np.arange(codec.width)[None], codec.masks([mask])))[0].tolist() == best
+    action_encoder = action_encoder_for(describe(space))
+    assert (
+        action_encoder.decode(action_encoder.best(np.arange(action_encoder.width)[None], action_encoder.masks([mask])))[
+            0
+        ].tolist()
+        == best
+    )
 
 
 IMAGE = spaces.Box(0, 255, (16, 16), np.uint8)
@@ -125,3 +131,41 @@ def test_a_cast_to_whole_numbers_must_keep_the_values(space, value):
 def test_additive_and_empty_masks_are_refused(space, mask):
     with pytest.raises(SpaceError, match="action mask must"):
         action_encoder_for(describe(space)).masks([mask])
+
+
+@pytest.mark.parametrize(
+    ("space", "masks"),
+    [
+        (spaces.Discrete(3), [[1, 0, 0.5], [0, 0, 0]]),
+        (spaces.MultiDiscrete([2, 2]), [[[1, 0], [0, 0]], [[0, 1], [1, 0]]]),
+        (spaces.MultiBinary(2), [[0, 2], [1, 0]]),
+        (spaces.MultiBinary(2), [[0, 1, 1, 1], [1, 0, 0, 0]]),
+        (spaces.Dict(a=spaces.Discrete(2), b=spaces.Box(0, 1), c=spaces.MultiBinary(1)), [[0, 1, 0, 0], [1, 1, 1, 0]]),
+    ],
+)
+def test_an_array_of_masks_is_read_as_its_rows_are(space, masks):
+    encoder, array = action_encoder_for(describe(space)), np.array(masks)
+    legal = encoder.masks(array)
+    assert legal.dtype == bool and legal.tolist() == encoder.masks(list(array)).tolist() and not legal.all()
+    assert array.tolist() == masks
+    with pytest.raises(SpaceError, match="not a term to add"):
+        encoder.masks(array - 1)
+    with pytest.raises(SpaceError, match="entries, but has 7"):
+        encoder.masks(np.ones((2, 7)))
+
+
+@pytest.mark.parametrize(
+    ("mask", "legal", "is_recognized"),
+    [
+        ({"a": [0, 1], "b": None, "c": [1, 0]}, [0, 1, 1, 0], True),
+        ([0, 1, 1, 0], [0, 1, 1, 0], True),
+        (([0, 1], [1, 0]), [0, 1, 1, 0], True),
+        ({"a": [0, 1]}, [0, 1, 1, 1], False),
+        ({"a": [0, 1], "c": [0]}, [0, 1, 1, 0], False),
+        ([0, 2, 1, 0], [0, 1, 1, 0], False),
+    ],
+)
+def test_what_may_be_no_mask_must_have_every_flag(mask, legal, is_recognized):
+    parser = MaskParser(describe(spaces.Dict(a=spaces.Discrete(2), b=spaces.Box(0, 1), c=spaces.MultiBinary(1))))
+    assert parser.parse(mask).tolist() == legal
+    np.testing.assert_equal(parser.recognize(mask), legal if is_recognized else None)
