@@ -12,43 +12,48 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 from rlkit.errors import Error, SettingError, suggest
-from rlkit.system import process
+from rlkit.system.forks import check_not_forked
 from rlkit.system.process import kept_random_state as kept_random_state
 from rlkit.system.process import own_process as own_process
+from rlkit.system.tensorflow_import import import_tensorflow
+
+_Result = TypeVar("_Result")
 
 
-class _Module:
+class _LazyModule:
+    """A stand-in for a module, which loads TensorFlow and Keras when an attribute is read."""
+
     def __init__(self, name: str) -> None:
         self._name = name
 
     def __getattr__(self, attribute: str) -> Any:
-        if attribute.startswith("_"):
+        if attribute.startswith("_"):  # tools such as pickle and inspect probe for these
             raise AttributeError(attribute)
         load()
         return getattr(sys.modules[self._name], attribute)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Module, (self._name,)
+    def __reduce__(self) -> tuple[type[_LazyModule], tuple[str]]:
+        return _LazyModule, (self._name,)
 
 
-tf: Any = _Module("tensorflow")
-keras: Any = _Module("keras")
-Tensor = Any
-_aside = threading.local()
+tf: Any = _LazyModule("tensorflow")
+keras: Any = _LazyModule("keras")
+Tensor = Any  # TensorFlow ships no types that mypy can follow
+_this_thread = threading.local()  # under `asynchronous`, its `executor` is a second thread for `without_waiting`
 
 
 def load() -> None:
     """Imports TensorFlow and Keras, and checks that this process can use them."""
-    process.check_not_forked()
-    _load()
+    check_not_forked()
+    _import_once()
 
 
 @functools.cache
-def _load() -> None:
-    process.import_tensorflow()
+def _import_once() -> None:
+    import_tensorflow()
     if (name := sys.modules["keras"].backend.backend()) != "tensorflow":
         raise Error(
             f"Keras was imported with the {name} backend, and rlkit needs TensorFlow's. "
@@ -57,47 +62,80 @@ def _load() -> None:
 
 
 def limit_threads(count: int) -> None:
-    """Sizes TensorFlow's thread pool, which is possible only until it first runs."""
-    process.size_thread_pool(tf.config, count)
+    """Sizes TensorFlow's intra-op thread pool. It has no effect once TensorFlow has run.
+
+    Args:
+        count: The number of threads.
+    """
+    config = tf.config
+    with contextlib.suppress(RuntimeError):
+        config.threading.set_intra_op_parallelism_threads(count)
 
 
 def find_device(name: str) -> str:
-    """The logical device for `auto`, `cpu`, `gpu` or a name such as `gpu:1`."""
+    """Returns the full name of a logical device, such as `/device:GPU:0`.
+
+    Args:
+        name: `auto`, `cpu`, `gpu`, or a numbered device such as `gpu:1`.
+    """
     known = [device.name.removeprefix("/device:").lower() for device in tf.config.list_logical_devices()]
     wanted = name.lower().removeprefix("/").removeprefix("device:")
     if wanted == "auto":
         wanted = "gpu" if "gpu:0" in known else "cpu"
-    wanted = wanted if ":" in wanted else f"{wanted}:0"
+    if ":" not in wanted:
+        wanted += ":0"
     if wanted not in known:
         raise SettingError(f"TensorFlow sees no device {name!r}. {suggest(wanted, known)}")
     return f"/device:{wanted.upper()}"
 
 
 def find_devices(names: Sequence[str]) -> list[str]:
-    """Distinct logical devices. TensorFlow shows one CPU, so that is divided if several are named in time."""
-    names = [name.strip() for word in names for name in word.split(",")]
-    if (cpus := sum("cpu" in name.lower() for name in names)) > 1:
-        process.split_cpu(tf.config, cpus)
+    """Returns the full names of several distinct logical devices.
+
+    TensorFlow shows all cores as one CPU. If several CPUs are named before it has run, that one is split.
+
+    Args:
+        names: Names as for `find_device`. One entry may hold several, with commas between them.
+    """
+    names = [name.strip() for entry in names for name in entry.split(",")]
+    cpus = [name for name in names if "cpu" in name.lower()]
+    if len(cpus) > 1:
+        _split_cpu(len(cpus))
     devices = [find_device(name) for name in names]
     if len(set(devices)) < len(devices):
         raise SettingError(f"devices names one device twice: {', '.join(names)}. Name each once, as in gpu:0 gpu:1.")
     return devices
 
 
+def _split_cpu(count: int) -> None:
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    with contextlib.suppress(RuntimeError):  # TensorFlow has already run
+        if not tf.config.get_logical_device_configuration(cpu):
+            tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
+
+
 @contextlib.contextmanager
 def asynchronous() -> Iterator[None]:
-    """Asynchronous eager execution for this thread: calls return at once, and reading a result waits for it."""
+    """Makes eager execution asynchronous in this thread: calls return at once, and reading a result waits for it."""
     before = tf.config.experimental.get_synchronous_execution()
     tf.config.experimental.set_synchronous_execution(False)
     try:
-        with ThreadPoolExecutor(1) as _aside.thread:  # which starts only if it is needed
+        with ThreadPoolExecutor(1) as executor:  # its thread starts only if it is needed
+            _this_thread.executor = executor
             yield
     finally:
-        _aside.thread = None
+        _this_thread.executor = None
         tf.config.experimental.set_synchronous_execution(before)
 
 
-def without_waiting(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls `function` at once, where under `asynchronous` it would queue behind all of this thread's earlier calls."""
-    thread = getattr(_aside, "thread", None)
-    return thread.submit(function, *arguments).result() if thread else function(*arguments)
+def without_waiting(function: Callable[..., _Result], *arguments: object) -> _Result:
+    """Calls a function at once. Under `asynchronous`, it would otherwise queue behind this thread's earlier calls.
+
+    Args:
+        function: A function that uses TensorFlow.
+        *arguments: Its arguments.
+    """
+    executor = getattr(_this_thread, "executor", None)
+    if executor is None:
+        return function(*arguments)
+    return executor.submit(function, *arguments).result()

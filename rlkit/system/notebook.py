@@ -6,6 +6,6 @@ import sys
 
 
 def in_notebook() -> bool:
-    """Whether this process is an IPython kernel, as in Jupyter, Colab and VS Code."""
+    """Returns whether this process is an IPython kernel, as in Jupyter, Colab and VS Code."""
     ipython = sys.modules.get("IPython")
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")

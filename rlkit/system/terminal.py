@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import os
 import sys
-from typing import Any
+from typing import TextIO
 
 from rlkit.errors import printable
 
 
 class SafeStderr:
-    """A text stream that writes to the present `sys.stderr`, and drops what cannot be written."""
+    """A text stream that writes to `sys.stderr` as it was when this was made, and drops what cannot be written."""
 
     def __init__(self) -> None:
-        self._stream: Any = sys.stderr
+        self._stream: TextIO | None = sys.stderr
         self._is_original = sys.stderr is sys.__stderr__
         self.encoding: str = getattr(self._stream, "encoding", None) or "utf-8"
 
@@ -37,24 +36,15 @@ class SafeStderr:
 
     def isatty(self) -> bool:
         try:
-            return bool(self._stream.isatty())
+            return self._stream is not None and self._stream.isatty()
         except (AttributeError, OSError, ValueError):
             return False
 
 
-class LossyFile(io.FileIO):
-    """A raw file that drops what it cannot write, and keeps the reason in `error`."""
-
-    error: OSError | None = None
-
-    def write(self, data: Any) -> int:
-        try:
-            return super().write(data) or len(data)  # None from a full, non-blocking pipe
-        except OSError as error:
-            self.error = error
-            return len(data)
-
-
 def say(text: str) -> None:
-    """Writes a line to standard error, with its control characters escaped."""
+    """Writes a line to standard error, with its control characters escaped.
+
+    Args:
+        text: The line, without its newline.
+    """
     SafeStderr().write(f"{printable(text)}\n")
