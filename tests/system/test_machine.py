@@ -31,7 +31,7 @@ def test_a_suite_runs_as_many_trials_as_the_quota_allows_and_pins_none(cli, monk
     running, seen = set(), []
 
     class Trial:
-        returncode = -9
+        pid, returncode = None, -9
 
         def __init__(self, words, env, **options):
             running.add(self)

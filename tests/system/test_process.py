@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from rlkit.system.process import OneBlasThread, StopSignals
+from rlkit.system.blas import OneBlasThread
+from rlkit.system.signals import StopSignals
 
 ROOT = Path(__file__).parents[2]
 
@@ -129,7 +130,17 @@ def test_a_fork_is_refused_once_tensorflow_has_run(host):
     assert len(re.findall(r"rlkit\.errors\.Error: .*forked.*spawn", host.stderr)) == 3
 
 
-def test_one_module_makes_the_side_effects():
-    effects = r"signal\.signal\(|os\.dup2|gc\.(dis|en)able|logging\.disable|sys\.std(out|err) =|random\.seed"
+@pytest.mark.parametrize(
+    ("effect", "module"),
+    [
+        (r"signal\.signal\(", "signals.py"),
+        (r"os\.dup2|sys\.std(out|err) =", "streams.py"),
+        (r"gc\.(dis|en)able|logging\.disable", "tensorflow_import.py"),
+        (r"random\.seed", "process.py"),
+        (r"subprocess\.Popen\(", "children.py"),
+    ],
+)
+def test_one_module_makes_each_side_effect(effect, module):
     files = [file for name in ("rlkit", "envs", "agents") for file in (ROOT / name).rglob("*.py")]
-    assert [file.name for file in files if re.search(effects, file.read_text("utf-8"))] == ["process.py"]
+    found = [file for file in files if re.search(effect, file.read_text("utf-8"))]
+    assert found == [ROOT / "rlkit/system" / module]

@@ -12,76 +12,84 @@ import time
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 from rlkit import __version__
+from rlkit.system import machine
 from rlkit.system.files import cannot_write
 from rlkit.system.terminal import say
-from rlkit.tools.jobs.job import Evaluated, Job, JobProcess, Needs, Outcome
-from rlkit.workers.runtimes.shipping import own_sources
+from rlkit.tools.jobs.job import SECONDS_BETWEEN_POLLS, Evaluated, Job, JobProcess, Needs, Outcome
+from rlkit.workers.runtimes import shipping
+from rlkit.workers.runtimes.ray_connection import real_home
 
-_ATTEMPTS = 4
+_MAX_ATTEMPTS = 4
 
 
-class _Ended(NamedTuple):
+class _Result(NamedTuple):
+    """The last event of a task."""
+
     outcome: Outcome
     log: bytes = b""
     folder: bytes = b""  # a zip archive
 
 
 class _Task(NamedTuple):
-    events: Any  # Ray's generator
+    events: Iterator[object]  # Ray's generator of references to what `_run_task` yields
     attempt: int
 
 
 class RayPool:
-    """At most `jobs` tasks at a time, by default as many as the cluster has CPUs for. A lost task starts over."""
+    """A `Pool` of Ray tasks. A task that is lost with its process or its node starts over.
 
-    def __init__(self, ray: Any, jobs: int | None) -> None:
-        self._ray, self._jobs = ray, jobs
-        self._function, self._sources = ray.remote(max_retries=0)(_run), ray.put(own_sources())
+    Args:
+        ray: The module `ray`, connected to a cluster.
+        jobs: The most tasks at a time. None allows as many as the cluster has CPUs for.
+    """
+
+    def __init__(self, ray: ModuleType, jobs: int | None) -> None:
+        self._ray = ray
+        self._max_jobs = jobs
+        self._remote_function = ray.remote(max_retries=0)(_run_task)
+        self._sources = ray.put(shipping.own_sources())
         self._running: dict[Job, _Task] = {}
         self._cancelled: set[Job] = set()
-        self.place = f"a Ray cluster of {self._total('CPU')} CPUs"
+        self._cpus = self._total("CPU")  # read again at each start and poll, since nodes come and go
+        self.place = f"a Ray cluster of {self._cpus} CPUs"
 
     def __len__(self) -> int:
         return len(self._running)
 
     def has_room(self, needs: Needs) -> bool:
-        if self._jobs:
-            return len(self) < self._jobs
-        return not self._running or sum(job.needs.cores for job in self._running) + needs.cores <= self._cpus
+        if self._max_jobs:
+            return len(self) < self._max_jobs
+        if not self._running:  # a job that needs more than the cluster has runs alone
+            return True
+        return sum(job.needs.cores for job in self._running) + needs.cores <= self._cpus
 
     def start(self, job: Job, attempt: int = 1) -> None:
         self._cpus = self._total("CPU")
-        largest = max(int(node["Resources"].get("CPU", 0)) for node in self._ray.nodes())
-        cores, cards = min(job.needs.cores, largest), self._total("GPU") * job.needs.gpu
-        to_a_card = math.ceil((self._jobs or max(self._cpus // cores, 1)) / cards) if cards else math.inf
-        function = self._function.options(num_cpus=cores, num_gpus=math.floor(1000 / to_a_card) / 1000)
+        largest_node = max(int(node["Resources"].get("CPU", 0)) for node in self._ray.nodes())
+        cores = min(job.needs.cores, largest_node)
+        function = self._remote_function.options(num_cpus=cores, num_gpus=self._gpu_share(job.needs, cores))
         self._running[job] = _Task(function.remote(job, cores, self._sources, __version__), attempt)
 
     def poll(self) -> Iterator[tuple[Job, Evaluated | Outcome]]:
         jobs = {task.events: job for job, task in self._running.items()}
-        self._ray.wait(list(jobs), timeout=0.2)
+        if not jobs:
+            return
+        self._ray.wait(list(jobs), timeout=0.2)  # until the first is ready
         self._cpus = self._total("CPU")
-        for events in self._ray.wait(list(jobs), num_returns=len(jobs), timeout=0)[0] if jobs else ():
+        ready, _ = self._ray.wait(list(jobs), num_returns=len(jobs), timeout=0)
+        for events in ready:
             job = jobs[events]
-            try:
-                event = self._ray.get(next(events))
-            except self._ray.exceptions.RayError as error:
-                attempt = self._running[job].attempt
-                lost = job not in self._cancelled and not isinstance(error, self._ray.exceptions.RayTaskError)
-                if lost and attempt < _ATTEMPTS:
-                    say(f"{job.name}: lost with its process or its node, and starts again.")
-                    self.start(job, attempt + 1)
-                    continue
-                cause = str(error).strip().rpartition("\n")[2][:400]
-                event = _Ended({"seed": job.seed, "error": f"Its Ray task failed: {cause}"}, str(error).encode())
-            if isinstance(event, _Ended):
+            event = self._next_event(job)
+            if isinstance(event, _Result):
                 del self._running[job]
-                _unpack(job, event)
-                event = event.outcome
-            yield job, event
+                _save_result(job, event)
+                yield job, event.outcome
+            elif event is not None:
+                yield job, event
 
     def cancel(self, job: Job) -> None:
         self._cancelled.add(job)
@@ -91,50 +99,74 @@ class RayPool:
         for job in self._running:
             self.cancel(job)
 
+    def _next_event(self, job: Job) -> Evaluated | _Result | None:
+        """Returns the event that is ready, or None if the task was lost and has started over."""
+        task = self._running[job]
+        try:
+            return self._ray.get(next(task.events))
+        except self._ray.exceptions.RayError as error:
+            lost = job not in self._cancelled and not isinstance(error, self._ray.exceptions.RayTaskError)
+            if lost and task.attempt < _MAX_ATTEMPTS:
+                say(f"{job.name}: lost with its process or its node, and starts again.")
+                self.start(job, task.attempt + 1)
+                return None
+            cause = str(error).strip().rpartition("\n")[2][:400]
+            return _Result({"seed": job.seed, "error": f"Its Ray task failed: {cause}"}, str(error).encode())
+
+    def _gpu_share(self, needs: Needs, cores: int) -> float:
+        """Returns the fraction of a GPU that spreads a full pool of such jobs evenly over the cluster's GPUs."""
+        gpus = self._total("GPU")
+        if not needs.gpu or not gpus:
+            return 0.0
+        jobs_at_once = self._max_jobs or max(self._cpus // cores, 1)
+        jobs_per_gpu = math.ceil(jobs_at_once / gpus)
+        return math.floor(1000 / jobs_per_gpu) / 1000  # rounded down, so that the shares fit
+
     def _total(self, resource: str) -> int:
         return int(self._ray.cluster_resources().get(resource, 0))
 
 
-def _run(job: Job, cores: int, sources: bytes, version: str) -> Iterator[Evaluated | _Ended]:
-    """The task. It does the job in a process and a temporary folder of its own, just as `LocalPool` would."""
+def _run_task(job: Job, cores: int, sources: bytes, version: str) -> Iterator[Evaluated | _Result]:
+    """Does a job on a node, in a temporary folder, with the same process that `LocalPool` would start."""
     if version != __version__:
         raise RuntimeError(f"A node has rlkit {__version__}. Install {version} on every node.")
     with tempfile.TemporaryDirectory(prefix="rlkit-") as name:
-        (archive := Path(name, "sources.zip")).write_bytes(sources)
-        variables = {"PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(archive)]))}
-        if home := os.environ.get("RLKIT_HOME"):  # a local Ray was started with another
-            variables["HOME"] = home
-        job = dataclasses.replace(job, path=Path(name, job.path.name))
-        child = JobProcess(job, Path(name), cores, variables)
+        folder = Path(name)
+        search_path = [os.environ.get("PYTHONPATH"), shipping.save_sources(sources, folder)]
+        variables = {"PYTHONPATH": os.pathsep.join(filter(None, search_path))} | real_home() | machine.core_limit(cores)
+        job = dataclasses.replace(job, path=folder / job.path.name)
+        process = JobProcess(job, folder, variables)
         try:
             while True:
-                time.sleep(0.1)
-                for event in child.events():
-                    if not isinstance(event, Evaluated):
-                        yield _Ended(event, job.log.read_bytes(), b"" if "error" in event else _pack(job.path))
+                time.sleep(SECONDS_BETWEEN_POLLS)
+                for event in process.events():
+                    if isinstance(event, Evaluated):
+                        yield event
+                    else:
+                        yield _Result(event, job.log.read_bytes(), b"" if "error" in event else _zip_run(job.path))
                         return
-                    yield event
         finally:
-            child.process.kill()
-            child.process.wait()
+            process.kill()
 
 
-def _pack(folder: Path) -> bytes:
-    """Without the checkpoints, whose replay may take gigabytes."""
-    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+def _zip_run(folder: Path) -> bytes:
+    """Returns a zip archive of a run folder without its checkpoints, whose replay may take gigabytes."""
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
         for file in folder.rglob("*"):
-            if (inside := file.relative_to(folder)).parts[0] != "checkpoints":
-                archive.write(file, inside)
+            relative = file.relative_to(folder)
+            if relative.parts[0] != "checkpoints":
+                archive.write(file, relative)
     return data.getvalue()
 
 
-def _unpack(job: Job, ended: _Ended) -> None:
+def _save_result(job: Job, result: _Result) -> None:
     try:
         job.path.parent.mkdir(parents=True, exist_ok=True)
         with job.log.open("ab") as log:
-            log.write(ended.log)
-        if ended.folder:
+            log.write(result.log)
+        if result.folder:
             shutil.rmtree(job.path, ignore_errors=True)  # an attempt that was begun on this machine
-            zipfile.ZipFile(io.BytesIO(ended.folder)).extractall(job.path)
+            zipfile.ZipFile(io.BytesIO(result.folder)).extractall(job.path)
     except OSError as error:
         raise cannot_write(job.path, error) from None

@@ -1,54 +1,63 @@
-"""A job, which is one training and its score; the process that does it; and what a pool of them offers."""
+"""A job, which is one training and its score; the process that does it; and the interface of a pool of jobs."""
 
 from __future__ import annotations
 
 import json
 import os
-import subprocess
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from rlkit.system.children import ChildProcess, describe_exit
 from rlkit.training.logs import read_lines
 from rlkit.training.setup import Setup
 
 PROGRAM = ("-P", "-m", "rlkit.tools.jobs.program")
+SECONDS_BETWEEN_POLLS = 0.1
+# A job reports through these files in its run folder, so that its reports outlast a command that is killed.
+EVALUATIONS_FILE = "evaluations.jsonl"
+SCORE_FILE = "score.json"
 
 
 class Needs(NamedTuple):
-    """A job's cores, and whether it takes one GPU if there is any. A job that names its devices does not."""
+    """The hardware that a job needs."""
 
     cores: int
-    gpu: bool
+    gpu: bool  # whether it takes any one GPU, if there is one. A job that names its devices does not
 
     @classmethod
     def of(cls, setup: Setup) -> Needs:
-        any_card = setup.agent.device.lower() in ("auto", "gpu") and not setup.agent.devices
-        return cls(max(setup.run.workers, setup.run.threads or 1), any_card)
+        """Returns the needs of a run.
+
+        Args:
+            setup: The run's resolved settings.
+        """
+        any_gpu = setup.agent.device.lower() in ("auto", "gpu") and not setup.agent.devices
+        return cls(max(setup.run.workers, setup.run.threads or 1), any_gpu)
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """One seed of one agent on one environment, in the run folder `path`, scored on `episodes` fresh episodes."""
+    """A job trains one seed of one agent on one environment, and then scores it."""
 
-    name: str
+    name: str  # for messages
     agent: str
     env: str
     settings: dict[str, Any]
     seed: int
-    episodes: int
-    path: Path
+    episodes: int  # the number of fresh episodes that it is scored on
+    path: Path  # its run folder
     needs: Needs
 
     @property
     def log(self) -> Path:
+        """The file that holds the output of its process."""
         return self.path.with_suffix(".log")
 
 
 class Evaluated(NamedTuple):
-    """An evaluation during training."""
+    """The mean return of an evaluation during training."""
 
     step: int
     mean: float
@@ -58,19 +67,21 @@ Outcome = dict[str, Any]  # the content of `score.json`, or the `seed` and an `e
 
 
 class Pool(Protocol):
-    """Where jobs run."""
+    """A pool runs jobs side by side."""
 
-    place: str  # in words
+    place: str  # where they run, in words
 
     def __len__(self) -> int:
-        """The number of jobs under way."""
+        """Returns the number of jobs under way."""
 
-    def has_room(self, needs: Needs) -> bool: ...
+    def has_room(self, needs: Needs) -> bool:
+        """Returns whether a job with these needs can start now."""
 
-    def start(self, job: Job) -> None: ...
+    def start(self, job: Job) -> None:
+        """Starts a job, without waiting for it."""
 
     def poll(self) -> Iterator[tuple[Job, Evaluated | Outcome]]:
-        """Waits a moment, and gives what has happened. A job's last event is its outcome."""
+        """Waits a moment, and yields what has happened since the last call. A job's last event is its outcome."""
 
     def cancel(self, job: Job) -> None:
         """Asks a job to stop. Its outcome still comes."""
@@ -79,38 +90,54 @@ class Pool(Protocol):
         """Stops all jobs."""
 
 
-class JobProcess:
-    """A job's process. It saves a checkpoint and ends on SIGTERM, and when its parent is gone."""
+class JobProcess(ChildProcess):
+    """The process that does a job. It saves a checkpoint and ends when it is asked to stop, or its parent is gone.
 
-    def __init__(self, job: Job, directory: Path, cores: int, variables: Mapping[str, str]) -> None:
-        self._job, self._step = job, 0
+    Args:
+        job: The job.
+        directory: The working directory.
+        variables: Environment variables, on top of this process's own.
+        cores: The numbers of the cores to pin it to. By default it is not pinned.
+    """
+
+    def __init__(self, job: Job, directory: Path, variables: Mapping[str, str], cores: Sequence[int] = ()) -> None:
+        self._job = job
+        self._last_step = 0
         job.path.parent.mkdir(parents=True, exist_ok=True)
-        given = {key: getattr(job, key) for key in ("agent", "env", "settings", "episodes")}
-        environment = {**os.environ, **variables, "LOKY_MAX_CPU_COUNT": str(cores)}  # its `cores()`, pinned or not
-        with job.log.open("ab") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, *PROGRAM, json.dumps(given), str(job.seed), str(job.path)],
-                stdin=subprocess.DEVNULL, stdout=log, stderr=log,
-                cwd=directory, env=environment, start_new_session=True,
-            )  # fmt: skip
+        case = {"agent": job.agent, "env": job.env, "settings": job.settings, "episodes": job.episodes}
+        arguments = [*PROGRAM, json.dumps(case), str(job.seed), str(job.path)]
+        super().__init__(arguments, {**os.environ, **variables}, cores=cores, directory=directory, log=job.log)
 
     def events(self) -> Iterator[Evaluated | Outcome]:
-        """The evaluations since the last call, and then the outcome if the process has ended."""
-        job, code = self._job, self.process.poll()
-        for line in read_lines(job.path / "evaluations.jsonl"):
-            if line["step"] > self._step:  # a resumed run repeats those since its checkpoint
-                self._step = line["step"]
+        """Yields the evaluations since the last call, and then the outcome if the process has ended."""
+        code = self.exit_code()  # first, so that no evaluation is written between the reading and the end
+        for line in read_lines(self._job.path / EVALUATIONS_FILE):
+            if line["step"] > self._last_step:  # a resumed run repeats those since its checkpoint
+                self._last_step = line["step"]
                 yield Evaluated(line["step"], line["mean"])
+        if code is not None:
+            yield self._outcome(code)
+
+    def _outcome(self, code: int) -> Outcome:
+        job = self._job
         if code == 0:
-            yield dict(json.loads((job.path / "score.json").read_bytes()))
-        elif code is not None:
-            said = job.log.read_text("utf-8", "replace").strip().rpartition("\n")[2]
-            yield {"seed": job.seed, "error": said[:500] if code > 0 else f"It was ended by signal {-code}."}
+            return dict(json.loads((job.path / SCORE_FILE).read_bytes()))
+        if code < 0:
+            return {"seed": job.seed, "error": f"It {describe_exit(code)}."}
+        last_line = job.log.read_text("utf-8", "replace").strip().rpartition("\n")[2]
+        return {"seed": job.seed, "error": last_line[:500]}
 
 
 def in_words(job: Job, outcome: Outcome) -> str:
+    """Returns a line for the terminal that says how a job ended.
+
+    Args:
+        job: The job.
+        outcome: Its last event.
+    """
     if "error" in outcome:
         return f"{job.name}: failed. {outcome['error']} See {job.log}"
     scores = f"last {outcome['last']:.5g}, best {outcome['best']:.5g}"
-    scores += f", success rate {outcome['success']:.0%}" if "success" in outcome else ""
+    if "success" in outcome:
+        scores += f", success rate {outcome['success']:.0%}"
     return f"{job.name}: {scores}, {outcome['steps']:,} steps in {outcome['seconds']:.0f} s"

@@ -2,65 +2,75 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from rlkit.system import machine
-from rlkit.tools.jobs.job import Evaluated, Job, JobProcess, Needs, Outcome
+from rlkit.tools.jobs.job import SECONDS_BETWEEN_POLLS, Evaluated, Job, JobProcess, Needs, Outcome
 
 
 class _Running(NamedTuple):
-    child: JobProcess
+    process: JobProcess
     cores: list[int]
     gpu: str | None
 
 
 class LocalPool:
-    """The cores are divided among at most `jobs` runs, and each run gets the GPU that has the fewest."""
+    """A `Pool` that divides this machine's cores among its jobs, and gives each the GPU that has the fewest.
+
+    Args:
+        jobs: The most jobs at a time. None allows one for each core.
+        directory: The working directory of the jobs.
+    """
 
     def __init__(self, jobs: int | None, directory: Path) -> None:
-        self._free = machine.affinity()[: machine.cores()]
-        self._cores, self._gpus, self._directory = len(self._free), machine.gpus(), directory
-        self._jobs = jobs or self._cores
+        self._free_cores = machine.affinity()[: machine.cores()]
+        self._total_cores = len(self._free_cores)
+        self._gpus = machine.gpus()
+        self._max_jobs = jobs or self._total_cores
+        self._directory = directory
         self._running: dict[Job, _Running] = {}
-        self.place = f"{self._cores} cores" + f" and {len(self._gpus)} GPUs" * bool(self._gpus)
+        self.place = f"{self._total_cores} cores"
+        if self._gpus:
+            self.place += f" and {len(self._gpus)} GPUs"
 
     def __len__(self) -> int:
         return len(self._running)
 
     def has_room(self, needs: Needs) -> bool:
-        return len(self) < self._jobs and self._count(needs) <= len(self._free)
+        return len(self) < self._max_jobs and self._cores_for(needs) <= len(self._free_cores)
 
     def start(self, job: Job) -> None:
-        count, taken = self._count(job.needs), [running.gpu for running in self._running.values()]
-        cores, self._free = self._free[:count], self._free[count:]
-        gpu = min(self._gpus, key=taken.count, default=None) if job.needs.gpu else None
-        child = JobProcess(job, self._directory, count, {"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})
-        self._running[job] = _Running(child, cores, gpu)
-        if hasattr(os, "sched_setaffinity") and not machine.has_cpu_quota():
-            with contextlib.suppress(OSError):
-                os.sched_setaffinity(child.process.pid, cores)
+        count = self._cores_for(job.needs)
+        cores, self._free_cores = self._free_cores[:count], self._free_cores[count:]
+        variables = machine.core_limit(count)
+        gpu = None
+        if job.needs.gpu and self._gpus:
+            in_use = [running.gpu for running in self._running.values()]
+            gpu = min(self._gpus, key=in_use.count)
+            variables["CUDA_VISIBLE_DEVICES"] = gpu
+        self._running[job] = _Running(JobProcess(job, self._directory, variables, cores), cores, gpu)
 
     def poll(self) -> Iterator[tuple[Job, Evaluated | Outcome]]:
-        time.sleep(0.1)
+        time.sleep(SECONDS_BETWEEN_POLLS)
         for job, running in list(self._running.items()):
-            for event in running.child.events():
+            for event in running.process.events():
                 if not isinstance(event, Evaluated):
-                    self._free += self._running.pop(job).cores
+                    del self._running[job]
+                    self._free_cores += running.cores
                 yield job, event
 
     def cancel(self, job: Job) -> None:
-        self._running[job].child.process.terminate()
+        self._running[job].process.ask_to_stop()
 
     def close(self) -> None:
         for job in self._running:
             self.cancel(job)
         for running in self._running.values():
-            running.child.process.wait()
+            running.process.wait()
 
-    def _count(self, needs: Needs) -> int:
-        return min(max(needs.cores, self._cores // self._jobs), self._cores)
+    def _cores_for(self, needs: Needs) -> int:
+        equal_share = self._total_cores // self._max_jobs
+        return min(max(needs.cores, equal_share), self._total_cores)

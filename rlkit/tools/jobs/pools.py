@@ -1,4 +1,4 @@
-"""Opens the pool that a command asks for."""
+"""Opens the pool that a command asks for, and runs its jobs to the end."""
 
 from __future__ import annotations
 
@@ -7,17 +7,23 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rlkit.system import machine
-from rlkit.system.process import StopSignals
+from rlkit.system.signals import StopSignals
 from rlkit.system.terminal import say
 from rlkit.tools.jobs.cluster import RayPool
-from rlkit.tools.jobs.job import Pool
+from rlkit.tools.jobs.job import Evaluated, Job, Outcome, Pool
 from rlkit.tools.jobs.local import LocalPool
 from rlkit.workers.runtimes.ray_connection import connected
 
 
 @contextlib.contextmanager
 def open_pool(jobs: int | None, ray: str | None, directory: Path) -> Iterator[Pool]:
-    """A pool on the Ray cluster at `ray`, or else on this machine, where jobs work in `directory`."""
+    """Opens a pool on this machine or on a Ray cluster.
+
+    Args:
+        jobs: The most jobs at a time. None allows as many as there are cores for.
+        ray: The address of a cluster, `local` or `auto`. None runs the jobs on this machine, without Ray.
+        directory: The working directory of jobs on this machine.
+    """
     if ray is None:
         yield LocalPool(jobs, directory)
     else:
@@ -25,16 +31,19 @@ def open_pool(jobs: int | None, ray: str | None, directory: Path) -> Iterator[Po
             yield RayPool(module, jobs)
 
 
-def drive(pool: Pool, fill: Callable[[], None], handle: Callable[..., None]) -> None:
-    """Lets `fill` start jobs and gives each event to `handle(job, event)`, until no job is left.
+def drive(pool: Pool, fill: Callable[[], None], handle: Callable[[Job, Evaluated | Outcome], None]) -> None:
+    """Runs jobs until none is left. A signal stops them, and is then raised as KeyboardInterrupt or SystemExit.
 
-    A signal stops the jobs, and is then raised as KeyboardInterrupt or SystemExit.
+    Args:
+        pool: The pool, which is closed at the end.
+        fill: Starts as many jobs as the pool has room for. It is called before each poll.
+        handle: Takes a job and one of its events.
     """
     with StopSignals() as signals:
         with contextlib.closing(pool):
             while signals.received is None:
                 fill()
-                if not len(pool):
+                if len(pool) == 0:
                     return
                 for job, event in pool.poll():
                     handle(job, event)

@@ -1,46 +1,52 @@
-"""The program of a worker process."""
+"""The program of a local worker process. Its arguments name what to preload, as for `Processes.prepare`."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import pickle
 import pkgutil
 import signal
 import sys
 
-from rlkit.workers.runtimes.base import Lost
-from rlkit.workers.runtimes.channel import Channel
-from rlkit.workers.runtimes.launching import when_orphaned
+from rlkit.system.channel import Channel
+from rlkit.system.children import channel_to_parent, when_orphaned
+from rlkit.workers.runtimes.hosting import JobHost
 
 
-def main(parent: int, channel: Channel, preload: list[str]) -> None:
-    when_orphaned(parent, lambda: os.killpg(0, signal.SIGKILL))  # its children too, even if an environment hangs
-    for name in preload:
+def main() -> None:
+    """Preloads, serves the parent until it closes the channel, and ends the process."""
+    when_orphaned(_kill_process_group)
+    channel = channel_to_parent()
+    for name in sys.argv[1:]:
         with contextlib.suppress(Exception):  # the job will meet the same fault, and report it
-            if callable(loaded := pkgutil.resolve_name(name)):
+            loaded = pkgutil.resolve_name(name)
+            if callable(loaded):
                 loaded()
-    job = None
+    _serve(channel)
+    sys.stdout.flush()
+    _kill_process_group()  # which is quicker than unloading TensorFlow
+
+
+def _serve(channel: Channel) -> None:
+    host = None
     while True:
         try:
             factory, request = channel.receive()
         except (EOFError, ConnectionError):
             break
-        try:
-            job = job or pickle.loads(factory)()
-            reply = job(request)
-        except BaseException as error:
-            reply = Lost.by(error)
+        if host is None:
+            host = JobHost(factory)
+        reply = host.answer(request)
         with contextlib.suppress(ConnectionError):
             channel.send(reply)
-    if job is not None:
-        job.close()
+    if host is not None:
+        host.close()
+
+
+def _kill_process_group() -> None:
+    """Kills this process, and those that its environments started."""
+    os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":
-    _parent, *_descriptors = map(int, sys.argv[1:4])
-    for _descriptor in _descriptors:  # an environment's own children must not keep the channel open
-        os.set_inheritable(_descriptor, False)
-    main(_parent, Channel(*_descriptors), sys.argv[4:])
-    sys.stdout.flush()
-    os.killpg(0, signal.SIGKILL)  # quicker than unloading TensorFlow, and leaves no child
+    main()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import os
 import shutil
 import site
 import socket
@@ -13,12 +14,14 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from rlkit.errors import SettingError, install_hint
 from rlkit.system.process import environment
 
-_SECONDS_TO_ANSWER, _SECONDS_TO_JOIN = 3, 20
+_SECONDS_TO_ANSWER = 3
+_SECONDS_TO_JOIN = 20
+_REAL_HOME = "RLKIT_HOME"
 _HTTP2_OPENING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
 _HTTP2_SETTINGS = b"\4"  # the type of the frame with which a server such as Ray's answers
 _QUIET = {"logging_level": "error", "log_to_driver": False}
@@ -31,35 +34,49 @@ _LOCAL_ONLY = {
 
 
 @contextlib.contextmanager
-def connected(address: str, workers: int) -> Iterator[Any]:
-    """Gives the module `ray`. A connection that the caller has made is used, and left open."""
-    local = address == "local"
-    with environment(_LOCAL_ONLY if local else {}):
+def connected(address: str, cpus: int) -> Iterator[ModuleType]:
+    """Connects to Ray, and yields the module `ray`. A connection that the caller has made is used, and left open.
+
+    Args:
+        address: `local` to start Ray on loopback, `auto` for this machine's cluster, or the HOST:PORT of a head.
+        cpus: How many CPUs must be free. A local Ray is started with so many.
+    """
+    with environment(_LOCAL_ONLY if address == "local" else {}):
         try:
             ray = importlib.import_module("ray")
         except ImportError:
             raise SettingError(f"ray needs Ray, which is missing. {install_hint('ray', 'ray')}") from None
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
-            if local:
-                _start(ray, workers)
+            if address == "local":
+                _start_local(ray, cpus)
             else:
                 _join(ray, address)
             stack.callback(ray.shutdown)
-        deadline = time.monotonic() + _SECONDS_TO_ANSWER  # an earlier run's workers may be just ending
-        while (free := int(ray.available_resources().get("CPU", 0))) < workers and time.monotonic() < deadline:
-            time.sleep(0.1)
-        if free < workers:
+        _check_free_cpus(ray, cpus)
+        yield ray
+
+
+def real_home() -> dict[str, str]:
+    """Returns, in an actor or a task, the variable that restores HOME if a local Ray was started with a stand-in."""
+    home = os.environ.get(_REAL_HOME)
+    return {"HOME": home} if home else {}
+
+
+def _check_free_cpus(ray: ModuleType, cpus: int) -> None:
+    deadline = time.monotonic() + _SECONDS_TO_ANSWER  # an earlier run's workers may be just ending
+    while (free := int(ray.available_resources().get("CPU", 0))) < cpus:
+        if time.monotonic() >= deadline:
             raise SettingError(
-                f"Each of {workers} workers needs a CPU, and the Ray cluster has {free} free. "
+                f"Each of {cpus} workers needs a CPU, and the Ray cluster has {free} free. "
                 "Use fewer workers, or add nodes."
             )
-        yield ray
+        time.sleep(0.1)
 
 
 @functools.cache
 def _stand_in_home() -> tempfile.TemporaryDirectory[str]:
-    """A home folder with the file that stops Ray from querying cloud providers' metadata services.
+    """Makes a home folder with the file that stops Ray from querying cloud providers' metadata services.
 
     Ray keeps its token there too, and a process reads that only once. So there is one such folder for each process.
     """
@@ -71,15 +88,15 @@ def _stand_in_home() -> tempfile.TemporaryDirectory[str]:
     return home
 
 
-def _start(ray: Any, workers: int) -> None:
+def _start_local(ray: ModuleType, cpus: int) -> None:
     # Python looks for what `pip install --user` installed under HOME, unless PYTHONUSERBASE says where.
-    homes = {"HOME": _stand_in_home().name, "RLKIT_HOME": str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
+    homes = {"HOME": _stand_in_home().name, _REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
     with environment(_LOCAL_ONLY | homes):
-        ray.init("local", num_cpus=workers, include_dashboard=False, **_QUIET)
+        ray.init("local", num_cpus=cpus, include_dashboard=False, **_QUIET)
 
 
-def _join(ray: Any, address: str) -> None:
-    """Ray itself would retry for many minutes."""
+def _join(ray: ModuleType, address: str) -> None:
+    """Joins a cluster in a thread that can be given up on, since Ray itself would retry for many minutes."""
     if address != "auto":
         _check_answers(address)
     faults: list[Exception] = []
@@ -94,7 +111,9 @@ def _join(ray: Any, address: str) -> None:
     thread.start()
     thread.join(_SECONDS_TO_JOIN)
     if faults or thread.is_alive():
-        cause = str(faults[0]).partition("\n")[0].rstrip(".") if faults else f"no answer in {_SECONDS_TO_JOIN} seconds"
+        cause = f"no answer in {_SECONDS_TO_JOIN} seconds"
+        if faults:
+            cause = str(faults[0]).partition("\n")[0].rstrip(".")
         raise SettingError(
             f"Cannot join the Ray cluster at {address}: {cause}. Run rlkit on one of its nodes, with the same "
             "versions of Python and Ray and the same token; `ray status` shows whether it is up."
@@ -102,6 +121,7 @@ def _join(ray: Any, address: str) -> None:
 
 
 def _check_answers(address: str) -> None:
+    """Refuses an address at which no HTTP/2 server answers. Ray's head speaks gRPC, which runs on HTTP/2."""
     host, _, port = address.rpartition(":")
     if "/" in address or not host or not (port.isdecimal() and 0 < int(port) < 2**16):
         raise SettingError(f"ray is {address!r}, but must be local, auto, or the HOST:PORT of a cluster's head.")
