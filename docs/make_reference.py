@@ -1,8 +1,12 @@
-"""Writes reference.md from the settings' dataclasses."""
+"""Writes reference.md from the settings' dataclasses and the limits in the code."""
 
 import dataclasses
+import typing
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+from rlkit import agents
 from rlkit.agent.actor_critic import ActorCriticSettings
 from rlkit.agent.critics import CriticSettings
 from rlkit.agent.settings import AgentSettings, OffPolicySettings
@@ -11,7 +15,13 @@ from rlkit.agents.dqn import DQNSettings
 from rlkit.agents.ppo import PPOSettings
 from rlkit.agents.sac import SACSettings
 from rlkit.config import fields, registry
-from rlkit.config.run_settings import RunSettings
+from rlkit.config.run_settings import MOST_EPISODES, RunSettings
+from rlkit.envs.wrapping import MOST_WRAPPERS
+from rlkit.experience.replay import MOST_IN_A_BURST
+from rlkit.networks.description import KINDS, MOST_PARAMETERS
+from rlkit.spaces.observations import MOST_EMBEDDED
+from rlkit.system import limits
+from rlkit.system.limits import in_units
 
 # Each section shows the fields of a class that its bases in earlier sections lack.
 SECTIONS = {
@@ -26,15 +36,67 @@ SECTIONS = {
     "SAC": SACSettings,
 }
 OPENING = """\
-# Reference of the settings
+# Reference
 
-`python docs/make_reference.py` writes this page from the code. [Settings](settings.md) explains how values are written.
-An agent [changes some defaults](#what-each-agent-changes) to suit the spaces, and a recipe goes on top of that.
+`python docs/make_reference.py` writes this page from the code. [Concepts and settings](settings.md) explains the terms
+and how values are written. An agent [changes some defaults](#what-each-agent-changes) to suit the spaces, and a recipe
+goes on top of that. The [limits](#limits) are at the end.
 """
+LIMITS_OPENING = """\
+## Limits
+
+Every count and every file has a limit, well above real use. What exceeds one is refused with an `rlkit.Error` that
+names it, or exit code 2, before it is built or read. Counts that are each within their limits can still need more
+memory together than a machine has.
+"""
+FIXED_LIMITS = [
+    ("Settings", "A count that has no row below, such as `steps` or `seed`", limits.MOST_COUNT),
+    ("Settings", "Transitions in one burst of updates: `updates` × `batch_size`", MOST_IN_A_BURST),
+    ("Settings", "Items in a list", limits.MOST_ITEMS),
+    ("Settings", "Depth of lists and tables, in Python and in TOML", limits.MOST_SETTING_DEPTH),
+    ("Files", "A config, a recipe file or a suite", in_units(limits.MOST_CONFIG_BYTES)),
+    ("Files", "A run's `config.toml`", in_units(limits.MOST_RUN_CONFIG_BYTES)),
+    ("Files", "`run.json`, and a checkpoint's `manifest.json` and `state.json`", in_units(limits.MOST_JSON_BYTES)),
+    ("Files", "Any other file of a checkpoint", in_units(limits.MOST_CHECKPOINT_FILE_BYTES)),
+    ("Files", "A suite's `results.json`", in_units(limits.MOST_RESULTS_BYTES)),
+    ("Files", "Depth of those JSON files, and of a policy's description", limits.MOST_JSON_DEPTH),
+    ("Files", "A line of a log that is plotted. Lines are read one at a time", in_units(limits.MOST_LINE_BYTES)),
+    ("A policy", "Its file, or the unpacked arrays of an `.npz` for `init_from`", in_units(limits.MOST_POLICY_BYTES)),
+    ("A policy", "Its description, which holds the spaces and their bounds", in_units(limits.MOST_HEADER_BYTES)),
+    ("A policy", "Layers", limits.MOST_LAYERS),
+    ("A policy", "Parameters", MOST_PARAMETERS),
+    ("A policy", "Values in one space or in one layer's output", limits.MOST_VALUES),
+    ("A policy", "Axes of a space or of a layer's output", limits.MOST_AXES),
+    ("A policy", "Discrete observation values that are embedded", MOST_EMBEDDED),
+    ("A suite", "Cases: the combinations of agent, environment and grid, over all rows", limits.MOST_CASES),
+    ("A suite", "Runs: the seeds of all cases", limits.MOST_RUNS),
+    ("A suite, `eval`", "`episodes`", MOST_EPISODES),
+    ("The run", "`wrappers`", MOST_WRAPPERS),
+]
 
 
-def reference() -> str:
-    lines = [OPENING]
+def counts(cls: Any) -> Iterator[tuple[str, int]]:
+    """The name and the limit of each count in a dataclass that has a limit of its own."""
+
+    def is_count(hint: Any) -> bool:
+        return hint is int or any(map(is_count, typing.get_args(hint)))
+
+    for field in dataclasses.fields(cls):
+        if field.metadata.get("high") not in (None, limits.MOST_COUNT) and is_count(fields.hints(cls)[field.name]):
+            yield field.name, int(field.metadata["high"])
+
+
+def grouped(classes: dict[str, Any]) -> Iterator[tuple[list[str], str, int]]:
+    """Each count once, with the names of the classes that have it."""
+    owners: dict[tuple[str, int], list[str]] = {}
+    for owner, cls in classes.items():
+        for count in counts(cls):
+            owners.setdefault(count, []).append(owner)
+    return ((names, f"`{name}`", high) for (name, high), names in owners.items())
+
+
+def settings_lines() -> list[str]:
+    lines = []
     for title, cls in SECTIONS.items():
         inherited = {name for base in cls.__mro__[1:] if base in SECTIONS.values() for name in fields.hints(base)}
         defaults = fields.plain(fields.build(cls, {}, title))
@@ -43,14 +105,36 @@ def reference() -> str:
             if field.name not in inherited:
                 lines.append(f"| `{field.name}` | `{defaults[field.name]}` | {field.metadata['help']} |")
         lines.append("")
-    lines += ["## What each agent changes\n", "| Agent | Observations | Actions | Defaults |", "|---|---|---|---|"]
+    return lines
+
+
+def defaults_lines() -> list[str]:
+    lines = ["## What each agent changes\n", "| Agent | Observations | Actions | Defaults |", "|---|---|---|---|"]
     for name in ("a3c", "ppo", "dqn", "ddpg", "td3", "sac"):
         agent = registry.find(name)
         for images in (False, True):
             for kind in [kind for kind in ("discrete", "box") if kind in agent.actions]:
                 changed = ", ".join(f"`{k}={v}`" for k, v in sorted(agent.defaults(images, kind == "box").items()))
                 lines.append(f"| {name} | {'images' if images else 'others'} | {kind} | {changed} |")
-    return "\n".join(lines) + "\n"
+    return [*lines, ""]
+
+
+def limits_lines() -> list[str]:
+    of_agents = {name: getattr(agents, name).Settings for name in agents.__all__}
+    rows = [*FIXED_LIMITS, *(("The run", f"`{name}`", high) for name, high in counts(RunSettings))]
+    for owners, name, high in grouped(of_agents):
+        rows.append(("Every agent" if len(owners) == len(of_agents) else ", ".join(owners), name, high))
+    for owners, name, high in grouped(KINDS):
+        rows.append((f"The layer {', '.join(owners)}", name, high))
+    lines = [LIMITS_OPENING, "| Of | What | At most |", "|---|---|---|"]
+    for owner, what, limit in rows:
+        shown = limit if isinstance(limit, str) else f"{limit:,}"
+        lines.append(f"| {owner} | {what} | {shown} |")
+    return lines
+
+
+def reference() -> str:
+    return "\n".join([OPENING, *settings_lines(), *defaults_lines(), *limits_lines()]) + "\n"
 
 
 if __name__ == "__main__":

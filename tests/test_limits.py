@@ -1,9 +1,8 @@
-"""What exceeds a limit of docs/limits.md is refused, under a cap on memory."""
+"""What exceeds a limit of docs/reference.md is refused, under a cap on memory."""
 
 import json
 import os
 import resource
-import runpy
 import shutil
 import sys
 from pathlib import Path
@@ -41,9 +40,8 @@ def refusal(cli, *words):
     return outcome.err
 
 
-def test_the_table_is_that_of_the_code():
-    script = ROOT / "docs/make_limits.py"
-    assert (ROOT / "docs/limits.md").read_text("utf-8") == runpy.run_path(script)["page"](), f"Run {script}."
+def test_the_reference_has_every_limit():
+    script = ROOT / "docs/make_reference.py"
     assert [name for name in vars(limits) if name.startswith("MOST_") and name not in script.read_text()] == []
 
 
