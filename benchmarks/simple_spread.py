@@ -1,4 +1,4 @@
-"""PPO on mpe2's simple_spread, beside a scripted rule and random play. docs/multi-agent.md has the figures.
+"""PPO on mpe2's simple_spread, beside a scripted rule and random play. docs/results.md has the figures.
 
     python -m benchmarks.simple_spread --seeds 1 2 3
 

@@ -2,7 +2,7 @@
 
     python -m benchmarks.tuning [FOLDER]
 
-It writes benchmarks/results/tuning.json, from which docs/make_results.py fills the table in docs/tuning.md.
+It writes benchmarks/results/tuning.json.
 """
 
 import json

@@ -7,7 +7,7 @@ A page asks for a table with two lines, and whatever stands between them is repl
 
     scores SUITE [ROW...]       every seed of each row, from benchmarks/results/SUITE/results.json
     pooled SUITE [ROW...]       each variant's IQM, median and mean across environments, with 95% intervals
-    ablations SUITE [ROW...]    the last policies' scores, with a line for each row and a column for each environment
+    headline                    the README's few figures, from the same results
     throughput [WORKLOAD...]    and the other names in TABLES, from benchmarks/results/*.json
 
 A ROW or a WORKLOAD is a name or a pattern such as `dqn-*`, and `!auto` leaves one out. Without any, all are shown.
@@ -28,9 +28,16 @@ from rlkit.tools.bench.labels import Entry, labels
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks/results"
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "docs/results.md"]
 MARKED = re.compile(r"^(<!-- table: ([^\n]+?) -->\n)(?:(?!<!-- table).*\n)*?(<!-- end -->)$", re.M)
 SIDES = ("rlkit", "SB3", "SBX", "RLtools")
+# The README's tasks, each with its suite and its case.
+HEADLINE = {
+    "CartPole": ("discrete", "cartpole"),
+    "HalfCheetah": ("mujoco", "auto HalfCheetah-v5"),
+    "Walker2d": ("mujoco", "auto Walker2d-v5"),
+    "Breakout": ("atari", "auto ALE/Breakout-v5"),
+}
 
 
 def read(name: str) -> dict[str, Any]:
@@ -134,16 +141,6 @@ def pooled(suite: str, *patterns: str) -> str:
     return table(rows) if rows else "No results yet."
 
 
-def ablations(suite: str, *patterns: str) -> str:
-    rows: dict[str, dict[str, str]] = {}
-    for case in cases(suite, patterns):
-        changed = {key: value for key, value in case["settings"].items() if key not in ("steps", "eval_every")}
-        change = ", ".join(f"`{key}={str(value).lower()}`" for key, value in changed.items())
-        row = rows.setdefault(case["row"], {"Row": f"`{case['row']}`", "Change": change})
-        row[case["env"]] = "; ".join(number(run["last"]) for run in case["runs"] if "error" not in run) or "not run"
-    return table(list(rows.values())) if rows else "No results yet."
-
-
 # The scripts in benchmarks/.
 
 
@@ -242,75 +239,43 @@ def summaries() -> str:
     return table(rows)
 
 
-def scaling(file: str = "scaling") -> str:
+def scaling() -> str:
     rows = []
-    for name, result in read(file).items():
-        if "speed_up" in result:
-            one, many = (result[side]["steps_per_second"] for side in ("one", "many"))
-            speeds = {"1 worker": number(one), f"{result['workers']} workers": number(many)}
-            rows.append({"Agent": name.split(",")[0].upper(), **speeds, "Ratio": f"{many / one:.1f}"})
+    for runtime, file in (("Local processes", "scaling"), ("Ray on one machine", "cluster")):
+        for name, result in read(file).items():
+            if "speed_up" in result:
+                one, many = (result[side]["steps_per_second"] for side in ("one", "many"))
+                row = {"Agent": name.split(",")[0].upper(), "Runtime": runtime, "1 worker": number(one)}
+                rows.append(row | {f"{result['workers']} workers": number(many), "Ratio": f"{many / one:.1f}"})
     return table(rows)
 
 
-def exchanges() -> str:
+# The README.
+
+
+def headline() -> str:
     rows = []
-    for name, result in read("cluster").items():
-        if name.endswith(", one exchange"):
-            out, back = result["bytes_to_worker"] / 1000, result["bytes_from_worker"] / 1000
-            steps, worker, learner = result["steps"], result["worker_ms"], result["learner_ms"]
-            rows.append(
-                {
-                    "Work": name.split(",")[0],
-                    "Steps; updates": f"{steps:,}; {result['updates']:g}",
-                    "kB out; back": f"{out:,.0f}; {back:,.0f}",
-                    "Worker, ms": f"{worker:.1f}",
-                    "Learner, ms": f"{learner:.1f}",
-                    "Workers to saturate": f"{1 + worker / learner:.0f}",
-                    "If a step took 5 ms more": f"{1 + (worker + 5 * steps) / learner:.0f}",
-                    "Mbit/s by then": f"{8 * (out + back) / learner:,.0f}",
-                }
-            )
-    return table(rows)
-
-
-def small_objects() -> str:
-    titles = {"screen": "On the screen", "84": "At 84×84", "42": "At 42×42"}
-    return table(
-        [
-            {"Game": game}
-            | {title: f"{result['median'][key]:.0f}" for key, title in titles.items()}
-            | {"Under 1 at 42×42": f"{result['under_one_level']['42']:.1%}"}
-            for game, result in read("small_objects").items()
-        ]
+    for task, (suite, name) in HEADLINE.items():
+        (case,) = cases(suite, [name])
+        runs = [run for run in case["runs"] if "error" not in run]
+        last, steps, seconds = (median(run[key] for run in runs) for key in ("last", "steps", "seconds"))
+        row = {"`auto` on": task, "Seeds": str(len(runs)), "Median return": number(last)}
+        rows.append(row | {"Steps": count(steps), "Median time on one core": duration(seconds)})
+    ratios = [result["ratio"] for _, result in workloads("throughput", ["!sac-pendulum"])]
+    ((_, small),) = workloads("throughput", ["sac-pendulum"])
+    return (
+        f"{table(rows)}\n\n"
+        f"On the same networks and updates, rlkit runs at {min(ratios):.2f} to {max(ratios):.1f} times the speed of "
+        "the faster of Stable-Baselines3\n"
+        f"and SBX. On small SAC networks, it runs at {small['ratio']:.2f} times the speed of RLtools."
     )
-
-
-def memory() -> str:
-    rows = []
-    for agent, result in read("memory").items():
-        third, last = (f"{result['megabytes_by_tenth'][tenth]:.1f} MB" for tenth in (2, -1))
-        rows.append({"Agent": agent.upper(), "Steps": count(result["steps"]), "Third tenth": third, "Last tenth": last})
-    return table(rows)
-
-
-def tuning() -> str:
-    study = read("tuning")
-    searched = {f"trial {trial['trial']}": trial["score"] for trial in study["trials"]}
-    finals: dict[str, dict[str, float]] = {}
-    for run in study["finals"]:
-        finals.setdefault(run["name"], {})[f"Seed {run['seed']}"] = run["last"]
-    rows = []
-    for name, by_seed in finals.items():
-        found = {"In the search": searched.get(name), **by_seed, "Mean on fresh seeds": mean(by_seed.values())}
-        rows.append({"Settings": name.capitalize()} | {k: "" if x is None else f"{x:.0f}" for k, x in found.items()})
-    return table(rows)
 
 
 TABLES: dict[str, Callable[..., str]] = {
     make.__name__: make
     for make in (
-        *(scores, pooled, ablations, to_score, equal_time, throughput, options, footprint, breakdown),
-        *(acting, summaries, scaling, exchanges, small_objects, memory, tuning),
+        *(scores, pooled, to_score, equal_time, throughput, options, footprint, breakdown),
+        *(acting, summaries, scaling, headline),
     )
 }
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page):
@@ -39,7 +39,7 @@ def test_examples_run(page, cli, monkeypatch):
                     assert outcome.code == 0, f"{line}\n{outcome.err}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
         target = page.parent / name if name else page
@@ -49,7 +49,12 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], name
 
 
-def test_the_reference_is_that_of_the_settings():
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\]\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text("utf-8")))
+    assert listed == {page.name for page in ROOT.glob("docs/*.md")}
+
+
+def test_the_reference_is_that_of_the_code():
     written = runpy.run_path(ROOT / "docs/make_reference.py")["reference"]()
     assert (ROOT / "docs/reference.md").read_text("utf-8") == written, "Run `python docs/make_reference.py`."
 
@@ -72,13 +77,12 @@ def test_a_table_says_which_rows_and_seeds_have_no_score(monkeypatch):
     ]
     Path("some").mkdir()
     Path("some/results.json").write_text(json.dumps({"cases": cases}))
-    asked = ("scores some a !hid*", "pooled some", "ablations some !hid*", "scores absent")
+    asked = ("scores some a !hid*", "pooled some", "scores absent")
     lines = filled("".join(f"<!-- table: {words} -->\nstale\n<!-- end -->\n" for words in asked)).splitlines()
     assert [line for line in lines if line.startswith(("| `", "No ", "stale"))] == [
         "| `pong` | 1 (2 failed) (3 not run) | −3.05 | 0.50 | 14.6 | 100k | 2.0 min |",
         "No results yet for `boxing`.",
         "| `dqn` | Human-normalised | 1 | 1 | 0.50 | 0.50 | 0.50 |",
-        "| `a` | −3.05 | not run |",
         "No results yet.",
     ]
 
