@@ -19,7 +19,6 @@ from rlkit.parts import (
     Replay,
     Schedule,
     Transitions,
-    losses,
     setting,
     tf,
 )
@@ -32,7 +31,9 @@ class DDPGSettings(CriticSettings):
     noise: Schedule = setting(0.1, "The exploration noise's standard deviation, where the bounds are at ±1.", low=0)
     noise_kind: Literal["gaussian", "ou"] = setting("gaussian", "Gaussian or Ornstein-Uhlenbeck (OU) action noise.")
     ou_theta: float = setting(0.15, "θ of OU noise: its mean reversion per step.", above=0, high=1)
-    target_period: int | None = setting(None, "Steps between hard target updates, in place of tau.", low=1, replaces="tau")
+    target_period: int | None = setting(
+        None, "Steps between hard target updates, in place of tau.", low=1, replaces="tau"
+    )
     twin: bool | None = setting(
         None,
         "Twin critics (clipped double Q-learning): bootstrap from the lower of two. It is num_critics=2.",

@@ -54,7 +54,13 @@ class DQNSettings(OffPolicySettings):
     norm: Literal["layer", "rms"] | None = setting(None, "Layer norm or RMS norm in the hidden dense layers.")
     epsilon: Schedule = setting("linear:1,0.05,20%", "ε of ε-greedy exploration.", low=0, high=1)
     target_period: int = setting(500, "Steps between hard updates (copies) of the target network.", low=1)
-    tau: float | None = setting(None, "τ of a Polyak (soft) target update after each update, in place of target_period.", above=0, high=1, replaces="target_period")
+    tau: float | None = setting(
+        None,
+        "τ of a Polyak (soft) target update after each update, in place of target_period.",
+        above=0,
+        high=1,
+        replaces="target_period",
+    )
     cql_weight: Schedule | None = setting(
         None, "α of conservative Q-learning (CQL) on a dataset's transitions. By default 1 offline, and 0 after.", low=0
     )

@@ -30,7 +30,9 @@ class SACSettings(CriticSettings):
     """The entropy temperature, and exploration."""
 
     temperature: float = setting(1.0, "The initial entropy temperature α. `freeze temperature` fixes it.", above=0)
-    target_entropy: float | None = setting(None, "The target entropy that tunes α, in place of entropy_per_dimension.", replaces="entropy_per_dimension")
+    target_entropy: float | None = setting(
+        None, "The target entropy that tunes α, in place of entropy_per_dimension.", replaces="entropy_per_dimension"
+    )
     entropy_per_dimension: float = setting(-1.0, "The target entropy for each dimension of the action.")
     noise_hold: int = setting(1, "Hold each draw of exploration noise for up to so many steps.", low=1, high=10**6)
     pessimism: float = setting(1.0, "1 takes the minimum of the twin critics, and 0 their mean.", low=0, high=1)

@@ -15,7 +15,7 @@ Seeding = Literal["auto", "episode", "once", "never"]  # which resets get a seed
 Actions = Sequence[Any] | np.ndarray  # one member of the action space for each row
 ONE_COPY = (
     "If only one copy of this environment can exist at a time, train with num_envs=1, workers=1 and eval_every=0, "
-    "and evaluate with num_envs=1. See docs/real-devices.md."
+    "and evaluate with num_envs=1. See docs/environments.md#real-devices."
 )
 
 

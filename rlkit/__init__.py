@@ -9,7 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from rlkit.errors import Error
-from rlkit.system import process as _process  # noqa: F401  # it notes any later fork of a running TensorFlow
+from rlkit.system import forks as _forks  # noqa: F401  # it notes any later fork of a running TensorFlow
 
 if TYPE_CHECKING:
     from rlkit.agent.agent import reset_vars

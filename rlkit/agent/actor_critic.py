@@ -67,7 +67,9 @@ class ActorCritic:
             if state:
                 raise SettingError("global_state needs a value function with a torso apart. Set shared to false.")
             if pick(CriticTorsoSettings, s) != CriticTorsoSettings():
-                raise SettingError("critic_hidden, critic_blocks and critic_layers need a torso apart. Set shared to false.")
+                raise SettingError(
+                    "critic_hidden, critic_blocks and critic_layers need a torso apart. Set shared to false."
+                )
             value = Dense("value_head", 1, "columns", inputs=features)
             agent.network("policy", [*torso, *policy, value], outputs | {"value": "value_head"})
         else:
@@ -108,7 +110,7 @@ class ActorCritic:
         if isinstance(self._actions, NestedActions):
             sizes = self._actions.choices.sizes if self._actions.choices else []
             return distributions.joint(outputs, batch.action, sizes, batch.mask)
-        if "logits" in outputs:
+        if isinstance(self._actions, DiscreteActions):
             return distributions.categorical(outputs["logits"], batch.action, self._actions.sizes, batch.mask)
         return distributions.gaussian(outputs["mean"], outputs["log_std"], batch.action)
 

@@ -291,7 +291,9 @@ class Agent:
         if plan.target_update is None and self.targets:
             raise SettingError("The Plan has target networks and no target_update. Give it PeriodicCopy or Polyak.")
         if plan.experience is None:
-            raise SettingError("The Plan has no experience source. Give it one, such as Replay.from_settings(settings).")
+            raise SettingError(
+                "The Plan has no experience source. Give it one, such as Replay.from_settings(settings)."
+            )
         if isinstance(plan.info_keys, str):
             raise SettingError(f"The Plan's info_keys must be a tuple of keys, such as ({plan.info_keys!r},).")
         return plan.experience

@@ -35,7 +35,9 @@ class SharedEncoder:
         torso = pick(TorsoSettings, s)
         if getattr(s, "memory", None) == "gru":
             plain = dataclasses.replace(torso, hidden=None, blocks=0)  # those are for the actor and the critics
-            layers = describe_torso(plain, agent.encoder, agent.keras_torso, widths=(s.memory_size,), memory=s.added_gru)
+            layers = describe_torso(
+                plain, agent.encoder, agent.keras_torso, widths=(s.memory_size,), memory=s.added_gru
+            )
         elif getattr(s, "shared_encoder", False):
             if not agent.encoder.image_side or s.layers or agent.keras_torso:
                 raise SettingError("shared_encoder needs images and the default torso. Leave it out.")

@@ -25,7 +25,9 @@ NO_TRANSFER: dict[str, Any] = {"init_from": None, "init_include": (), "init_excl
 _SAMPLES = 10_000  # how much a loaded policy's normalisation counts for
 
 
-def start_from_file(variables: Mapping[str, Any], normalizer: ObservationNormalizer, settings: TransferSettings) -> list[str]:
+def start_from_file(
+    variables: Mapping[str, Any], normalizer: ObservationNormalizer, settings: TransferSettings
+) -> list[str]:
     """Loads the weights of `init_from`, and its normalisation if that fits. Returns a report."""
     report, statistics = _load_weights(variables, settings)
     ours = normalizer.statistics()

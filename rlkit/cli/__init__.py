@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from rlkit import __version__
 from rlkit.errors import Error, SettingError, TrainingError, suggest
-from rlkit.system import process
+from rlkit.system import process, streams
 from rlkit.system.terminal import say
 
 VERBS = {
@@ -69,7 +69,7 @@ def main(words: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    lost = process.stdout_error()
+    lost = streams.stdout_error()
     if lost is None or verb in _TRAINING_VERBS:
         return 0
     if isinstance(lost, BrokenPipeError):  # as with `rlkit list envs | head`

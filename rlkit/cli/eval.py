@@ -11,9 +11,9 @@ from collections.abc import Sequence
 import rlkit
 from rlkit.cli.parsing import Parser
 from rlkit.errors import printable
+from rlkit.experience.episodes import SUCCESS
 from rlkit.system.files import user_path
 from rlkit.training.folder import RunFolder
-from rlkit.workers.worker import SUCCESS
 
 
 def main(words: Sequence[str]) -> None:

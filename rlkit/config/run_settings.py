@@ -109,16 +109,14 @@ class EnvSettings(Group):
         False, "In a PettingZoo team, a centralised critic as in MAPPO: the value function also reads state()."
     )
     env_seeding: Seeding = setting(
-        "auto",
-        "Seed each environment at every episode, once or never. auto is episode, but once for Atari."
+        "auto", "Seed each environment at every episode, once or never. auto is episode, but once for Atari."
     )
     atari_preset: Literal["fast", "literature"] = setting(
         "fast", "fast is 42x42 with a small network; literature is 84x84x4 with the Nature CNN."
     )
     atari_size: int = setting(42, "The side of Atari frames, in pixels.", low=1, high=160)
     atari_start: Start = setting(
-        "noops_first",
-        "A game starts with no-ops and then FIRE, as published, or in ALE's own order."
+        "noops_first", "A game starts with no-ops and then FIRE, as published, or in ALE's own order."
     )
     life_loss: bool = setting(
         False, "Episodic life in Atari: learn as if a lost life ended the episode, and FIRE after it."
@@ -203,7 +201,13 @@ class CheckpointSettings(Group):
     """Checkpoints."""
 
     checkpoint_seconds: float = setting(60, "Seconds between checkpoints.", above=0)
-    checkpoint_every: int | None = setting(None, "Steps between checkpoints, in place of checkpoint_seconds.", low=1, high=MOST_STEPS, replaces="checkpoint_seconds")
+    checkpoint_every: int | None = setting(
+        None,
+        "Steps between checkpoints, in place of checkpoint_seconds.",
+        low=1,
+        high=MOST_STEPS,
+        replaces="checkpoint_seconds",
+    )
     keep_checkpoints: int = setting(3, "How many checkpoints to keep.", low=1, high=MOST_STEPS)
     save_replay: bool = setting(True, "Keep the replay buffer in checkpoints, which an exact resume needs.")
     rebuild_episodes: bool = setting(

@@ -88,7 +88,7 @@ class ReplayBuffer:
         return self._unpacked(key, self._columns[key].take(slots, 0))
 
     def chains(self, numbers: np.ndarray, back: int, forward: int) -> np.ndarray:
-        """Returns the slots [B, back + 1 + forward] around each transition in its episode, and -1 where none is held."""
+        """Returns the slots [B, back + 1 + forward] around each transition in its episode; -1 where none is held."""
         chains = np.full((back + 1 + forward, len(numbers)), -1)
         chains[back] = numbers % self.capacity
         for row in range(back, 0, -1):
@@ -105,7 +105,7 @@ class ReplayBuffer:
         return self._oldest + (slots - self._oldest) % self.capacity
 
     def rows(self, numbers: range) -> Record:
-        """Returns a copy of the stored rows with these numbers, for a checkpoint. An image has only its newest frame."""
+        """Returns a copy of the rows with these numbers, for a checkpoint. An image has only its newest frame."""
         slots = np.arange(numbers.start, numbers.stop) % self.capacity
         return {key: self._unpacked(key, column[slots]) for key, column in self._columns.items()}
 

@@ -202,7 +202,7 @@ def to_rewards(rewards: Any) -> np.ndarray:
 
 
 def read_info(infos: Infos, keys: Sequence[str], valid: np.ndarray) -> Record:
-    """Returns `extras/info/KEY` [N, ...] for each key. Each row that is `valid` [N] must have them, and others get 0."""
+    """Returns `extras/info/KEY` [N, ...] for each key. A `valid` row must have them, and any other gets 0."""
     rows, record = np.flatnonzero(valid), {}
     for key in keys if len(rows) else ():
         present, values = infos.read(key, rows)

@@ -210,7 +210,7 @@ class _Columns:
     def _get(self, key: str) -> np.ndarray:
         if key not in self._table:
             found = ", ".join(list(self._table)[:20]) or "none of D4RL's keys"
-            self.refuse(key, f"is missing. It has {found}", "See docs/datasets.md for the keys.")
+            self.refuse(key, f"is missing. It has {found}", "See docs/guides.md#dataset-formats for the keys.")
         return self._table[key]
 
     def _encoded(self, key: str, action_encoder: DiscreteActions | BoxActions) -> np.ndarray:
@@ -224,7 +224,9 @@ class _Columns:
         bounds = f"within the bounds {action_encoder.low[column]:g} and {action_encoder.high[column]:g}"
         self._check(key, flat, within, bounds, "Clip the actions as the environment did, and keep to its units.")
         radius = np.where(action_encoder.radius > 0, action_encoder.radius, 1)
-        return ((flat.clip(action_encoder.low, action_encoder.high) - action_encoder.centre) / radius).astype(np.float32)
+        return ((flat.clip(action_encoder.low, action_encoder.high) - action_encoder.centre) / radius).astype(
+            np.float32
+        )
 
     def _check_whole(self, key: str, array: np.ndarray, starts: list[int], sizes: list[int]) -> None:
         flat, low, high = array.reshape(self._rows, -1), np.array(starts), np.add(starts, sizes) - 1

@@ -63,7 +63,8 @@ class _RelabelledWindows(Windows):
     """In these windows, each one that is flagged in `relabelled` [B] has its row of `new_goals` as its desired goal."""
 
     def __init__(self, real: Windows, goals: Goals, relabelled: np.ndarray, new_goals: np.ndarray) -> None:
-        vars(self).update(vars(real))
+        self.buffer, self.numbers, self.back = real.buffer, real.numbers, real.back
+        self.slots, self.valid = real.slots, real.valid
         self._real, self._goals, self._relabelled, self._new_goals = real, goals, relabelled, new_goals
 
     def read(self, key: str, slots: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from rlkit.experience.source import Burst, Experience
 
 
 class MixedReplay(Experience):
-    """This source is a `Replay` whose batches end in a `fraction` of rows from a dataset, as in RLPD (Ball et al., 2023).
+    """This source is a `Replay` whose batches end in a `fraction` of a dataset's rows (RLPD; Ball et al., 2023).
 
     A copy of the replay holds the dataset, so both are read alike, and nothing ever displaces it. In `extras`,
     `from_dataset` is 1 for its rows. If the run has `offline` updates, `offline` is 1 for the rows of those.

@@ -117,7 +117,9 @@ class Replay(Experience):
             raise SettingError("memory needs a gru layer in the network that acts. Build it with self.torso().")
         if self.random_shift and not any(spec.is_image for spec in context.spec.values()):
             raise SettingError("random_shift moves images, and no observation is read as one. Leave it out.")
-        context.check_split("batch_size / sequence_length" if is_recurrent else "batch_size", self._windows_in_a_batch())
+        context.check_split(
+            "batch_size / sequence_length" if is_recurrent else "batch_size", self._windows_in_a_batch()
+        )
         self.rng = np.random.default_rng(derive_seed(context.seed))
         if self.her_goals:
             self._hindsight = Hindsight(_find_goals(context), self.her_goals, self.her_fraction)

@@ -17,7 +17,7 @@ from rlkit.experience.rollout import NEXT, Fields, Record, to_fields
 
 
 class Windows:
-    """Windows are B runs of W consecutive transitions, each within one episode. They are read from the buffer on demand.
+    """Windows are B runs of W consecutive transitions, each within one episode. They read the buffer on demand.
 
     Args:
         buffer: The replay buffer.

@@ -17,6 +17,7 @@ from rlkit.spaces.actions import choices_of
 from rlkit.system import backend, process
 from rlkit.system.backend import tf
 from rlkit.system.files import cannot_write, user_path, write_flushed
+from rlkit.system.tensorflow_import import quiet_converters
 
 ONNX_OPSET = 17
 _BY_SUFFIX = {".onnx": "onnx", ".tflite": "litert", ".litert": "litert"}
@@ -71,7 +72,7 @@ def _check_new(path: Path) -> None:
 
 def _convert(policy: Policy, mask: bool, format: str, path: Path) -> None:
     backend.load()
-    with process.converting(), process.kept_random_state(), tf.device("CPU"):
+    with quiet_converters(), process.kept_random_state(), tf.device("CPU"):
         graph = Graph(policy)
         names = [name for name in graph.inputs if mask or name != "mask"]
         specs = [tf.TensorSpec((None, *graph.inputs[name][0]), graph.inputs[name][1], name) for name in names]

@@ -1,6 +1,7 @@
 """A whole policy in TensorFlow operations, from raw observations to actions.
 
-It mirrors `Encoder`, `NumpyNetwork`, the heads and the action encoders, and uses only operations that ONNX and LiteRT have.
+It mirrors `Encoder`, `NumpyNetwork`, the heads and the action encoders. It uses only the operations that ONNX and
+LiteRT have.
 """
 
 from __future__ import annotations
@@ -126,7 +127,10 @@ class Graph:
         results = {name: x for name, x in outputs.items() if name not in self._head.needs}
         for part in encoder.parts:
             if part.is_discrete:
-                own = {"action": _best(part.encoder, groups[part.columns]), "probs": _probabilities(groups[part.columns])}
+                own = {
+                    "action": _best(part.encoder, groups[part.columns]),
+                    "probs": _probabilities(groups[part.columns]),
+                }
             else:
                 assert mean is not None
                 own = _scaled(part.encoder, mean[:, part.outputs], outputs["log_std"][:, part.outputs])
@@ -168,7 +172,8 @@ def _scaled(encoder: BoxActions, code: Tensor, log_std: Tensor) -> Tensors:
     """The `action` in the space's units, and with a `log_std` also the Gaussian's `mean` and `std`."""
     largest = np.finfo(np.float32).max
     radius, centre, low, high = (
-        np.clip(x, -largest, largest).astype(np.float32) for x in (encoder.radius, encoder.centre, encoder.low, encoder.high)
+        np.clip(x, -largest, largest).astype(np.float32)
+        for x in (encoder.radius, encoder.centre, encoder.low, encoder.high)
     )
     scaled = code * radius + centre
     action = tf.minimum(tf.maximum(scaled, low), high)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlkit.errors import SettingError
-from rlkit.experience.rollout import map_fields
+from rlkit.experience.rollout import Fields, map_fields
 from rlkit.learner.compiled import Feed
 from rlkit.networks.history import History, SequenceObservations
 from rlkit.networks.keras_backend import Fuse, Tensors, prepare
@@ -117,13 +117,14 @@ class BatchReader:
     """
 
     def __init__(self, inputs: Mapping[str, Input], sequences: bool, fuse: Fuse = lambda function: function) -> None:
-        self._inputs, self._kind = inputs, Sequences if sequences else Transitions
+        self._inputs = inputs
+        self._kind: Any = Sequences if sequences else Transitions
         self._prepare = fuse(self._normalize_and_shift)
 
     def __call__(self, feed: Feed, index: Tensor) -> Any:
         """Returns the batch of update number `index`, or with None a batch of the shared fields alone."""
         own = {} if index is None else map_fields(lambda x: x[index], feed.per_update)
-        fields = {"extras": {}} | feed.shared | own | {"scheduled": feed.schedules}
+        fields: Fields = {"extras": {}} | feed.shared | own | {"scheduled": feed.schedules}
         rows, shifts = fields.pop("rows", None), fields.pop("shifts", {})
         history, positions = fields.pop("history", None), fields.pop("positions", None)
         names = self._kind._fields

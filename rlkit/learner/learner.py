@@ -51,7 +51,7 @@ class Share(NamedTuple):
 class Call(NamedTuple):
     """These are the options of a compiled call. Each combination of them is compiled anew."""
 
-    count: int  # of gradient updates
+    updates: int
     switched: bool  # whether `switch_optimizer` has taken over
     wants_errors: bool = False  # whether the outcome is to have the TD errors
 
@@ -103,17 +103,17 @@ class Learner:
         update = functools.partial(self._one_update, share, gradients, call, feed)
         # An error that is not a number leaves a priority as it is.
         errors = tf.fill(feed.per_update["action"].shape[:2] if call.wants_errors else [0], np.nan)
-        if call.count == 1:
+        if call.updates == 1:
             _, _, errors = update(0, tf.constant(True), errors)
             return tf.constant(0), errors
         may_stop = any(step.objective.halt for step in share.steps)
 
         def goes_on(index: Tensor, going: Tensor, errors: Tensor) -> Tensor:
-            return (index < call.count) & going if may_stop else index < call.count
+            return (index < call.updates) & going if may_stop else index < call.updates
 
         first = [tf.constant(0), tf.constant(True), errors]
         made, _, errors = tf.while_loop(goes_on, update, first, parallel_iterations=1)
-        return call.count - made, errors
+        return call.updates - made, errors
 
     # What the trainer calls.
 
@@ -150,7 +150,7 @@ class Learner:
 
     def state_variables(self) -> dict[str, Any]:
         """Returns what a checkpoint keeps besides the weights: random layers' seeds, and each optimizer's state."""
-        named = {}
+        named: dict[str, Any] = {}
         for scope, network in self.problem.networks.items():
             named |= {f"seeds/{scope}/{name}": variable for name, variable in network.seed_states().items()}
         return named | {name: variable for step in self.steps for name, variable in step.state_variables().items()}

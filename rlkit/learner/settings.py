@@ -46,7 +46,8 @@ class ComputeSettings(Group):
         "float32", "Mixed precision while learning; weights stay in float32. auto is bfloat16 on a CPU that has it."
     )
     parallel_objectives: bool = setting(
-        False, "Train the actor and the critics on a thread each. Each reads the other's weights from the burst's start."
+        False,
+        "Train the actor and the critics on a thread each. Each reads the other's weights from the burst's start.",
     )
     device: str = setting("auto", "Where to learn: cpu, gpu or gpu:N. auto takes a GPU if there is one.")
     devices: tuple[str, ...] = setting((), "Instead, several devices that split each batch, such as gpu:0 gpu:1.")

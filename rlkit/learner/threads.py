@@ -83,7 +83,9 @@ def split_objectives(problem: Problem) -> list[Share]:
     if not rest:
         return []
     trained_by_rest = [network for step in rest for network in step.networks]
-    targets_of_rest = [scope for scope, online in problem.targets.items() if problem.networks[online] in trained_by_rest]
+    targets_of_rest = [
+        scope for scope, online in problem.targets.items() if problem.networks[online] in trained_by_rest
+    ]
     targets_of_first = [scope for scope in problem.targets if scope not in targets_of_rest]
     return [Share([step for step in steps if step in first], targets_of_first), Share(rest, targets_of_rest)]
 

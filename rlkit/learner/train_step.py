@@ -1,4 +1,4 @@
-"""One objective's gradient step: penalties, gradients, clipping, the guard against non-finite ones, and the optimizer."""
+"""One objective's gradient step: penalties, gradients, clipping, the non-finite guard and the optimizer."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ _IN_EVERY_STORED_CONFIG = {"worker_timeout", "keep_checkpoints", "max_skipped"}
 _FORMAT_1_VALUES = {"atari_start": "fire_first", "find_masks": False, "env_seeding": "episode"}
 # Formats 1 and 2 could store a setting beside another that silently won. Each entry has a winner, and the value of
 # the loser that does not conflict with it.
-_LOSERS = {
+_LOSERS: dict[str, dict[str, Any]] = {
     "num_critics": {"twin": "none"},
     "n_step_schedule": {"n_step": 1},
     "gamma_schedule": {"gamma": 0.99},

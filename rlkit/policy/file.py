@@ -216,7 +216,9 @@ def _size(shape: Sequence[int]) -> int:
 def _check_fit(spec: PolicySpec, statistics: Arrays, path: Path) -> None:
     """Refuses now what would otherwise fail, or broadcast, at the first action."""
     network, actions = spec.network, action_encoder_for(spec.action_space)
-    widths = actions.output_widths if isinstance(actions, NestedActions) else dict.fromkeys(spec.head.needs, actions.width)
+    widths = (
+        actions.output_widths if isinstance(actions, NestedActions) else dict.fromkeys(spec.head.needs, actions.width)
+    )
     found = {name: network.shapes[network.outputs[name]] for name in spec.head.needs}
     encoder = Encoder(spec.observation_space, spec.obs_keys, spec.image_layout, global_state=True)
     shapes = {name: each.shape for name, each in encoder.inputs.items()} | encoder.shapes

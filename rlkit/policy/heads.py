@@ -155,7 +155,9 @@ class Joint(Head):
             report |= {f"{name}/{part.name}": array for name, array in own.items()}
         return report
 
-    def _choose(self, encoder: NestedActions, outputs: Arrays, masks: Any, rng: np.random.Generator | None) -> np.ndarray:
+    def _choose(
+        self, encoder: NestedActions, outputs: Arrays, masks: Any, rng: np.random.Generator | None
+    ) -> np.ndarray:
         actions, mean = [], outputs.get("mean")
         if choices := encoder.choices:
             logits = outputs["logits"]

@@ -46,7 +46,7 @@ class Goals:
         return achieved - offsets[0] + offsets[1] if self.input == "index" else achieved
 
     def reward_and_termination(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the reward [M] for encoded goals, and whether they terminate the episode, if the environment can say."""
+        """Returns the reward [M] for encoded goals, and whether they end the episode, if the environment can say."""
         goals = [_decode(leaf, x) for leaf, x in zip(self._leaves, (achieved, desired))]
         return self._reward(*goals), self._terminated(*goals) != 0
 

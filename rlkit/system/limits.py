@@ -1,4 +1,4 @@
-"""The limits on what rlkit reads, which docs/limits.md tabulates. A setting's own limit is its field's `high`."""
+"""The limits on what rlkit reads, which docs/reference.md tabulates. A setting's own limit is its field's `high`."""
 
 from __future__ import annotations
 

@@ -24,7 +24,9 @@ def rebuild_agent(path: Path, spec: PolicySpec) -> tuple[Any, list[str]]:
     from rlkit.training.folder import RunFolder
 
     cls = registry.find(spec.agent)
-    values = {key: value for key, value in RunFolder(path).config(cls.Settings).items() if key in fields.hints(cls.Settings)}
+    values = {
+        key: value for key, value in RunFolder(path).config(cls.Settings).items() if key in fields.hints(cls.Settings)
+    }
     own = next((layer for layer in spec.network.layers if isinstance(layer, KerasModel)), None)
     spaces = (_space(spec.observation_space), _space(spec.action_space))
     make = functools.partial(cls, *spaces, **(values | NO_TRANSFER | {"device": "cpu", "devices": ()}))

@@ -28,7 +28,7 @@ from rlkit.policy.model import ActingModel
 from rlkit.policy.policy import Policy
 from rlkit.spaces.actions import choices_of
 from rlkit.spaces.observations import Arrays, Space
-from rlkit.system.process import OneBlasThread
+from rlkit.system.blas import OneBlasThread
 from rlkit.training.evaluation import CAP, Evaluation, check_spaces, source_for
 
 _RAW = "raw/"  # the keys of the record that hold the environment's own values, under their names in a dataset
@@ -88,7 +88,9 @@ def record(
     batch = (source.capped(cap) if cap else source).make_batch(1, derive_seed(options.seed, 0, 0, 1))
     with contextlib.closing(batch), OneBlasThread():
         check_spaces(policy, batch, batch.name)
-        left_out = [path for path, part in leaves_of(spaces.describe(batch.observation_space)) if part["kind"] == "other"]
+        left_out = [
+            path for path, part in leaves_of(spaces.describe(batch.observation_space)) if part["kind"] == "other"
+        ]
         if name.startswith(dataset_files.MINARI) and left_out:
             key = key_of("observations", left_out[0])
             raise SpaceError(f"rlkit cannot record {key}, and Minari needs every part. Use an .npz file.")

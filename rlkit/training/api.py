@@ -17,7 +17,7 @@ from rlkit.errors import FileError, SettingError
 from rlkit.learner.objective import UserTerm
 from rlkit.learner.optimizers import split_optimizer
 from rlkit.migrations import config as config_migrations
-from rlkit.system import process
+from rlkit.system import forks
 from rlkit.system.files import user_path
 from rlkit.training import saving
 from rlkit.training.assembly import Training, opened
@@ -61,7 +61,7 @@ def train(
         hooks: Functions of the agent, each in an `Every`.
         **settings: Settings of the run and of the agent, which win over the file. `optimizer` may be a Keras one.
     """
-    process.check_not_forked()
+    forks.check_not_forked()
     in_file = config_migrations.migrate(read_config(user_path(config)), setting_names(agent)) if config else {}
     keywords, optimizer = split_optimizer(canonical_keys(settings))
     out_in_file = in_file.pop("out", None)
@@ -139,7 +139,7 @@ def resume(
         callback: As for `train`.
         hooks: As for `train`.
     """
-    process.check_not_forked()
+    forks.check_not_forked()
     folder = RunFolder(path)
     description = folder.description()
     objects = _objects(torso, losses, metrics, optimizer, eval_env, callback, hooks)

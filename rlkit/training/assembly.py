@@ -10,7 +10,7 @@ from rlkit.agent.transfer import NO_TRANSFER
 from rlkit.checkpoints import Checkpoints
 from rlkit.errors import install_hint
 from rlkit.policy.file import Saved, check_storable
-from rlkit.system import backend, process
+from rlkit.system import backend, tensorflow_import
 from rlkit.system.machine import gpus
 from rlkit.training import loop
 from rlkit.training.folder import RunFolder
@@ -28,7 +28,7 @@ from rlkit.workers.runtimes.base import Runtime
 
 @contextlib.contextmanager
 def opened(setup: Setup) -> Iterator[tuple[Runtime | None, Progress]]:
-    """Opens what a run needs before TensorFlow is imported: the runtime of any remote workers, and the progress line."""
+    """Opens what a run needs before TensorFlow is imported: any remote workers' runtime, and the progress line."""
     check_tracker(setup.run.tracker)
     with contextlib.ExitStack() as stack:
         if (runtime := open_runtime(setup)) is not None:
@@ -50,7 +50,7 @@ class Training:
         self._setup, run = setup, setup.run
         asked = [name.lower() for name in setup.agent.devices or [setup.agent.device]]
         if all("gpu" not in name and name != "auto" for name in asked):
-            process.hide_gpus()
+            tensorflow_import.hide_gpus()
         if threads := learner_threads(setup):
             backend.limit_threads(threads)
         self.agent = agent = setup.agent_factory(**({} if fresh else NO_TRANSFER))()

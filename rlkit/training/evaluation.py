@@ -23,7 +23,7 @@ from rlkit.experience.episodes import Episodes
 from rlkit.policy.exploration import Exploration, Greedy
 from rlkit.policy.policy import Policy
 from rlkit.spaces.observations import Encoder
-from rlkit.system.process import OneBlasThread
+from rlkit.system.blas import OneBlasThread
 
 CAP = 10_000  # steps of an episode, where the environment is not known to have a time limit
 NUM_ENVS = 10  # that play side by side, by default

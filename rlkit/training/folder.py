@@ -27,7 +27,16 @@ from rlkit.errors import FileError, SettingError
 from rlkit.migrations import config as config_migrations
 from rlkit.migrations.run import FORMAT, migrate
 from rlkit.system import limits
-from rlkit.system.files import cannot_write, check_format, check_size, LOCK_FILE, lock_folder, read_json, user_path, write_atomically
+from rlkit.system.files import (
+    LOCK_FILE,
+    cannot_write,
+    check_format,
+    check_size,
+    lock_folder,
+    read_json,
+    user_path,
+    write_atomically,
+)
 from rlkit.training.setup import Setup
 
 _LOGS = ("metrics.jsonl", "episodes.jsonl", "events.out.*")
@@ -86,7 +95,9 @@ class RunFolder:
             status = (entry := entries.pop()).lstat()
             if stat.S_ISDIR(status.st_mode) and entry.relative_to(self.path).parts[0] in _FOLDERS:
                 entries += entry.iterdir()
-            elif not stat.S_ISREG(status.st_mode) or (entry.name == LOCK_FILE and status.st_nlink > 1 and status.st_size):
+            elif not stat.S_ISREG(status.st_mode) or (
+                entry.name == LOCK_FILE and status.st_nlink > 1 and status.st_size
+            ):
                 raise FileError(
                     f"{self.shown / entry.relative_to(self.path)} is a link or a special file, and rlkit writes only "
                     "inside a run's folder. Put a plain copy in its place, or copy the run with `cp -rL`."
@@ -259,8 +270,7 @@ def _environment(setup: Setup) -> dict[str, Any]:
 
 
 def _check_types(description: dict[str, Any]) -> None:
-    kinds = {"agent": str, "env": dict, "objects": list, "first_config": dict, "env_name": str}
-    kinds |= {"checkpointed": bool, "trackers": dict}
+    kinds = {"agent": str, "env": dict, "objects": list, "first_config": dict, "env_name": str, "trackers": dict}
     for key, kind in kinds.items():
         if not isinstance(description[key], kind):
             raise TypeError(f"{key} is no {kind.__name__}")

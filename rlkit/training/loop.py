@@ -52,7 +52,7 @@ def learn_online(trainer: Trainer, workers: Workers, tasks: PeriodicTasks, steps
             raise
 
 
-def _collect_here(trainer: Trainer, worker: LocalWorker, overlap: bool) -> Episodes:
+def _collect_here(trainer: Trainer, worker: LocalWorker, overlap: bool) -> Episodes | None:
     assert worker.collector is not None
     if overlap:
         trainer.learn()

@@ -14,7 +14,8 @@ from rlkit.agent.agent import Agent
 from rlkit.checkpoints import Checkpoints
 from rlkit.config.groups import pick
 from rlkit.config.run_settings import EvaluationSettings, LogSettings
-from rlkit.system.process import OneBlasThread, StopSignals
+from rlkit.system.blas import OneBlasThread
+from rlkit.system.signals import StopSignals
 from rlkit.training import saving
 from rlkit.training.evaluation import Interrupted
 from rlkit.training.folder import RunFolder
@@ -88,7 +89,9 @@ class PeriodicTasks:
             self._also_evaluate_after_offline_updates()
         self._logging = Interval(done["logged"], seconds=_SECONDS_BETWEEN_LINES)
         self._snapshots = Interval(done["snapshot"], run.snapshot_every)
-        self._saving = Interval(done["saved"], run.checkpoint_every, None if run.checkpoint_every else run.checkpoint_seconds)
+        self._saving = Interval(
+            done["saved"], run.checkpoint_every, None if run.checkpoint_every else run.checkpoint_seconds
+        )
         hooks: Sequence[Every] = setup.objects.get("hooks", ())
         self._hooks = [(Interval(step, hook.steps), hook.function) for hook in hooks]
         self._met_stop_at = False
@@ -182,7 +185,9 @@ class PeriodicTasks:
             self._also_evaluate_after_offline_updates()
         if run.stop_at is not None and scores["eval/return"] >= run.stop_at:
             self._met_stop_at = True
-            self._notices.progress.notice(f"The evaluation's {scores['eval/return']:.5g} meets stop_at, so the run ends.")
+            self._notices.progress.notice(
+                f"The evaluation's {scores['eval/return']:.5g} meets stop_at, so the run ends."
+            )
         return scores
 
     def _log(self, scores: dict[str, float], final: bool) -> bool:

@@ -73,4 +73,6 @@ def restore(checkpoint: Checkpoint, setup: Setup, trainer: Trainer, first_config
         checkpoint.restore_rows(replay)
     trainer.set_state(stored["agent"])
     met_stop_at = stored["reached"] and setup.run.stop_at is not None
-    return RunState(stored["pool"], stored["logger"], stored["evaluation"], stored["done"], met_stop_at, stored["budget"])
+    return RunState(
+        stored["pool"], stored["logger"], stored["evaluation"], stored["done"], met_stop_at, stored["budget"]
+    )

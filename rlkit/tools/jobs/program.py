@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rlkit.errors import Error
+from rlkit.experience.episodes import SUCCESS
 from rlkit.policy.loading import load_policy
 from rlkit.system import process
 from rlkit.system.children import when_orphaned
@@ -23,7 +24,6 @@ from rlkit.training.api import resume, train
 from rlkit.training.evaluation import evaluate
 from rlkit.training.folder import RunFolder
 from rlkit.training.logs import read_lines
-from rlkit.workers.worker import SUCCESS
 
 EVALUATION_SEED = 2026  # added to the run's seed
 _CURVE_POINTS = 40
