@@ -74,11 +74,11 @@ class Rollouts(Experience):
         record = rollout.record
         values = np.zeros(record["reward"].shape, np.float32)
         truncated = record["is_last"] & ~record["is_terminal"]
-        for t, n in np.argwhere(truncated):
-            inputs = {name: array[t, n][None] for name, array in under(NEXT + OBS, record).items()}
-            state = record["next/state"][t, n][None] if "state" in record else None
+        if truncated.any():
+            inputs = {name: array[truncated] for name, array in under(NEXT + OBS, record).items()}
+            state = record["next/state"][truncated] if "state" in record else None
             outputs, _ = self.context.model.run_all(inputs, state, rollout.statistics)
-            values[t, n] = outputs["value"][0, 0]
+            values[truncated] = outputs["value"][:, 0]
         return values
 
 
