@@ -1,4 +1,4 @@
-"""Recipes: an agent's tuned settings for particular environments."""
+"""A recipe is an agent's tuned settings for particular environments."""
 
 from __future__ import annotations
 
@@ -20,10 +20,13 @@ _FAMILIES = {"atari": is_atari, "mujoco": is_mujoco}
 
 
 def recipes(agent: Any) -> dict[str, dict[str, Any]]:
-    """The recipes of an agent class, by name. In each, `envs` lists the ids that it is for, or a whole family.
+    """Returns an agent's recipes by name. In each, `envs` lists the ids that it is for, or a whole family.
 
-    A recipe that is `like` another holds only what differs. A subclass inherits its base's recipes, less the
-    settings for which it has defaults of its own.
+    In the file, a recipe that is `like` another holds only what differs.
+
+    Args:
+        agent: The agent's class. A subclass inherits its base's recipes, without the settings for which it has defaults
+            of its own.
     """
     owner, file = _recipe_file(agent)
     written = read_config(file) if file else {}
@@ -32,14 +35,23 @@ def recipes(agent: Any) -> dict[str, dict[str, Any]]:
         if name in seen or not isinstance(written.get(name), dict):
             raise FileError(f"In {file}, {name} is no recipe. Write each as a table, and let `like` name another.")
         own = dict(written[name])
-        return whole(canonical(str(own.pop("like"))), (*seen, name)) | own if "like" in own else {"envs": []} | own
+        if "like" not in own:
+            return {"envs": []} | own
+        base = canonical(str(own.pop("like")))
+        return whole(base, (*seen, name)) | own
 
     overridden = _overridden(agent, owner)
     return {name: {k: v for k, v in whole(name).items() if k not in overridden} for name in written}
 
 
 def find_recipe(agent: Any, wanted: str, env_id: str | None) -> tuple[str, dict[str, Any]]:
-    """The name and settings of the recipe `wanted`. For `auto`, it is the first that lists the id."""
+    """Returns the name and the settings of a recipe.
+
+    Args:
+        agent: The agent's class.
+        wanted: A recipe's name, "none", or "auto" for the first recipe that lists the environment.
+        env_id: The environment's id, or None if it has none.
+    """
     known, name = recipes(agent), canonical(wanted)
     if name == "auto":
         name = next((key for key, recipe in known.items() if env_id and _lists(recipe, env_id)), "none")
@@ -51,7 +63,7 @@ def find_recipe(agent: Any, wanted: str, env_id: str | None) -> tuple[str, dict[
 
 
 def _recipe_file(agent: Any) -> tuple[Any, Path | None]:
-    """The nearest class that sets `recipes` or has the name of one of rlkit's agents, and its file."""
+    """Returns the nearest class that sets `recipes` or has the name of one of rlkit's agents, and its file."""
     for cls in agent.__mro__:
         if vars(cls).get("recipes") is not None:
             return cls, Path(cls.recipes) if Path(cls.recipes).is_absolute() else _folder(cls) / cls.recipes
@@ -61,12 +73,12 @@ def _recipe_file(agent: Any) -> tuple[Any, Path | None]:
 
 
 def _folder(cls: type) -> Path:
-    """That of the class's module, or the current one for a class that was typed into a notebook."""
+    """Returns the folder of the class's module, or the current one for a class that was typed into a notebook."""
     return Path(getattr(inspect.getmodule(cls), "__file__", "")).parent
 
 
 def _overridden(agent: Any, base: Any) -> set[str]:
-    """The settings of `base` that its subclass lacks, or gives another default."""
+    """Returns the settings of `base` that its subclass lacks, or gives another default."""
     keys = hints(base.Settings).keys() - hints(agent.Settings).keys()
     for images, continuous in itertools.product((False, True), repeat=2):
         ours, theirs = (
@@ -78,6 +90,7 @@ def _overridden(agent: Any, base: Any) -> set[str]:
 
 
 def _lists(recipe: dict[str, Any], env_id: str) -> bool:
+    """Says whether the recipe is for this environment."""
     names = (env_id, env_id.rpartition(":")[2])  # a factory goes by its whole name, and an id also without its module
     return any(
         _FAMILIES[env](env_id) if env in _FAMILIES else any(fnmatch.fnmatchcase(x, env) for x in names)

@@ -14,11 +14,16 @@ _BUILT_IN = "rlkit.agents"
 
 
 def agent_names() -> list[str]:
+    """Returns the names of all agents, in alphabetical order."""
     return sorted({*_built_in(), *(canonical(entry.name) for entry in entry_points(group=_BUILT_IN))})
 
 
 def find(name: str) -> Any:
-    """The class of the agent called `name`."""
+    """Returns the class of an agent.
+
+    Args:
+        name: Its name in any case, such as "dqn".
+    """
     wanted = canonical(name)
     if wanted in _built_in():
         return _built_in()[wanted]
@@ -40,7 +45,7 @@ def find(name: str) -> Any:
 
 
 def loadable() -> tuple[dict[str, Any], list[str]]:
-    """The agents that load, by name, and what is wrong with each of the others."""
+    """Returns the agents that load, by name, and what is wrong with each of the others."""
     agents, faults = {}, []
     for name in agent_names():
         try:

@@ -6,6 +6,7 @@ import importlib.util
 import os
 import re
 import tempfile
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from rlkit.policy.policy import Policy
 from rlkit.spaces.actions import choices_of
 from rlkit.system import backend, process
 from rlkit.system.backend import tf
-from rlkit.system.files import cannot_write, user_path, write_flushed
+from rlkit.system.files import atomic_path, cannot_write, user_path, write_flushed
 from rlkit.system.tensorflow_import import quiet_converters
 
 ONNX_OPSET = 17
@@ -24,29 +25,29 @@ _BY_SUFFIX = {".onnx": "onnx", ".tflite": "litert", ".litert": "litert"}
 
 
 def export_policy(policy: Policy, file: str | os.PathLike[str], format: str | None = None, mask: bool = False) -> Path:
-    """Writes the deterministic policy to a new file, or for `saved-model` a new folder, and gives its path.
+    """Writes the deterministic policy for another runtime, and returns the path.
 
-    `format` is `onnx`, `litert` or `saved-model`, and may be left out for a file that ends in `.onnx` or
-    `.tflite`. With `mask`, the model takes an action mask too.
+    Args:
+        policy: The policy, such as `rlkit.load_policy(RUN)`.
+        file: The file to make, or for "saved-model" the folder. It must not exist yet.
+        format: "onnx", "litert" or "saved-model". A file that ends in `.onnx` or `.tflite` needs none.
+        mask: Whether the model also takes an action mask.
     """
     check_policy(policy)
     path = user_path(file)
     format = _format(path, format)
     if mask and not choices_of(policy.model.action_encoder):
         raise SettingError("This policy has continuous actions, which take no mask. Leave mask out.")
-    for package in ("onnx", "tf2onnx") if format == "onnx" else ():
-        if importlib.util.find_spec(package) is None:
-            raise Error(f"Exporting to ONNX needs the package {package}. {install_hint(package, 'onnx')}")
+    if format == "onnx":
+        _check_onnx_is_installed()
+    _check_new(path)
     try:
-        _check_new(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as folder:
-            partial = Path(folder, "model")
-            _convert(policy, mask, format, partial)
-            _check_new(path)
-            partial.rename(path)
     except OSError as error:
         raise cannot_write(path, error) from None
+    with atomic_path(path, path.with_name(f".export-{uuid.uuid4().hex}")) as partial:
+        _convert(policy, mask, format, partial)
+        _check_new(path)  # converting takes a while
     return path
 
 
@@ -63,6 +64,12 @@ def _format(path: Path, wanted: str | None) -> str:
     if implied not in (None, format):
         raise SettingError(f"The name {path} says {implied}, but the format is {format}. Change one of them.")
     return format
+
+
+def _check_onnx_is_installed() -> None:
+    for package in ("onnx", "tf2onnx"):
+        if importlib.util.find_spec(package) is None:
+            raise Error(f"Exporting to ONNX needs the package {package}. {install_hint(package, 'onnx')}")
 
 
 def _check_new(path: Path) -> None:
@@ -91,7 +98,7 @@ def _convert(policy: Policy, mask: bool, format: str, path: Path) -> None:
 
 
 def _cause(error: Exception) -> str:
-    """The converters quote the whole graph, so this picks out the operations that they lack."""
+    """Returns the operations that a converter lacks, or else the start of its error, which quotes the whole graph."""
     found = re.findall(r"'tf\.(\w+)' op is neither|No Op registered for (\w+)", str(error))
     missing = sorted({"".join(groups) for groups in found})
     return f"the format lacks the operation {', '.join(missing)}" if missing else str(error)[:500].strip(" \n.")
@@ -102,11 +109,11 @@ def _write_saved_model(module: Any, path: Path) -> None:
 
 
 def _write_litert(module: Any, path: Path) -> None:
-    saved = path.with_name("saved")
-    _write_saved_model(module, saved)
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(saved))
-    converter.experimental_enable_resource_variables = False  # weights become constants
-    write_flushed(path, converter.convert())
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as saved:
+        _write_saved_model(module, Path(saved))
+        converter = tf.lite.TFLiteConverter.from_saved_model(saved)
+        converter.experimental_enable_resource_variables = False  # weights become constants
+        write_flushed(path, converter.convert())
 
 
 def _write_onnx(module: Any, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""A whole policy in TensorFlow operations, from raw observations to actions.
+"""This module computes a whole policy in TensorFlow operations, from raw observations to actions.
 
 It mirrors `Encoder`, `NumpyNetwork`, the heads and the action encoders. It uses only the operations that ONNX and
 LiteRT have.
@@ -25,6 +25,7 @@ from rlkit.system.backend import Tensor, tf
 
 
 def check_policy(policy: object) -> None:
+    """Refuses a `policy` that is not a `Policy`."""
     if not isinstance(policy, Policy):
         raise SettingError(
             f"Expected a policy, but received {policy!r:.80}. Pass rlkit.load_policy(RUN), run.policy or agent.policy."
@@ -32,9 +33,12 @@ def check_policy(policy: object) -> None:
 
 
 class Graph:
-    """Holds a copy of the policy's numbers. Inputs and outputs go by name, and have a batch axis first.
+    """A graph is a deterministic policy as a function of tensors. Inputs and outputs go by name, batch axis first.
 
-    `inputs` has the shape and dtype of every input. Of those, `state` and `mask` may be left out of a call.
+    Its `inputs` has the shape and dtype of every input. Of those, `state` and `mask` may be left out of a call.
+
+    Args:
+        policy: The policy, whose weights and statistics are copied.
     """
 
     def __init__(self, policy: Policy) -> None:
@@ -45,8 +49,8 @@ class Graph:
             self.network.variables[path].assign(weight.copy())
         self.leaves: dict[str, Leaf] = {}
         # A Dict's mask is read even where obs_keys keeps it from the network.
-        spec, self._entry = policy.model.spec, policy.model.mask_entry
-        mask_leaves = Encoder(spec.observation_space, [MASK_KEY], "flat").leaves if self._entry else []
+        spec, self._mask_entry = policy.model.spec, policy.model.mask_entry
+        mask_leaves = Encoder(spec.observation_space, [MASK_KEY], "flat").leaves if self._mask_entry else []
         read = {leaf.path for leaf in self._encoder.leaves}
         for leaf in [*self._encoder.leaves, *(leaf for leaf in mask_leaves if leaf.path not in read)]:
             words = ["agent_id"] if leaf.path == (AGENT_ID,) else ["observation", *own_path(leaf.path)]
@@ -74,11 +78,11 @@ class Graph:
         if "value" in outputs:
             outputs["value"] = outputs["value"][:, 0]
         if isinstance(self._actions, BoxActions):
-            return self._ranges(self._actions, outputs)
-        mask = inputs["mask"] if "mask" in inputs else self._entry_mask(inputs)
+            return self._continuous(self._actions, outputs)
+        mask = inputs["mask"] if "mask" in inputs else self._observed_mask(inputs)
         if isinstance(self._actions, NestedActions):
-            return self._compound(self._actions, outputs, mask)
-        return self._choices(self._actions, outputs, mask)
+            return self._nested(self._actions, outputs, mask)
+        return self._discrete(self._actions, outputs, mask)
 
     def _check(self, inputs: Mapping[str, Tensor]) -> None:
         if not self.leaves.keys() <= inputs.keys() <= self.inputs.keys():
@@ -92,17 +96,17 @@ class Graph:
             if not tf.TensorShape(shape).is_compatible_with(x.shape):
                 raise SpaceError(f"{name} has shape {tuple(x.shape)}, but must have {shape}, with the batch first.")
 
-    def _entry_mask(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        """The mask in a Dict observation, or None. A row that is anything but flags allows every action."""
-        if not self._entry:
+    def _observed_mask(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """Returns the mask in a Dict observation, or None. A row with values other than 0 and 1 allows every action."""
+        if not self._mask_entry:
             return None
         parts = [inputs[name] for name, leaf in self.leaves.items() if leaf.path[0] == MASK_KEY]
-        parts = [tf.cast(x[:, -1] if self._entry.stacked else x, "float32") for x in parts]
+        parts = [tf.cast(x[:, -1] if self._mask_entry.stacked else x, "float32") for x in parts]
         flags = tf.concat([tf.reshape(x, [-1, math.prod(x.shape[1:])]) for x in parts], 1)
         strays = tf.reduce_max(tf.abs(flags * (1 - flags)), 1, keepdims=True)
         return tf.where(strays > 0, 1.0, flags)
 
-    def _choices(self, encoder: DiscreteActions, outputs: Tensors, mask: Tensor) -> Tensors:
+    def _discrete(self, encoder: DiscreteActions, outputs: Tensors, mask: Tensor) -> Tensors:
         groups = _masked(encoder, outputs[self._head.needs[0]], mask)
         outputs["action"] = _best(encoder, groups)
         for name in sorted(outputs.keys() & {"quantiles", "atom_logits"}):
@@ -112,13 +116,15 @@ class Graph:
             outputs["probs"] = _probabilities(groups)
         return outputs
 
-    def _ranges(self, encoder: BoxActions, outputs: Tensors) -> Tensors:
+    def _continuous(self, encoder: BoxActions, outputs: Tensors) -> Tensors:
         best = outputs[self._head.needs[0]]
+        if self._head.kind == "squashed":
+            best = tf.tanh(best)
         log_std = outputs.pop("log_std") if self._head.kind == "gaussian" else None
-        return outputs | _scaled(encoder, tf.tanh(best) if self._head.kind == "squashed" else best, log_std)
+        return outputs | _scaled(encoder, best, log_std)
 
-    def _compound(self, encoder: NestedActions, outputs: Tensors, mask: Tensor) -> Tensors:
-        """Each part has outputs of its own, such as `action_tool` and `probs_tool`."""
+    def _nested(self, encoder: NestedActions, outputs: Tensors, mask: Tensor) -> Tensors:
+        """Returns the outputs for a Dict or Tuple action. Each part has its own, such as `action_tool`."""
         groups = _masked(encoder.choices, outputs["logits"], mask) if encoder.choices else []
         mean = outputs.get("mean")
         if "shift" in outputs:
@@ -140,7 +146,7 @@ class Graph:
 
 
 def _name(words: list[Any], taken: Container[str]) -> str:
-    """A name that every format accepts."""
+    """Joins the words into a name that every format accepts, and that is not yet taken."""
     name = re.sub(r"\W", "_", "_".join(map(str, words)), flags=re.ASCII).lower()
     while name in taken:
         name += "_"
@@ -148,7 +154,7 @@ def _name(words: list[Any], taken: Container[str]) -> str:
 
 
 def _masked(encoder: DiscreteActions, scores: Tensor, mask: Tensor) -> list[Tensor]:
-    """The scores of each choice's options."""
+    """Returns the scores of each choice's options, with those of illegal options at `ILLEGAL`."""
     groups = [scores[:, group] for group in encoder.groups]
     if mask is not None:
         legal = tf.cast(tf.cast(mask, "bool"), "float32")
@@ -169,7 +175,7 @@ def _probabilities(groups: list[Tensor]) -> Tensor:
 
 
 def _scaled(encoder: BoxActions, code: Tensor, log_std: Tensor) -> Tensors:
-    """The `action` in the space's units, and with a `log_std` also the Gaussian's `mean` and `std`."""
+    """Returns the `action` in the space's units, and with a `log_std` also the Gaussian's `mean` and `std`."""
     largest = np.finfo(np.float32).max
     radius, centre, low, high = (
         np.clip(x, -largest, largest).astype(np.float32)

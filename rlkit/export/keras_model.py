@@ -1,4 +1,4 @@
-"""A policy as a differentiable Keras model. Importing this module imports TensorFlow."""
+"""Turns a policy into a differentiable Keras model. Importing this module imports TensorFlow."""
 
 from __future__ import annotations
 
@@ -12,9 +12,12 @@ from rlkit.system.backend import Tensor, kept_random_state, keras
 
 
 def to_keras(policy: Policy) -> Any:
-    """A Keras model from a batch of raw observations to a dict of `action` and the policy's outputs.
+    """Returns a Keras model from a batch of raw observations to a dict of `action` and the policy's outputs.
 
-    It takes the observations alone, or a dict that may also hold `state` and `mask`. Its weights are a copy.
+    The model takes the observations alone, or a dict that may also hold `state` and `mask`.
+
+    Args:
+        policy: The policy, whose weights are copied.
     """
     check_policy(policy)
     with kept_random_state():
@@ -22,6 +25,12 @@ def to_keras(policy: Policy) -> Any:
 
 
 class PolicyModel(keras.Model):
+    """A policy model is the Keras model that `to_keras` returns.
+
+    Args:
+        graph: The policy in TensorFlow operations.
+    """
+
     def __init__(self, graph: Graph) -> None:
         super().__init__(name="policy", dtype="float32")
         self.policy_graph = graph
@@ -33,5 +42,5 @@ class PolicyModel(keras.Model):
         return self.policy_graph(named, bool(training))
 
     def variables_by_path(self) -> dict[str, Any]:
-        """For `scope_vars`, so that the paths are the policy's."""
+        """Returns the variables under the policy's own paths, for `scope_vars`."""
         return self.policy_graph.network.variables

@@ -1,4 +1,4 @@
-"""Matmuls with bfloat16 operands and a float32 result, which is the form that CPUs have instructions for."""
+"""This matmul has bfloat16 operands and a float32 result, which is the form that CPUs have instructions for."""
 
 from __future__ import annotations
 
@@ -11,7 +11,12 @@ LEAST_SIDE = 32  # of a kernel; below it, the casts cost more than the matmul sa
 
 
 def matmul(x: Tensor, kernel: Tensor) -> Tensor:
-    """x @ kernel, both float32. The two matmuls of its gradient take bfloat16 operands too."""
+    """Returns x @ kernel in float32, from operands rounded to bfloat16. Its gradient's matmuls round theirs too.
+
+    Args:
+        x: The inputs [batch, in].
+        kernel: The float32 weights [in, out].
+    """
 
     @tf.custom_gradient
     def product(x: Tensor, kernel: Tensor) -> tuple[Tensor, Any]:
@@ -28,7 +33,7 @@ def matmul(x: Tensor, kernel: Tensor) -> Tensor:
 
 @functools.cache
 def _compiled() -> Any:
-    """Only XLA has a kernel for this combination of types."""
+    """Returns the matmul compiled by XLA, since only XLA has a kernel for this combination of types."""
 
     def widening(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
         return tf.raw_ops.BatchMatMulV3(x=a, y=b, Tout=tf.float32, adj_x=transpose_a, adj_y=transpose_b)

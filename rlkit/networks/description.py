@@ -1,4 +1,4 @@
-"""A network as data: a list of named layers. Keras learns with it and NumPy acts with it."""
+"""A network is described as a list of named layers. Keras learns with that description, and NumPy acts with it."""
 
 from __future__ import annotations
 
@@ -17,9 +17,14 @@ MOST_PARAMETERS = 10**9
 
 
 class Network:
-    """Works out every shape. `inputs` maps names to shapes, and `outputs` maps names to layers.
+    """A network is a graph of named layers with all their shapes worked out. It holds no weights.
 
     A layer's name is its path, so the weight `kernel` of `torso/dense1` is `torso/dense1/kernel`.
+
+    Args:
+        inputs: The shape of each input, by name, without the batch axis.
+        layers: The layers, each after those that it reads.
+        outputs: The name of the layer that gives each output.
     """
 
     def __init__(self, inputs: Mapping[str, Shape], layers: Iterable[Layer], outputs: Mapping[str, str]):
@@ -43,7 +48,7 @@ class Network:
         return {f"{layer}/{k}": shape for layer, own in self.weights.items() for k, shape in own.items()}
 
     def needed(self, outputs: Iterable[str]) -> list[Layer]:
-        """The layers that these outputs and the recurrent state depend on."""
+        """Returns the layers that these `outputs` and the recurrent state depend on."""
         wanted = {self.outputs[name] for name in outputs} | set(self.states)
         for layer in reversed(self.layers):
             if layer.name in wanted:
@@ -52,7 +57,7 @@ class Network:
 
     @classmethod
     def join(cls, networks: Mapping[str, Network]) -> Network:
-        """One network from several, each under its scope. An input may be an earlier network's output of that name."""
+        """Joins networks into one, each under its scope. An input reads an earlier network's output of that name."""
         inputs: dict[str, Shape] = {}
         outputs: dict[str, str] = {}
         layers = []
@@ -69,11 +74,13 @@ class Network:
         return cls(inputs, layers, outputs)
 
     def describe(self) -> dict[str, Any]:
+        """Returns the network as plain data for JSON."""
         layers = [{"kind": layer.kind, **dataclasses.asdict(layer)} for layer in self.layers]
         return {"inputs": self.inputs, "layers": layers, "outputs": self.outputs}
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> Network:
+        """Returns the network that `describe` gave this `description` of."""
         inputs = {name: tuple(shape) for name, shape in description["inputs"].items()}
         return cls(inputs, map(read_layer, description["layers"]), description["outputs"])
 
@@ -110,7 +117,12 @@ class Network:
 
 
 def read_layer(table: Mapping[str, Any], allowed: Iterable[str] = KINDS) -> Layer:
-    """A layer from a table with its `name`, its `kind` and that kind's arguments."""
+    """Builds a layer from a table, as a config or a policy file holds it.
+
+    Args:
+        table: The layer's `name`, its `kind` and that kind's arguments.
+        allowed: The kinds that are accepted.
+    """
     arguments = fields.canonical_keys(table)
     kind, name = fields.canonical(str(arguments.pop("kind", ""))), arguments.get("name", "")
     if kind not in allowed:

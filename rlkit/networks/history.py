@@ -1,4 +1,4 @@
-"""Observations that carry their history, so that a recurrent network can be called on a batch of transitions."""
+"""Observations can carry their history, so that a recurrent network can be called on a batch of transitions."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ Unroll = Callable[[Tensors, bool, Tensor, Tensor], tuple[Tensors, list[Tensor]]]
 
 
 class History(NamedTuple):
-    """S sequences of observations."""
+    """A history holds S sequences of W observations, and the recurrent state that each starts from."""
 
     inputs: Tensors  # [S, W, ...]: the burn-in, and then the rest
     state: Tensor  # [S, size], before the first
@@ -21,7 +21,12 @@ class History(NamedTuple):
 
 
 class SequenceObservations(dict[str, Tensor]):
-    """The observations [S × L, ...] at the places `at` [S, L] of a history, counted from the end of its burn-in."""
+    """These are observations [S × L, ...] that know the sequences which they were taken from.
+
+    Args:
+        history: The S sequences.
+        at: The observations' positions [S, L] in them, counted from the end of the burn-in.
+    """
 
     def __init__(self, history: History, at: Tensor) -> None:
         self._history, self._at = history, at
@@ -30,7 +35,7 @@ class SequenceObservations(dict[str, Tensor]):
         super().__init__(self._pick(self._rest))
 
     def part(self, index: int, count: int) -> SequenceObservations:
-        """One of `count` equal parts of the sequences."""
+        """Splits the sequences into `count` equal parts, and returns the one at `index`."""
         size = self._at.shape[0] // count
 
         def cut(x: Any) -> Any:
@@ -39,7 +44,12 @@ class SequenceObservations(dict[str, Tensor]):
         return SequenceObservations(tf.nest.map_structure(cut, self._history), cut(self._at))
 
     def through(self, unroll: Unroll, training: bool) -> Tensors:
-        """Each layer's output at these observations. No gradient flows into the burn-in."""
+        """Returns each layer's output at these observations. No gradient flows into the burn-in.
+
+        Args:
+            unroll: The network's forward pass over time.
+            training: Whether the pass after the burn-in is a learning pass.
+        """
         inputs, state, padding = self._history
         if padding is not None:
             before = {name: _time_first(x[:, : self._burn_in]) for name, x in inputs.items()}
@@ -54,5 +64,5 @@ class SequenceObservations(dict[str, Tensor]):
 
 
 def _time_first(x: Tensor) -> Tensor:
-    """From [S, T, ...] to [T × S, ...]."""
+    """Reshapes [S, T, ...] to [T × S, ...]."""
     return tf.reshape(tf.transpose(x, [1, 0, *range(2, len(x.shape))]), [-1, *x.shape[2:]])

@@ -1,4 +1,4 @@
-"""The Keras back end: builds layers from a network description, and runs them for learning."""
+"""The Keras back end builds layers from a network description, and runs them for learning."""
 
 from __future__ import annotations
 
@@ -28,10 +28,14 @@ Fuse = Callable[[Callable[..., Any]], Callable[..., Any]]  # has a function comp
 
 
 class BuiltNetwork(ABC):
-    """What the learner needs of any network. `variables` holds its weights by path."""
+    """A built network has Keras variables, in `variables` by path. This is what the learner needs of any network.
+
+    Args:
+        kinds: The kinds of its layers.
+    """
 
     def __init__(self, kinds: Iterable[str]) -> None:
-        self.kinds = set(kinds)  # of its layers
+        self.kinds = set(kinds)
         self.layers: dict[str, Any] = {}
         self.variables: dict[str, Any] = {}
         self.fuse: Fuse = lambda function: function  # the learner sets it
@@ -40,36 +44,43 @@ class BuiltNetwork(ABC):
 
     @abstractmethod
     def rebuilt(self, seed: int) -> BuiltNetwork:
-        """A network like this one, with newly initialised weights."""
+        """Returns a network like this one, with weights newly initialised from `seed`."""
 
     def all_layers(self) -> list[Any]:
-        """The Keras layers, with those inside a user's model."""
+        """Returns the Keras layers, including those inside a user's model."""
         return [inner for layer in self.layers.values() for inner in (layer, *scope_layers(layer).values())]
 
     def statistics(self) -> list[Any]:
-        """The variables that a learning pass moves: those of each BatchNorm that is not frozen."""
+        """Returns the moving averages of each BatchNorm that is not frozen, which a learning pass changes."""
         norms = [x for x in self.all_layers() if isinstance(x, keras.layers.BatchNormalization) and x.trainable]
         return [variable for norm in norms if norm.built for variable in (norm.moving_mean, norm.moving_variance)]
 
     def seed_states(self) -> dict[str, Any]:
-        """The variables behind random layers such as Dropout, by name."""
+        """Returns the seed variables of random layers such as Dropout, by name."""
         weights = {id(variable) for variable in self.variables.values()}
         own = {name: [v for v in layer.variables if id(v) not in weights] for name, layer in self.layers.items()}
         return {f"{name}/{number}": v for name, states in own.items() for number, v in enumerate(states)}
 
 
 class KerasNetwork(BuiltNetwork):
-    """A network description, built of Keras layers. Under mixed precision, the output layers stay in float32."""
+    """A Keras network is a network description built of Keras layers.
+
+    Args:
+        network: The description.
+        seed: The seed of its initial weights and of its random layers.
+        precision: "float32", or "bfloat16" or "float16" for mixed precision. The output layers stay in float32.
+    """
 
     def __init__(self, network: Network, seed: int, precision: str = "float32") -> None:
         super().__init__(layer.kind for layer in network.layers)
         self.network, self._precision = network, precision
         heads = [*network.outputs.values(), *(x.inputs[0] for x in network.layers if isinstance(x, kinds.Dueling))]
         # oneDNN keeps a convolutional network in bfloat16 throughout. In a dense one, only the matmuls gain.
-        self._narrow: set[str] = set()
+        self._bfloat16_layers: set[str] = set()
         if precision == "bfloat16" and self.kinds.isdisjoint(("conv", "gru")):
             kernels = {x.name: network.weights[x.name]["kernel"] for x in network.layers if isinstance(x, kinds.Dense)}
-            self._narrow = {name for name, shape in kernels.items() if min(shape) >= bfloat16.LEAST_SIDE} - set(heads)
+            wide = {name for name, shape in kernels.items() if min(shape) >= bfloat16.LEAST_SIDE}
+            self._bfloat16_layers = wide - set(heads)
             precision = "float32"
         for layer in network.layers:
             exact = precision == "float32" or layer.name in heads
@@ -84,19 +95,28 @@ class KerasNetwork(BuiltNetwork):
         state: Tensor = None,
         resets: Tensor = None,
     ) -> Tensors:
-        """The outputs for inputs [batch, ...], and for a recurrent network the next `state`.
+        """Returns the outputs by name, and for a recurrent network the next `state`.
 
-        With `state` [N, size] and `resets` [T, N], the batch is T steps of N environments, and the state is
-        cleared after each step that is flagged. Observations from sequence replay bring their own history.
+        Args:
+            inputs: The inputs [batch, ...], by name. Those from sequence replay bring their own history.
+            training: Whether this is a learning pass, in which Dropout applies and BatchNorm's averages move.
+            state: The recurrent state [N, size].
+            resets: Flags [T, N] for the steps after which the state is cleared. With them, the batch is T steps of N
+                environments.
         """
         values, states = self._forward(inputs, training, state, resets)
         outputs = {key: tf.cast(values[name], "float32") for key, name in self.network.outputs.items()}
-        return outputs | ({"state": tf.concat(states, 1)} if states else {})
+        if states:
+            outputs["state"] = tf.concat(states, 1)
+        return outputs
 
     def features(
         self, inputs: Mapping[str, Tensor], training: bool = False, state: Tensor = None, resets: Tensor = None
     ) -> Tensor:
-        """The torso's output [batch, width]: what the layer named `head` reads. Auxiliary losses start here."""
+        """Returns the torso's output [batch, width], which the layer named `head` reads.
+
+        Auxiliary losses start here. The arguments are those of a call.
+        """
         head = next((layer for layer in self.network.layers if layer.name == "head"), None)
         if head is None:
             raise SettingError("features() gives what the layer named head reads, and there is none. Name one so.")
@@ -108,7 +128,7 @@ class KerasNetwork(BuiltNetwork):
     def _forward(
         self, inputs: Mapping[str, Tensor], training: bool, state: Tensor, resets: Tensor
     ) -> tuple[Tensors, list[Tensor]]:
-        """Every layer's output, and each recurrent layer's next state."""
+        """Returns every layer's output, and each recurrent layer's next state."""
         if self.network.states and state is None:
             if not isinstance(inputs, SequenceObservations):
                 raise SettingError(
@@ -161,12 +181,14 @@ class KerasNetwork(BuiltNetwork):
             return y
         if isinstance(layer, kinds.Add):
             parts = [values[name] for name in layer.inputs]
-            return tf.add_n(parts if len({x.dtype for x in parts}) == 1 else [tf.cast(x, "float32") for x in parts])
+            if len({x.dtype for x in parts}) > 1:
+                parts = [tf.cast(x, "float32") for x in parts]
+            return tf.add_n(parts)
         x = self._read(layer, values)
         match layer:
             case kinds.Flatten():
                 return x
-            case kinds.Dense() if layer.name in self._narrow:
+            case kinds.Dense() if layer.name in self._bfloat16_layers:
                 return bfloat16.matmul(x, built.kernel) + built.bias
             case kinds.Append():
                 return tf.concat([x, tf.ones_like(x[:, :1]) * layer.value], 1)
@@ -189,17 +211,23 @@ class KerasNetwork(BuiltNetwork):
 
 
 def prepare(inputs: Mapping[str, Input], encoded: Mapping[str, Tensor], statistics: Mapping[str, Tensor]) -> Tensors:
-    """What networks read, from encoded observations and any statistics. `NumpyNetwork` does the same in NumPy."""
+    """Turns encoded observations into what networks read, as `NumpyNetwork` does in NumPy.
+
+    Args:
+        inputs: What each input is, by name.
+        encoded: The observations [batch, ...], by input. Images come channels first, and leave channels last.
+        statistics: For each normalised input, `NAME/shift`, `NAME/scale` and optionally `NAME/limit`.
+    """
     prepared = {}
     for name, spec in inputs.items():
         x, shift, scale = encoded[name], statistics.get(f"{name}/shift"), statistics.get(f"{name}/scale")
         if spec.is_image:
             x = tf.cast(tf.transpose(x, [0, 2, 3, 1]), "float32")
-        if scale is None:
-            x = x * spec.scale if spec.is_image else x
-        else:
+        if scale is not None:
             limit = statistics.get(f"{name}/limit", NORMALIZED_LIMIT)
             x = tf.clip_by_value((x - shift) * scale, -limit, limit)
+        elif spec.is_image:
+            x = x * spec.scale
         prepared[name] = x
     return prepared
 
@@ -250,7 +278,7 @@ def _keras_layer(layer: kinds.Layer, seed: int, dtype: str) -> Any:
 
 
 def _initializer(layer: kinds.Dense | kinds.Conv, seed: int) -> Any:
-    """Draws in NumPy, which needs no kernel to start up and gives the same weights on every device."""
+    """Returns an initializer that draws in NumPy, which starts at once and gives the same weights on every device."""
 
     def draw(shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
         rng = np.random.default_rng(seed)
@@ -296,7 +324,6 @@ def _unroll(cell: Any, x: Tensor, state: Tensor, resets: Tensor, fuse: Fuse) -> 
 
     # Outside XLA, TensorFlow sums unrolled steps' gradients in an order that depends on which buffers are free.
     unrolled = resets.shape[0] <= LONGEST_UNROLLED and not tf.executing_eagerly()
-    outputs = (fuse(run) if unrolled else run)(
-        recurrent, old_bias, state, tf.reshape(projected, [*resets.shape, -1]), keeps_before
-    )
+    run_all = fuse(run) if unrolled else run
+    outputs = run_all(recurrent, old_bias, state, tf.reshape(projected, [*resets.shape, -1]), keeps_before)
     return tf.reshape(outputs, [-1, cell.units]), tf.cast(outputs[-1] * keeps[-1], "float32")

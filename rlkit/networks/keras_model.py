@@ -1,4 +1,7 @@
-"""Any Keras model as a network that does not act, such as a critic or an auxiliary head."""
+"""This module wraps a live Keras model as a whole network that only learns, such as a critic or an auxiliary head.
+
+A Keras model that the policy acts with must be saved in the policy's file. That is a torso: see `keras_torso`.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +15,15 @@ from rlkit.system.backend import kept_random_state, keras
 
 
 class ModelNetwork(BuiltNetwork):
-    """Calling it calls the model. With `outputs`, the result is a dict under those names.
+    """A model network trains the user's own Keras model in place, and calling it calls that model.
 
-    `outputs` maps names to the keys or positions of the model's outputs. A lone tensor goes by any.
+    Unlike a `KerasModel` layer, it has no description, so it cannot be part of a policy.
+
+    Args:
+        scope: The path under which its variables go.
+        model: A built Keras model.
+        outputs: For each name, the key or position of one of the model's outputs. A call then returns a dict with those
+            names. A lone tensor matches any key. With None, a call returns what the model does.
     """
 
     def __init__(self, scope: str, model: Any, outputs: Mapping[str, Any] | None) -> None:

@@ -1,4 +1,8 @@
-"""The user's own Keras model as a torso: describing it, building copies of it, and acting with it."""
+"""This module turns the user's Keras torso into a `KerasModel` layer, builds copies of it, and acts with it.
+
+A torso is serialised, so that each network has a copy and the policy's file holds it. For a Keras model that is a whole
+network and never acts, see `keras_model`.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,13 @@ _REGISTER = (
 
 
 def describe(model: Any, inputs: Mapping[str, Shape], seed: int) -> tuple[KerasModel, Weights]:
-    """The model as a layer named `torso`, and its weights. The model itself is left as it is."""
+    """Returns the model as a layer named `torso`, and its weights by path.
+
+    Args:
+        model: The user's Keras model or layer, which is left as it is.
+        inputs: The shape of each input, by name.
+        seed: The seed of the weights, if the model has none yet.
+    """
     if not isinstance(model, keras.Layer):
         raise SettingError(f"torso must be a Keras 3 model or layer, but is {model!r:.80}.")
     try:
@@ -48,6 +58,12 @@ def describe(model: Any, inputs: Mapping[str, Shape], seed: int) -> tuple[KerasM
 
 
 def rebuild(layer: KerasModel, inputs: Mapping[str, Shape]) -> Any:
+    """Builds a new Keras model from a torso's description, with the same parts frozen and fresh weights.
+
+    Args:
+        layer: The description.
+        inputs: The shape of each input, by name.
+    """
     model, _ = _instantiate(layer.model, inputs)
     _freeze_layers(model, layer.frozen)
     for path, variable in _weights(model).items():
@@ -56,7 +72,14 @@ def rebuild(layer: KerasModel, inputs: Mapping[str, Shape]) -> Any:
 
 
 def call(model: Any, inputs: Mapping[str, Tensor], training: bool) -> Tensor:
-    """Gives the model its one input as a tensor, in the shape that it declares; several as a dict."""
+    """Calls a torso on a batch, and returns its output.
+
+    Args:
+        model: The Keras model.
+        inputs: The inputs [batch, ...], by name. The model gets several as a dict, and a single one as a tensor in the
+            shape that it declares.
+        training: Whether this is a learning pass.
+    """
     for inner in (model, *scope_layers(model).values()):
         if isinstance(inner, keras.layers.Normalization):
             inner.finalize_state()  # it computes with a copy of its weights, which assigning them leaves stale
@@ -64,13 +87,20 @@ def call(model: Any, inputs: Mapping[str, Tensor], training: bool) -> Tensor:
         return model(dict(inputs), training=training)
     (x,) = inputs.values()
     declared = getattr(model, "input_shape", None)
-    if isinstance(declared, tuple) and x.shape.rank == 2 and None not in declared[1:]:
-        x = tf.reshape(x, [-1, *declared[1:]]) if math.prod(declared[1:]) == x.shape[1] else x
+    shape = declared[1:] if isinstance(declared, tuple) else (None,)
+    if x.shape.rank == 2 and None not in shape and math.prod(shape) == x.shape[1]:
+        x = tf.reshape(x, [-1, *shape])
     return model(x, training=training)
 
 
 def bind(layer: KerasModel, weights: Weights, shapes: Mapping[str, Shape]) -> Forward:
-    """A compiled forward pass that follows changes to `weights`, as the NumPy layers do."""
+    """Returns a torso's compiled forward pass on the CPU, for acting.
+
+    Args:
+        layer: The description.
+        weights: Its weights by path. The pass follows changes to them, as the NumPy layers do.
+        shapes: The shape of each input, by name.
+    """
     with kept_random_state(), tf.device("CPU"):
         model = rebuild(layer, shapes)
         specs = {name: tf.TensorSpec((None, *shape), _dtype(name)) for name, shape in shapes.items()}
@@ -110,16 +140,17 @@ def _instantiate(config: dict[str, Any], inputs: Mapping[str, Shape]) -> tuple[A
 
 
 def _unregistered(config: Any) -> Iterator[str]:
-    """The classes and functions that Keras would have to import in order to load a config."""
-    if isinstance(config, dict) and str(config.get("module") or "keras").split(".")[0] not in (
-        "keras",
-        "builtins",
-    ):
-        name = config["config"] if config.get("class_name") == "function" else config.get("registered_name")
-        if keras.saving.get_registered_object(name) is None:
-            yield str(name)
-    if isinstance(config, dict | list):
-        for part in config.values() if isinstance(config, dict) else config:
+    """Yields the classes and functions that Keras would have to import in order to load a config."""
+    if isinstance(config, list):
+        for part in config:
+            yield from _unregistered(part)
+    elif isinstance(config, dict):
+        package = str(config.get("module") or "keras").split(".")[0]
+        if package not in ("keras", "builtins"):
+            name = config["config"] if config.get("class_name") == "function" else config.get("registered_name")
+            if keras.saving.get_registered_object(name) is None:
+                yield str(name)
+        for part in config.values():
             yield from _unregistered(part)
 
 

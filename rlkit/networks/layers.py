@@ -1,4 +1,4 @@
-"""The kinds of layer: for each, its arguments, its shapes and its forward pass in NumPy.
+"""This module defines each kind of layer: its arguments, its shapes and its forward pass in NumPy.
 
 Shapes leave out the batch axis, and images are channels last. A forward pass keeps views of its weights,
 so it follows changes made to them in place. It never writes to its input.
@@ -32,7 +32,7 @@ _HALF, _LEAK = (np.array(number, np.float32) for number in (0.5, 0.2))
 
 @functools.lru_cache(maxsize=64)
 def _zeros(shape: tuple[int, ...]) -> np.ndarray:
-    """NumPy compares with an array several times faster than with a scalar."""
+    """Returns a row of zeros, since NumPy compares with an array several times faster than with a scalar."""
     return np.zeros((1, *shape), np.float32)
 
 
@@ -61,10 +61,15 @@ _SMALL_MATMUL = 10**6  # OpenBLAS multiplies up to this size without first repac
 
 @dataclass(frozen=True)
 class Layer:
-    """A layer of a network description. `inputs` names earlier layers or the network's inputs.
+    """A layer is one step of a network description. Every kind takes these arguments besides its own.
 
-    No `inputs` means the layer before. Several inputs are flattened and joined. So is an image that reaches a
-    layer marked `flat`.
+    Several inputs are flattened and concatenated. An image is also flattened for a kind that is marked `flat`.
+
+    Args:
+        name: Its path within the network, such as "torso/dense1".
+        inputs: The names of the earlier layers or network inputs that it reads. By default it reads the layer before,
+            and the first layer reads all inputs.
+        activation: The activation function on its output.
     """
 
     kind: ClassVar[str]
@@ -75,24 +80,28 @@ class Layer:
     activation: Activation = field(default="linear", kw_only=True)
 
     def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
-        """The shapes of the output and of each weight, for an input of `shape`."""
+        """Returns the shapes of the output and of each weight, for an input of `shape`."""
         return shape, {}
 
     def bind(self, weights: Weights, shape: Shape) -> Forward:
-        """The forward pass, before the activation."""
+        """Returns the forward pass with these `weights` for inputs of `shape`, without the activation."""
         return lambda x: x
 
 
 @dataclass(frozen=True)
 class Flatten(Layer):
-    """Its inputs, flattened and concatenated."""
+    """This layer flattens its inputs and concatenates them."""
 
     kind, flat = "flatten", True
 
 
 @dataclass(frozen=True)
 class Append(Layer):
-    """Its inputs followed by a constant, which lets a norm that comes later keep their magnitude."""
+    """This layer appends a constant to its inputs, so that a later normalisation keeps their magnitude.
+
+    Args:
+        value: The constant.
+    """
 
     kind, flat = "append", True
     value: float = 1.0
@@ -106,7 +115,11 @@ class Append(Layer):
 
 @dataclass(frozen=True)
 class Dropout(Layer):
-    """Dropout, which applies only in a pass with `training=True`."""
+    """Dropout zeroes inputs at random, but only in a pass with `training=True`.
+
+    Args:
+        rate: The fraction of inputs that it drops.
+    """
 
     kind = "dropout"
     rate: float = setting(0.1, "The fraction of inputs dropped while learning.", low=0, high=0.99)
@@ -114,7 +127,13 @@ class Dropout(Layer):
 
 @dataclass(frozen=True)
 class Dense(Layer):
-    """A fully connected layer. `gain` multiplies its initial kernel."""
+    """A dense layer is fully connected: x · kernel + bias.
+
+    Args:
+        units: The width of the output.
+        init: How the kernel is initialised.
+        gain: A factor on the initial kernel.
+    """
 
     kind, flat = "dense", True
     units: int = field(metadata={"low": 1})
@@ -137,7 +156,16 @@ class Dense(Layer):
 
 @dataclass(frozen=True)
 class Conv(Layer):
-    """A 2D convolution with a square window."""
+    """This layer is a 2D convolution with a square window.
+
+    Args:
+        filters: The number of output channels.
+        kernel: The side of the window.
+        stride: The step between windows.
+        padding: "valid" adds no border. "same" adds one, so that only the stride shrinks the image.
+        init: How the kernel is initialised.
+        gain: A factor on the initial kernel.
+    """
 
     kind = "conv"
     filters: int = field(metadata={"low": 1})
@@ -191,7 +219,13 @@ class _Pool(Layer):
 
 @dataclass(frozen=True)
 class MaxPool(_Pool):
-    """Max pooling over windows of an image."""
+    """Max pooling takes the largest value in each window of an image.
+
+    Args:
+        size: The side of the window.
+        stride: The step between windows. By default it is `size`.
+        padding: "valid" adds no border. "same" adds one, so that only the stride shrinks the image.
+    """
 
     kind = "max_pool"
 
@@ -201,7 +235,13 @@ class MaxPool(_Pool):
 
 @dataclass(frozen=True)
 class AveragePool(_Pool):
-    """Average pooling over windows of an image. Padding does not count."""
+    """Average pooling takes the mean of each window of an image. The border does not count.
+
+    Args:
+        size: The side of the window.
+        stride: The step between windows. By default it is `size`.
+        padding: "valid" adds no border. "same" adds one, so that only the stride shrinks the image.
+    """
 
     kind = "average_pool"
 
@@ -212,18 +252,22 @@ class AveragePool(_Pool):
 
 @dataclass(frozen=True)
 class Add(Layer):
-    """The sum of its inputs, which have one shape: a skip connection. With one input, it is just its activation."""
+    """This layer sums inputs of one shape, as in a skip connection. With one input, it only applies its activation."""
 
     kind = "add"
 
 
 @dataclass(frozen=True)
 class Residual(Layer):
-    """A pre-activation residual block, x + f(x), which a network expands into layers below its own name.
+    """This is a pre-activation residual block, x + f(x). A network expands it into layers below its own name.
 
-    On a vector, f is RMS norm, a dense layer of `units` with `inner_activation`, and a dense layer back to the width
-    of x. On an image, it is IMPALA's (Espeholt et al., 2018): twice `inner_activation` and a 3x3 convolution, the
-    first with `units` filters. By default `units` is the width of x.
+    On a vector, f is RMS norm, a dense layer with the inner activation, and a dense layer back to the width of x. On an
+    image, f is IMPALA's (Espeholt et al., 2018): the inner activation and a 3x3 convolution, twice.
+
+    Args:
+        units: The units or filters of f's first layer. By default it is the width of x.
+        inner_activation: The activation function inside f.
+        init: How the kernels are initialised.
     """
 
     kind = "residual"
@@ -232,7 +276,7 @@ class Residual(Layer):
     init: Initializer = "fan_in"
 
     def expand(self, shape: Shape) -> list[Layer]:
-        """The block's layers, for an input of `shape`. The last has the block's name."""
+        """Returns the block's layers for an input of `shape`. The last has the block's name."""
         name, inner, width = self.name, self.inner_activation, shape[-1]
         layers: list[Layer]
         if len(shape) == 3:
@@ -252,7 +296,12 @@ class Residual(Layer):
 
 @dataclass(frozen=True)
 class Embedding(Layer):
-    """A table with a vector of `units` for each of `values` discrete values."""
+    """An embedding looks up a learnt vector for each integer input, and concatenates those vectors.
+
+    Args:
+        values: How many different integers there are.
+        units: The width of each vector.
+    """
 
     kind = "embedding"
     values: int
@@ -267,7 +316,11 @@ class Embedding(Layer):
 
 @dataclass(frozen=True)
 class GRU(Layer):
-    """A gated recurrent unit, as Keras's cell: gates z, r, h, with the reset applied after the matmul."""
+    """This is a gated recurrent unit, like Keras's: gates z, r and h, with the reset applied after the matmul.
+
+    Args:
+        units: The width of its state, which is also its output.
+    """
 
     kind, flat = "gru", True
     units: int = field(metadata={"low": 1})
@@ -278,12 +331,8 @@ class GRU(Layer):
         return (self.units,), dict(weights)
 
     def bind(self, weights: Weights, shape: Shape) -> Forward:
-        kernel, recurrent, bias, n = (
-            weights["kernel"],
-            weights["recurrent_kernel"],
-            weights["bias"],
-            self.units,
-        )
+        kernel, recurrent, bias = weights["kernel"], weights["recurrent_kernel"], weights["bias"]
+        n = self.units
 
         def forward(x: np.ndarray, state: np.ndarray) -> np.ndarray:
             new, old = x.dot(kernel) + bias[0], state.dot(recurrent) + bias[1]
@@ -296,7 +345,7 @@ class GRU(Layer):
 
 @dataclass(frozen=True)
 class LayerNorm(Layer):
-    """Layer normalisation (Ba et al., 2016) over the last axis."""
+    """Layer normalisation (Ba et al., 2016) standardises the last axis, and then scales and shifts it."""
 
     kind = "layer_norm"
 
@@ -309,10 +358,14 @@ class LayerNorm(Layer):
 
 @dataclass(frozen=True)
 class RMSNorm(Layer):
-    """Root-mean-square normalisation (Zhang and Sennrich, 2019) over the last axis."""
+    """RMS normalisation (Zhang and Sennrich, 2019) divides the last axis by its root mean square, and scales it.
+
+    Args:
+        start: The initial value of the learnt scale.
+    """
 
     kind = "rms_norm"
-    start: float = 1.0  # of its scale
+    start: float = 1.0
 
     def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
         return shape, {"scale": shape[-1:]}
@@ -323,7 +376,11 @@ class RMSNorm(Layer):
 
 @dataclass(frozen=True)
 class BatchNorm(Layer):
-    """Batch normalisation (Ioffe and Szegedy, 2015). Acting uses its moving statistics."""
+    """Batch normalisation (Ioffe and Szegedy, 2015) standardises each feature. Acting uses its moving averages.
+
+    Args:
+        momentum: How much of the moving averages each update keeps.
+    """
 
     kind = "batch_norm"
     momentum: float = setting(0.99, "How much of the statistics each update keeps.", low=0, high=1)
@@ -341,9 +398,12 @@ class BatchNorm(Layer):
 
 @dataclass(frozen=True)
 class Dueling(Layer):
-    """The dueling head (Wang et al., 2016): value + advantage − mean advantage.
+    """The dueling head (Wang et al., 2016) computes value + advantage − mean advantage.
 
-    It reads a value followed by each action's advantage, each `size` wide.
+    It reads a value, followed by each action's advantage.
+
+    Args:
+        size: The width of the value and of each advantage, such as the number of quantiles.
     """
 
     kind = "dueling"
@@ -365,7 +425,11 @@ class Dueling(Layer):
 
 @dataclass(frozen=True)
 class Mean(Layer):
-    """The mean of each run of `size` inputs."""
+    """This layer averages groups of consecutive inputs, such as each action's quantiles.
+
+    Args:
+        size: The number of inputs in a group.
+    """
 
     kind = "mean"
     size: int = field(metadata={"low": 1})
@@ -379,7 +443,12 @@ class Mean(Layer):
 
 @dataclass(frozen=True)
 class Expectation(Layer):
-    """The means of categorical distributions, from runs of logits for `atoms` values evenly spaced within ±`bound`."""
+    """This layer turns groups of consecutive logits into the means of their categorical distributions.
+
+    Args:
+        atoms: The number of logits in a group.
+        bound: The atoms' values are evenly spaced from −`bound` to `bound`.
+    """
 
     kind = "expectation"
     atoms: int = field(metadata={"low": 2})
@@ -405,7 +474,12 @@ class Expectation(Layer):
 
 @dataclass(frozen=True)
 class Constant(Layer):
-    """A learnt vector that does not depend on the input, such as a Gaussian's log standard deviation."""
+    """This layer gives a learnt vector whatever its input, such as a Gaussian's log standard deviation.
+
+    Args:
+        units: The width of the vector.
+        start: The initial value of each element.
+    """
 
     kind, flat = "constant", True
     units: int
@@ -420,12 +494,22 @@ class Constant(Layer):
 
 @dataclass(frozen=True)
 class KerasModel(Layer):
-    """The user's own model, serialised by Keras. It takes its inputs unjoined, and NumPy cannot run it."""
+    """This layer holds the user's Keras torso as data, so that it is copied and saved with the policy.
+
+    It takes its inputs without joining them. NumPy cannot run it, so `keras_torso` does. A live Keras model that only
+    learns, and never acts, is a `ModelNetwork` instead.
+
+    Args:
+        model: The model's config, as Keras serialises it.
+        output: The shape of its output.
+        weights: The shape of each weight, by path.
+        frozen: The paths of its layers and weights that do not train.
+    """
 
     kind = "keras"
     model: dict[str, Any]
     output: tuple[int, ...]
-    weights: dict[str, tuple[int, ...]]  # by path
+    weights: dict[str, tuple[int, ...]]
     frozen: tuple[str, ...] = ()
 
     def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:

@@ -1,4 +1,4 @@
-"""The NumPy back end: runs a network description for acting."""
+"""The NumPy back end runs a network description for acting."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ KerasBinder = Callable[[KerasModel, Weights, Mapping[str, Shape]], Forward]
 
 
 class Runner(Protocol):
+    """A runner is a network's forward pass in NumPy."""
+
     def __call__(
         self, inputs: Arrays, state: np.ndarray | None, statistics: Arrays | None = None
     ) -> tuple[Arrays, np.ndarray | None]:
@@ -33,6 +35,11 @@ class Runner(Protocol):
 
 class NumpyNetwork:
     """A NumPy network holds the weights of a network description, and runs its forward pass.
+
+    Args:
+        network: The description.
+        inputs: What each input is, by name.
+        bind_keras: Makes the forward pass of a user's Keras torso, if the network has one.
 
     Attributes:
         parameters: Every weight in one flat array, so that a learner's update arrives in one copy.
@@ -104,7 +111,7 @@ class NumpyNetwork:
         return image
 
     def _reader(self, layer: Layer) -> Any:
-        """The name of the layer's one input, or a function that gathers its inputs."""
+        """Returns the name of the layer's one input, or a function that gathers its inputs."""
         names = layer.inputs
         if isinstance(layer, KerasModel):
             return lambda values: {name: values[name] for name in names}

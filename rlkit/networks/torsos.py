@@ -1,4 +1,4 @@
-"""Torsos: the feature extractor that an agent's settings and observations call for."""
+"""A torso is the feature extractor that an agent's settings and observations call for."""
 
 from __future__ import annotations
 
@@ -75,34 +75,34 @@ def describe_torso(
     blocks = settings.blocks if critic.critic_blocks is None else critic.critic_blocks
     if critic.critic_layers:
         layers = _from_tables(critic.critic_layers, settings, encoder, join)
-        return [*layers, GRU("torso/gru", memory)] if memory else layers
-    side, cnn = 0 if encoded else encoder.image_side, _cnn(settings, encoder, cnn)
-    layers = []
+        if memory:
+            layers.append(GRU("torso/gru", memory))
+        return layers
     if (own or settings.layers) and not encoded:
         if own and settings.layers:
             raise SettingError("torso and layers each give the whole torso. Keep one of them.")
-        layers += [own] if own else _from_tables(settings.layers, settings, encoder)
-        features, scope, widths = [layers[-1].name], "", widths if join else ()
+        layers = [own] if own else _from_tables(settings.layers, settings, encoder)
+        features, scope = [layers[-1].name], ""
+        if not join:
+            widths = ()
     else:
-        if side:
+        cnn = _cnn(settings, encoder, cnn)
+        if encoder.image_side and not encoded:
             _, _, activation, width = CNNS[cnn]
             widths = (width, width) if join else (width,)
             if memory and cnn == "four_conv":  # the GRU reads its convolutions directly
                 widths = ()
-        features, scope = ["features"] if encoded else [], "torso/"
-        for name, shape in encoder.shapes.items():
-            if encoded and len(shape) == 3:
-                continue
-            branch = _branch(name, shape, settings, encoder, cnn)
-            layers += branch
-            features.append(branch[-1].name if branch else name)
+        layers, features = _branches(settings, encoder, cnn, encoded)
+        scope = "torso/"
     chosen: Any = settings.activation or activation
     inputs = (*features, join) if join else tuple(features)
     gain = _gain(settings)
-    widths = widths if hidden is None else hidden
+    if hidden is not None:
+        widths = hidden
     if blocks and not widths:
         raise SettingError("blocks needs a width. Give hidden one, such as 128.")
-    for number, units in enumerate(widths[:-1] if blocks else widths, 1):
+    dense_widths = widths[:-1] if blocks else widths  # the blocks take the last width
+    for number, units in enumerate(dense_widths, 1):
         dense = Dense(f"{scope}dense{number}", units, settings.init, gain, inputs=inputs)
         if norm:
             layers += [dense, KINDS[norm](f"{scope}norm{number}", activation=chosen)]
@@ -120,7 +120,12 @@ def describe_torso(
 
 
 def describe_encoder(settings: TorsoSettings, encoder: Encoder) -> list[Layer]:
-    """The convolutions of every image, and a small normalised projection of their outputs, named `norm`."""
+    """Returns the layers of a shared encoder: each image's convolutions, then a small projection, and its `norm`.
+
+    Args:
+        settings: What the user chose.
+        encoder: The observation encoder, whose images the layers read.
+    """
     cnn = _cnn(settings, encoder, None)
     branches = [_branch(k, shape, settings, encoder, cnn) for k, shape in encoder.shapes.items() if len(shape) == 3]
     projection = Dense("projection", _ENCODED_WIDTH, settings.init, inputs=tuple(x[-1].name for x in branches))
@@ -128,14 +133,34 @@ def describe_encoder(settings: TorsoSettings, encoder: Encoder) -> list[Layer]:
 
 
 def _cnn(settings: TorsoSettings, encoder: Encoder, preferred: str | None) -> str:
-    side = encoder.image_side
-    return settings.cnn or ("tiny" if side < 20 else preferred or ("small" if side < 64 else "nature"))
+    """Returns the name of the convolutional network: the user's, or else one that suits the images' size."""
+    if settings.cnn:
+        return settings.cnn
+    if encoder.image_side < 20:
+        return "tiny"
+    if preferred:
+        return preferred
+    return "small" if encoder.image_side < 64 else "nature"
+
+
+def _branches(settings: TorsoSettings, encoder: Encoder, cnn: str, encoded: bool) -> tuple[list[Layer], list[str]]:
+    """Returns the layers that read each input separately, and the names of the features that are then joined."""
+    layers: list[Layer] = []
+    features = ["features"] if encoded else []
+    for name, shape in encoder.shapes.items():
+        if encoded and len(shape) == 3:
+            continue
+        branch = _branch(name, shape, settings, encoder, cnn)
+        layers += branch
+        features.append(branch[-1].name if branch else name)
+    return layers, features
 
 
 def _normalised_blocks(scope: str, inputs: tuple[str, ...], width: int, count: int, activation: Any) -> list[Layer]:
-    """A linear stem, then blocks x ← rms(x + β · rms(W₂ f(W₁ x))), with β learnt for each unit from 1 / `count`.
+    """Returns a linear stem, followed by `count` blocks x ← rms(x + β · rms(W₂ f(W₁ x))).
 
-    The features so keep one length, as in SimbaV2 (Lee et al., 2025), which appends the constant too.
+    Each unit learns its β, which starts at 1 / `count`. The features keep a constant norm, as in SimbaV2 (Lee et al.,
+    2025), which also appends a constant to the input.
     """
     layers: list[Layer] = [Append(f"{scope}input", 3.0, inputs=inputs), Dense(f"{scope}stem", width, "columns")]
     layers.append(RMSNorm(f"{scope}stem_norm"))
@@ -156,7 +181,7 @@ def _gain(settings: TorsoSettings) -> float:
 
 
 def _branch(name: str, shape: Shape, settings: TorsoSettings, encoder: Encoder, cnn: str) -> list[Layer]:
-    """The layers that read one input before all are joined."""
+    """Returns the layers that read one input before all are joined."""
     if name == "index":
         return [Embedding("torso/embedding", encoder.vocabulary, settings.embedding_size, inputs=(name,))]
     if len(shape) != 3:
@@ -183,10 +208,11 @@ def _branch(name: str, shape: Shape, settings: TorsoSettings, encoder: Encoder, 
 def _from_tables(
     tables: Sequence[dict[str, Any]], settings: TorsoSettings, encoder: Encoder, join: str | None = None
 ) -> list[Layer]:
-    """The layers of a setting such as `layers`. The first layer reads all inputs, unless it names some."""
+    """Returns the layers of a setting such as `layers`. The first layer reads all inputs, unless it names some."""
     layers = _branch("index", (), settings, encoder, "") if "index" in encoder.inputs else []
     paths = {name: layers[0].name if name == "index" else name for name in encoder.inputs}
-    paths |= {join: join} if join else {}
+    if join:
+        paths[join] = join
     before = tuple(paths.values())
     for table in tables:
         layer = read_layer(table, USER_KINDS)

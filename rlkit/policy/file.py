@@ -1,4 +1,4 @@
-"""The policy file, in the safetensors format: weights by path, statistics, and a JSON description."""
+"""A policy file is a safetensors file with weights by path, normalisation statistics and a JSON description."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _ROOM_TO_GROW = 2**16  # bytes of the header, for the `info` and the statistics 
 
 
 class Saved(NamedTuple):
-    """What a policy file holds."""
+    """This is what a policy file holds."""
 
     spec: PolicySpec
     weights: Arrays
@@ -40,7 +40,12 @@ class Saved(NamedTuple):
 
 
 def write_policy(path: Path, saved: Saved) -> None:
-    """Writes the file atomically, unless it would be too large to load."""
+    """Writes a policy file atomically, unless it would be too large to load.
+
+    Args:
+        path: The file, which is replaced if it exists.
+        saved: Its contents.
+    """
     description, arrays = _contents(saved)
     data = safetensors.numpy.save(arrays, {"rlkit": json.dumps(description)})
     _check_size(path, len(data), int.from_bytes(data[:8], "little"))
@@ -48,7 +53,7 @@ def write_policy(path: Path, saved: Saved) -> None:
 
 
 def check_storable(saved: Saved) -> None:
-    """Refuses a policy that would not come back from its file as it is. Training asks before its first step."""
+    """Refuses contents that would not come back from their file unchanged. Training checks before its first step."""
     name = Path("Its file")
     try:
         description, arrays = _contents(saved)
@@ -66,7 +71,7 @@ def check_storable(saved: Saved) -> None:
 
 
 def _contents(saved: Saved) -> tuple[dict[str, Any], Arrays]:
-    """The description, as JSON gives it back, and the arrays."""
+    """Returns the description, as JSON gives it back, and the arrays."""
     spec = saved.spec
     arrays = saved.weights | {STATISTICS + name: array for name, array in saved.statistics.items()}
     description = vars(spec) | {
@@ -81,7 +86,12 @@ def _contents(saved: Saved) -> tuple[dict[str, Any], Arrays]:
 
 
 def find_policy(path: Path, last: bool) -> Path:
-    """The file that a path means: itself, or a run's best policy, or its last if none was evaluated."""
+    """Returns the policy file that a path stands for.
+
+    Args:
+        path: A policy file, or a run's folder. A run stands for its best policy, or its last if none was evaluated.
+        last: Whether to take a run's last policy even if it has a best.
+    """
     try:
         return _find(path, last)
     except OSError as error:
@@ -93,7 +103,8 @@ def _find(path: Path, last: bool) -> Path:
         return path
     if not path.is_dir():
         raise FileError(f"{path} does not exist. Give a run folder or a policy's .safetensors file.")
-    for name in ("last",) if last else ("best", "last"):
+    names = ("last",) if last else ("best", "last")
+    for name in names:
         if (path / f"{name}.safetensors").exists():
             return path / f"{name}.safetensors"
     if (path / "run.json").exists():
@@ -104,12 +115,12 @@ def _find(path: Path, last: bool) -> Path:
 
 
 def read_policy(path: Path) -> Saved:
-    """The file's contents, checked against each other. Even with a Keras torso, this needs no Keras."""
+    """Returns the contents of the file at `path`, checked against each other. It never needs Keras."""
     return _saved(*_open(path), path)
 
 
 def _saved(stored: dict[str, Any], stored_arrays: Arrays, path: Path) -> Saved:
-    """The checksum comes last, since the other checks can say what is wrong."""
+    """Migrates and checks what a file stores. The checksum comes last, since other checks can say what is wrong."""
     with described_by(path):
         description, arrays = migrate(stored, stored_arrays)
         spec = _spec(description, arrays, path)
@@ -121,7 +132,7 @@ def _saved(stored: dict[str, Any], stored_arrays: Arrays, path: Path) -> Saved:
 
 
 def read_policy_arrays(path: Path) -> Arrays:
-    """A policy's weights by path, and its statistics, without building it."""
+    """Returns the weights and statistics in the file at `path`, without building the policy."""
     description, arrays = _open(path)
     _verify(description, arrays, path)
     with described_by(path):
@@ -129,7 +140,7 @@ def read_policy_arrays(path: Path) -> Arrays:
 
 
 def read_policy_info(path: Path) -> dict[str, Any]:
-    """The `info` of a policy file; empty if the file is missing or damaged."""
+    """Returns the `info` of the file at `path`, or an empty dict if the file is missing or damaged."""
     try:
         description, arrays = _open(path)
         _verify(description, arrays, path)
@@ -150,7 +161,7 @@ def described_by(path: Path) -> Iterator[None]:
 
 
 def _open(path: Path) -> tuple[dict[str, Any], Arrays]:
-    """The description and the arrays of a policy file of a known format."""
+    """Returns the description and the arrays of a policy file of a known format."""
     try:
         if path.exists() and not path.is_file():
             raise _damaged(path, "it is not a regular file")
@@ -216,9 +227,10 @@ def _size(shape: Sequence[int]) -> int:
 def _check_fit(spec: PolicySpec, statistics: Arrays, path: Path) -> None:
     """Refuses now what would otherwise fail, or broadcast, at the first action."""
     network, actions = spec.network, action_encoder_for(spec.action_space)
-    widths = (
-        actions.output_widths if isinstance(actions, NestedActions) else dict.fromkeys(spec.head.needs, actions.width)
-    )
+    if isinstance(actions, NestedActions):
+        widths = actions.output_widths
+    else:
+        widths = dict.fromkeys(spec.head.needs, actions.width)
     found = {name: network.shapes[network.outputs[name]] for name in spec.head.needs}
     encoder = Encoder(spec.observation_space, spec.obs_keys, spec.image_layout, global_state=True)
     shapes = {name: each.shape for name, each in encoder.inputs.items()} | encoder.shapes
@@ -236,7 +248,7 @@ def _verify(description: dict[str, Any], arrays: Arrays, path: Path) -> None:
 
 
 def _checksum(description: dict[str, Any], arrays: Arrays) -> int:
-    """The CRC-32 of the arrays and of the description, where one wrong digit can move an action's bound."""
+    """Returns the CRC-32 of the arrays and of the description, where one wrong digit can move an action's bound."""
     checksum = zlib.crc32(json.dumps(description | {"checksum": 0}, sort_keys=True).encode())
     for name in sorted(arrays):
         checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)

@@ -1,4 +1,4 @@
-"""How a network's outputs become actions, for each family of policy."""
+"""Heads turn a network's outputs into actions. There is one for each family of policy."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ LOG_STD_RANGE = (-20.0, 2.0)  # of a squashed Gaussian
 
 @dataclass(frozen=True)
 class Head:
-    """A policy head: how a network's outputs become actions.
+    """A head says how a network's outputs become actions.
 
-    `noise` is how a head without a distribution samples: the ε of `QValues`, the standard deviation of `Deterministic`.
+    Args:
+        noise: How much a head without a distribution of its own explores when it samples. The others ignore it.
     """
 
     kind: ClassVar[str]
@@ -26,19 +27,31 @@ class Head:
     noise: float = 0.0
 
     def best(self, encoder: Any, outputs: Arrays, masks: np.ndarray | None) -> np.ndarray:
+        """Returns the deterministic actions [B, ...], still encoded.
+
+        Args:
+            encoder: The action encoder.
+            outputs: The network's outputs [B, ...], by name.
+            masks: The legal actions [B, A], or None if all are legal.
+        """
         scores = outputs[self.needs[0]]
         return encoder.best(scores, masks) if isinstance(encoder, DiscreteActions) else scores
 
     def sample(self, encoder: Any, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
+        """Returns encoded actions [B, ...] that are drawn with `rng`. The other arguments are those of `best`."""
         raise NotImplementedError
 
     def report(self, encoder: Any, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
-        """The outputs as users see them."""
+        """Returns the outputs as `Policy.outputs` shows them. The arguments are those of `best`."""
         return outputs
 
 
 class QValues(Head):
-    """Greedy in the action values `q` [B, A]."""
+    """This head is greedy in the action values `q` [B, A].
+
+    Args:
+        noise: ε, the probability that a sampled action is a random one.
+    """
 
     kind, needs = "q", ("q",)
 
@@ -54,7 +67,7 @@ class QValues(Head):
 
 
 class Categorical(Head):
-    """A softmax over `logits` [B, A], with one for each choice of a MultiDiscrete or MultiBinary action."""
+    """This head is a softmax over `logits` [B, A], or one for each choice of a MultiDiscrete or MultiBinary action."""
 
     kind, needs = "categorical", ("logits",)
 
@@ -72,7 +85,7 @@ class Categorical(Head):
 
 
 class Gaussian(Head):
-    """A diagonal Gaussian with `mean` and `log_std` [B, D]."""
+    """This head is a diagonal Gaussian with `mean` and `log_std` [B, D]."""
 
     kind, needs = "gaussian", ("mean", "log_std")
 
@@ -89,7 +102,7 @@ class Gaussian(Head):
 
 
 class Squashed(Head):
-    """SAC's squashed Gaussian: the tanh of a diagonal Gaussian with `mean` and `log_std` [B, D]."""
+    """This head is SAC's squashed Gaussian: the tanh of a diagonal Gaussian with `mean` and `log_std` [B, D]."""
 
     kind, needs = "squashed", ("mean", "log_std")
 
@@ -105,7 +118,11 @@ class Squashed(Head):
 
 
 class Deterministic(Head):
-    """A deterministic continuous `action` [B, D], with the bounds at ±1."""
+    """This head takes the continuous `action` [B, D] as it is, with the space's bounds at ±1.
+
+    Args:
+        noise: The standard deviation of the Gaussian noise on a sampled action.
+    """
 
     kind, needs = "deterministic", ("action",)
 
@@ -119,10 +136,14 @@ class Deterministic(Head):
 
 @dataclass(frozen=True)
 class Joint(Head):
-    """One distribution over a Dict or Tuple action: categorical choices, then a diagonal Gaussian given those choices.
+    """This head is a distribution over a Dict or Tuple action: categorical choices, then a Gaussian given those.
 
-    A `discrete` action has `logits` [B, A], and a `continuous` one `mean` and `log_std` [B, D]. One that is both also
-    has `shift` [B, A · D]: what each option adds to the mean if it is chosen.
+    An action with both kinds of part also needs `shift` [B, A · D], which is what each option adds to the mean if it is
+    chosen.
+
+    Args:
+        discrete: Whether the action has discrete parts, which need `logits` [B, A].
+        continuous: Whether it has continuous parts, which need `mean` and `log_std` [B, D].
     """
 
     kind = "joint"
@@ -143,8 +164,9 @@ class Joint(Head):
         return self._choose(encoder, outputs, masks, rng)
 
     def report(self, encoder: NestedActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
-        """`probs/PART`, and `mean/PART` and `std/PART` given the most probable choices."""
-        actions, report = self.best(encoder, outputs, masks), {k: x for k, x in outputs.items() if k not in self.needs}
+        """Returns `probs/PART`, and `mean/PART` and `std/PART` given the most probable choices."""
+        actions = self.best(encoder, outputs, masks)
+        report = {name: x for name, x in outputs.items() if name not in self.needs}
         for part in encoder.parts:
             if part.is_discrete:
                 legal = None if masks is None else masks[:, part.outputs]
@@ -158,17 +180,21 @@ class Joint(Head):
     def _choose(
         self, encoder: NestedActions, outputs: Arrays, masks: Any, rng: np.random.Generator | None
     ) -> np.ndarray:
+        """Returns actions that are drawn with `rng`, or with None the most probable ones."""
         actions, mean = [], outputs.get("mean")
         if choices := encoder.choices:
             logits = outputs["logits"]
-            actions.append(choices.best(logits + rng.gumbel(size=logits.shape) if rng else logits, masks))
+            if rng is not None:
+                logits = logits + rng.gumbel(size=logits.shape)
+            actions.append(choices.best(logits, masks))
             if mean is not None:
                 shift = outputs["shift"].reshape(len(mean), choices.width, -1)
                 options = actions[0] + [group.start for group in choices.groups]
                 mean = mean + shift[np.arange(len(mean))[:, None], options].sum(1)
         if mean is not None:
-            noise = np.exp(outputs["log_std"]) * rng.standard_normal(mean.shape, np.float32) if rng else 0
-            actions.append(mean + noise)
+            if rng is not None:
+                mean = mean + np.exp(outputs["log_std"]) * rng.standard_normal(mean.shape, np.float32)
+            actions.append(mean)
         return np.concatenate(actions, 1, dtype=np.float32)
 
 

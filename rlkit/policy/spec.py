@@ -1,4 +1,4 @@
-"""The specification of a policy, which its file stores beside the weights."""
+"""A policy's specification is what its file stores beside the weights."""
 
 from __future__ import annotations
 
@@ -12,7 +12,18 @@ from rlkit.spaces.observations import Space
 
 @dataclass(frozen=True)
 class PolicySpec:
-    """A policy's spaces, network and head: everything but its weights and statistics."""
+    """A policy specification is all of a policy but its weights and statistics.
+
+    Args:
+        agent: The name of the agent that trained it.
+        observation_space: The description of one environment's observation space.
+        action_space: That of its action space.
+        obs_keys: The entries of a Dict observation that it reads. Empty means all.
+        image_layout: How the axes of images are read, as in the setting of that name.
+        network: The description of the network that acts.
+        head: How that network's outputs become actions.
+        env: The environment, as `EnvSource.describe` gives it. It is empty outside a run.
+    """
 
     agent: str
     observation_space: Space
@@ -21,4 +32,4 @@ class PolicySpec:
     image_layout: str
     network: Network
     head: Head
-    env: dict[str, Any] = field(default_factory=dict)  # as `EnvSource.describe` gives it; empty outside a run
+    env: dict[str, Any] = field(default_factory=dict)

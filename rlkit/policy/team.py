@@ -10,7 +10,11 @@ from rlkit.errors import SpaceError
 
 
 class AgentIds:
-    """The agents that a policy was trained with, by name, and whether it reads their identities."""
+    """These are the names of the agents that a policy was trained with. It is false for a policy without a team.
+
+    Args:
+        env: The record of the policy's environment, which also says whether the policy reads `agent_id`.
+    """
 
     def __init__(self, env: Mapping[str, Any]) -> None:
         self.places = {name: place for place, name in enumerate(env.get("agents", ()))}
@@ -20,17 +24,24 @@ class AgentIds:
         return bool(self.places)
 
     def rows(self, observations: Any, masks: Any) -> tuple[list[Any], list[Any] | None]:
-        """Each agent's observation and mask, from dicts by agent."""
+        """Returns a list of the agents' observations, and one of their masks or None.
+
+        Args:
+            observations: A dict of observations by agent.
+            masks: A dict of action masks by agent, or None.
+        """
         if not isinstance(observations, Mapping) or not (masks is None or isinstance(masks, Mapping)):
             raise SpaceError(
                 "This policy acts for a team, so it takes observations and any masks as dicts by agent, as "
                 "PettingZoo gives them. For single agents' observations, use act_batch."
             )
         by_row = None if masks is None else [masks.get(agent) for agent in observations]
-        return (self.identify(list(observations.items())) if self.identified else list(observations.values())), by_row
+        if self.identified:
+            return self.identify(list(observations.items())), by_row
+        return list(observations.values()), by_row
 
     def identify(self, pairs: Any) -> list[Any]:
-        """Observations with their agents' identities, from a list of (agent, observation)."""
+        """Returns observations that include `agent_id`, from a list of (agent, observation) `pairs`."""
         if not isinstance(pairs, list) or not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs):
             raise SpaceError("This policy reads agent_id, so a batch must be a list of (agent, observation) pairs.")
         if unknown := [agent for agent, _ in pairs if str(agent) not in self.places]:

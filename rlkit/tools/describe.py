@@ -24,12 +24,16 @@ from rlkit.tools.rebuild import rebuild_agent
 
 
 class LayerRow(NamedTuple):
+    """This is one layer in a description."""
+
     path: str
     kind: str
     shape: Any  # of the output, without the batch axis; a list if there are several; None if Keras cannot tell
 
 
 class VariableRow(NamedTuple):
+    """This is one variable in a description."""
+
     path: str
     shape: Shape
     size: int
@@ -38,7 +42,13 @@ class VariableRow(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Description:
-    """Prints as tables. `notes` says how observations are read."""
+    """A description lists a model's layers and variables, and prints as tables.
+
+    Args:
+        layers: A row for each layer.
+        variables: A row for each variable.
+        notes: Sentences on how observations are read, and on anything that is left out.
+    """
 
     layers: list[LayerRow]
     variables: list[VariableRow]
@@ -46,10 +56,12 @@ class Description:
 
     @property
     def total(self) -> int:
+        """The number of parameters."""
         return sum(row.size for row in self.variables)
 
     @property
     def trainable(self) -> int:
+        """The number of parameters that train."""
         return sum(row.size for row in self.variables if row.trains)
 
     def __repr__(self) -> str:
@@ -66,7 +78,11 @@ class Description:
 
 
 def describe_model(model: Any) -> Description:
-    """Every layer and variable of an agent, a policy, a Keras model, or the run or policy file at a path."""
+    """Returns a description of every layer and variable of a model.
+
+    Args:
+        model: An agent, a policy, a built Keras model, or the path of a run or a policy file.
+    """
     if isinstance(model, str | os.PathLike):
         return _of_path(user_path(model))
     if isinstance(model, Policy):
@@ -102,8 +118,11 @@ def _of_path(path: Path) -> Description:
 def _of_spec(spec: PolicySpec) -> Description:
     network, variables = spec.network, []
     for layer in network.layers:
-        fixed = layer.frozen if isinstance(layer, KerasModel) else ()
-        fixed = ("moving_mean", "moving_variance") if isinstance(layer, BatchNorm) else fixed
+        fixed: tuple[str, ...] = ()
+        if isinstance(layer, KerasModel):
+            fixed = layer.frozen
+        elif isinstance(layer, BatchNorm):
+            fixed = ("moving_mean", "moving_variance")
         for name, shape in network.weights[layer.name].items():
             variables.append(VariableRow(f"{layer.name}/{name}", shape, math.prod(shape), name not in fixed))
     notes = Encoder(spec.observation_space, spec.obs_keys, spec.image_layout).notices
@@ -117,7 +136,7 @@ def _layers(network: Network, prefix: str) -> Iterator[LayerRow]:
 
 
 def _built_layers(built: Any, prefix: str) -> Iterator[LayerRow]:
-    """The layers of a KerasNetwork, with those inside a user's model."""
+    """Yields the layers of a built network, including those inside a user's model."""
     if hasattr(built, "model"):
         yield from _keras_layers(scope_layers(built.model), prefix)
         return
@@ -133,7 +152,7 @@ def _keras_layers(layers: Mapping[str, Any], prefix: str) -> Iterator[LayerRow]:
 
 
 def _output_shape(layer: Any) -> Any:
-    """From the graph that the layer is in; outside any, from the shapes that it was built for."""
+    """Returns a layer's output shape in its Keras graph, or if it is in none, for the inputs that it was built for."""
     from rlkit.system.backend import keras
 
     with contextlib.suppress(AttributeError, ValueError):

@@ -17,16 +17,20 @@ from rlkit.spaces.observations import Space
 
 
 def rebuild_agent(path: Path, spec: PolicySpec) -> tuple[Any, list[str]]:
-    """The run's agent, from its settings and the spaces and torso in its policy, and notes on what it lacks."""
+    """Returns a run's agent with fresh weights, and notes on what it lacks.
+
+    Args:
+        path: The run's folder, which has the settings.
+        spec: The specification of its policy, which has the spaces and any Keras torso.
+    """
     from rlkit.agent.transfer import NO_TRANSFER
     from rlkit.config import fields, registry
     from rlkit.system.backend import keras
     from rlkit.training.folder import RunFolder
 
     cls = registry.find(spec.agent)
-    values = {
-        key: value for key, value in RunFolder(path).config(cls.Settings).items() if key in fields.hints(cls.Settings)
-    }
+    config = RunFolder(path).config(cls.Settings)
+    values = {key: value for key, value in config.items() if key in fields.hints(cls.Settings)}
     own = next((layer for layer in spec.network.layers if isinstance(layer, KerasModel)), None)
     spaces = (_space(spec.observation_space), _space(spec.action_space))
     make = functools.partial(cls, *spaces, **(values | NO_TRANSFER | {"device": "cpu", "devices": ()}))
@@ -35,14 +39,14 @@ def rebuild_agent(path: Path, spec: PolicySpec) -> tuple[Any, list[str]]:
     with contextlib.suppress(SettingError):
         return make(torso=dataclasses.replace(own, name="torso")), []
     with keras.saving.custom_object_scope({"StandIn": _stand_in(own)}):
-        config = {"class_name": "StandIn", "registered_name": "StandIn", "config": {}}
-        agent = make(torso=dataclasses.replace(own, name="torso", model=config))
+        stand_in = {"class_name": "StandIn", "registered_name": "StandIn", "config": {}}
+        agent = make(torso=dataclasses.replace(own, name="torso", model=stand_in))
     note = "The layers inside the torso are left out, since Keras cannot load it before its classes are imported."
     return agent, [note]
 
 
 def _stand_in(torso: KerasModel) -> type:
-    """A layer with the torso's variables and output shape."""
+    """Returns a class of Keras layer with the torso's variables and output shape."""
     from rlkit.system.backend import keras
 
     class StandIn(keras.Layer):
@@ -60,7 +64,7 @@ def _stand_in(torso: KerasModel) -> type:
 
 
 def _space(space: Space) -> Any:
-    """A Gymnasium space that is encoded as the described one is."""
+    """Returns a Gymnasium space that is encoded as the described one is."""
     from gymnasium import spaces
 
     def shaped(key: str, dtype: Any) -> np.ndarray:
