@@ -73,7 +73,7 @@ def exchange(address: str, agent: str, env: str, settings: dict[str, Any]) -> di
 
     def timed(runtime: RayActors, timeout: float) -> Any:
         began = time.perf_counter()
-        runtime._ray.wait(list(runtime._waiting.values()), timeout=timeout)
+        runtime._ray.wait(list(runtime._pending.values()), timeout=timeout)
         if len(lines) >= 2:
             waited.append(time.perf_counter() - began)
         if (reply := receive(runtime, 0)) and len(lines) < 2:

@@ -23,6 +23,7 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
+from rlkit.migrations.results import migrate
 from rlkit.tools.bench import atari57, statistics
 from rlkit.tools.bench.labels import Entry, labels
 
@@ -77,7 +78,7 @@ def duration(seconds: float) -> str:
 
 
 def cases(suite: str, patterns: Sequence[str]) -> list[Entry]:
-    found = read(f"{suite}/results")["cases"] if (RESULTS / suite / "results.json").exists() else []
+    found = migrate(read(f"{suite}/results"))["cases"] if (RESULTS / suite / "results.json").exists() else []
     labelled = [case | {"label": label} for case, label in zip(found, labels(found))]
     return [case for case in labelled if is_chosen([case["name"], case["row"]], patterns)]
 

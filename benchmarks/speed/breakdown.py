@@ -28,7 +28,7 @@ PARTS = [
     ("environment", SequentialBatch, "step"),
     ("environment", AtariBatch, "step"),
     ("acting", Actor, "forward"),
-    ("learning", Learner, "update"),
+    ("learning", Learner, "start"),
 ]
 # For each sample of an update: a network's forward passes, and those backwards to its weights or only to its input.
 PASSES = {

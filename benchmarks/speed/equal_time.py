@@ -13,6 +13,7 @@ import numpy as np
 
 from benchmarks.reporting import RESULTS, record
 from benchmarks.speed import processes
+from rlkit.migrations.results import migrate
 from rlkit.system.machine import cpu_name
 from rlkit.tools import figures
 from rlkit.tools.curves import Curve
@@ -23,7 +24,7 @@ _EPISODES, _POINTS = 20, 40
 
 def of_auto(env: str, seed: int) -> dict[str, Any]:
     """Its seconds are wall time with evaluations, so they are at least its CPU time."""
-    cases = json.loads((RESULTS / "mujoco/results.json").read_text())["cases"]
+    cases = migrate(json.loads((RESULTS / "mujoco/results.json").read_text()))["cases"]
     for run in (run for case in cases if (case["row"], case["env"]) == ("auto", env) for run in case["runs"]):
         if "error" in run or run["seed"] != seed:
             continue

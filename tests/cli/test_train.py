@@ -9,6 +9,10 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 
+from rlkit.agents import DQN
+from rlkit.config.fields import hints
+from rlkit.config.run_settings import RunSettings
+
 CUE = "rlkit.envs.probes:Probe/Cue-v0"
 QUICK = ["--hidden", "8", "--num-envs", "2", "--rollout-length", "4", "--summaries", "none", "--eager"]
 
@@ -58,7 +62,7 @@ ANSWERS = [
     ("train A3C --help", "--memory gru"),
     (
         "train ppo --help",
-        r"(?s)settings of ppo.*clip range.*GAE.*\[128;\s+256\s+for\s+continuous.*rate. \[0.0003\].*worker. \[8\]",
+        r"(?s)main settings.*worker. \[8\].*rate. \[0.0003\].*clip range.*GAE.*\[128;\s+256\s+for\s+continuous",
     ),
     ("train dqn --help", "--epsilon"),
     ("train ddpg --help", "--noise-kind"),
@@ -106,6 +110,18 @@ def test_help_and_lists_need_no_tensorflow(outcomes):
     for line, message in ANSWERS:
         code, out, err, imported = outcomes[0][line]
         assert (code, err, imported) == (0, "", False) and re.search(message, out), line
+
+
+def test_help_leads_with_a_dozen_main_settings_and_groups_the_rest(outcomes):
+    text = outcomes[0]["train dqn --help"][1].partition("\nmain settings:\n")[2]
+    main, *rest = re.split(r"^(\S.*):$", text, flags=re.M)
+    main, *groups = (re.findall(r"^  --([\w-]+)", part, re.M) for part in (main, *rest[1::2]))
+    assert len(main) == 12 and main[0] == "steps" and {"lr", "gamma", "hidden"} < set(main)
+    by_heading = dict(zip(rest[::2], groups, strict=True))
+    assert "clip-norm" in by_heading["The optimizer"] and "checkpoint-every" in by_heading["Checkpoints"]
+    assert all(0 < len(flags) <= 20 for flags in groups)
+    shown = [flag.replace("-", "_") for flags in (main, *groups) for flag in flags]
+    assert sorted(shown) == sorted([*hints(RunSettings), *hints(DQN.Settings)])
 
 
 def written(run):

@@ -4,22 +4,29 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
+import safetensors
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env
 
+from rlkit.agents import DQN
 from rlkit.envs.atari import Atari, is_atari
 from rlkit.envs.batch import derive_seed
 from rlkit.envs.source import EnvSource
 from rlkit.errors import EnvError, SettingError, SpaceError
-from rlkit.training.setup import resolve
+from rlkit.migrations.policy import migrate as migrate_policy
+from rlkit.migrations.run import migrate as migrate_run
+from rlkit.training.folder import RunFolder
+from rlkit.training.setup import resolve, resolve_stored
 
 pytest.importorskip("ale_py")
 
 PONG = "PongNoFrameskip-v4"
+FORMAT_1 = Path(__file__).parents[1] / "samples/format-1"
 
 
 def python(code):
@@ -62,6 +69,7 @@ def test_own_registrations_are_ordinary_environments(monkeypatch):
 def test_ale_is_imported_only_for_unknown_ids_and_starts_silently():
     result = python("""
 import sys, gymnasium
+from rlkit.agents import DQN
 from rlkit.envs.atari import Atari, is_atari
 assert not any(map(is_atari, ["CartPole-v1", "Ant-v5", "Pusher-v4"]))
 game = Atari("ALE/Pong-v5")
@@ -76,6 +84,7 @@ assert "tensorflow" not in sys.modules
 def test_batch_starts_silently_and_leaves_gymnasium_alone():
     result = python("""
 import gymnasium
+from rlkit.agents import DQN
 from rlkit.envs.atari import Atari
 before = dict(gymnasium.vector.VectorEnv.metadata)
 batch = Atari("ALE/Pong-v5").make_batch(1, seed=0)
@@ -90,6 +99,7 @@ def test_without_ale_the_error_says_how_to_install_it():
     result = python("""
 import sys
 sys.modules["ale_py"] = None
+from rlkit.agents import DQN
 from rlkit.envs.atari import is_atari
 from rlkit.errors import EnvError
 assert not is_atari("Unknown-v0")
@@ -329,11 +339,19 @@ def test_the_noops_come_before_the_serve_and_only_life_loss_serves_again():
 
 
 def test_old_runs_and_policies_keep_their_start():
-    resumed = resolve("dqn", "ALE/Breakout-v5", {"life_loss": True}, {}, apply_recipe=False).source
-    loaded = EnvSource.from_description(
-        {"id": "ALE/Breakout-v5", "wrapping": {"life_loss": True, "atari_start": "fire_first"}}
-    )
-    for source in (resumed, loaded):
+    game = "ALE/Breakout-v5"
+    run = json.loads((FORMAT_1 / "run/run.json").read_text())
+    with safetensors.safe_open(FORMAT_1 / "policy.safetensors", "numpy") as file:
+        policy = json.loads(file.metadata()["rlkit"])
+    config = RunFolder(FORMAT_1 / "run").config(DQN.Settings) | {"life_loss": True}
+    for stored in (run, policy):
+        assert stored["format"] == 1 and "atari_start" not in json.dumps(stored)
+        stored["env"] = {"id": game, "wrapping": stored["env"]["wrapping"] | {"life_loss": True}}
+    for source in (
+        resolve_stored("dqn", DQN, game, config, {}).source,
+        EnvSource.from_description(migrate_run(run, has_saved_a_policy=True)["env"]),
+        EnvSource.from_description(migrate_policy(policy, {})[0]["env"]),
+    ):
         assert source.describe()["atari"]["start"] == "fire_first"
         twin = source.make_env()
         twin.reset(seed=0)

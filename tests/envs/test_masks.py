@@ -15,7 +15,6 @@ import rlkit
 from rlkit.agents import DQN
 from rlkit.envs.masks import find_entry
 from rlkit.envs.spaces import describe
-from rlkit.tools.play import Showing, play
 
 
 class Slots(gym.Env):
@@ -60,7 +59,7 @@ def test_training_evaluation_and_play_take_only_legal_actions(env, settings, tra
     monkeypatch.setenv("DISPLAY", ":99")
     policy = rlkit.load_policy(train("Slots-v0", **settings).path)
     assert policy.info["return"] == rlkit.evaluate(policy).mean == 4
-    assert play(policy, None, None, Showing())[0].score == 4
+    assert rlkit.play(policy).returns == [4]
     made = policy.make_env()
     obs, info = made.reset()
     for _ in range(4):

@@ -29,7 +29,7 @@ class Centred(gym.ObservationWrapper):
 
 
 def said(env, **settings):
-    return " ".join(idle_settings(resolve("dqn", env, settings, {}), settings))
+    return " ".join(idle_settings(resolve("dqn", env, settings, {})))
 
 
 def returns(run):

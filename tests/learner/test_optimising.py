@@ -245,7 +245,7 @@ def test_options_of_a_keras_optimizer_work_or_are_refused_by_name(bench):
 def test_every_optimizers_state_has_names_and_comes_back(bench, name):
     first, second = (bench.make(optimizer=name, optimizer_args={}) for _ in range(2))
     bench.play(first, 2)
-    state = first._trainer.learner.get_state()
-    assert len(state) == 1 + len(first._trainer.learner.steps[0].optimizers[0].optimizer.variables)
-    assert second._trainer.learner.set_state(state) == []
-    np.testing.assert_equal(second._trainer.learner.get_state(), state)
+    state = first.trainer.learner.get_state()
+    assert len(state) == 1 + len(first.trainer.learner.steps[0].optimizers[0].optimizer.variables)
+    assert second.trainer.learner.set_state(state) == []
+    np.testing.assert_equal(second.trainer.learner.get_state(), state)

@@ -62,8 +62,8 @@ def test_a_runs_torso_and_normalisation_move_into_both_networks_of_another_agent
     for path, weight in bench.weights(source.agent, "q/online/torso").items():
         for root in ("policy", "value"):
             np.testing.assert_equal(bench.weights(agent)[path.replace("q/online", root)], weight)
-    for name, statistic in source.agent.normalizer.statistics().items():
-        np.testing.assert_allclose(agent.normalizer.statistics()[name], statistic, rtol=1e-5)
+    for name, statistic in source.agent.normalizer.observations.statistics().items():
+        np.testing.assert_allclose(agent.normalizer.observations.statistics()[name], statistic, rtol=1e-5)
     assert "another normalisation" in bench.make(init_from="a/last.safetensors", init_include="**/torso").notices[-1]
 
 

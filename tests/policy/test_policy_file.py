@@ -64,7 +64,8 @@ def test_a_folder_means_its_best_policy_unless_the_last_is_asked_for(run):
 
 
 def test_paths_without_a_policy_say_which_kind_they_are(run):
-    for path, message in ((".", "holds no run"), ("absent", "does not exist"), ("x" * 999, "xxx"), (run, "path")):
+    assert rlkit.load_policy(run).info == rlkit.load_policy(run.path).info
+    for path, message in ((".", "holds no run"), ("absent", "does not exist"), ("x" * 999, "xxx"), (run.agent, "path")):
         with pytest.raises(rlkit.Error, match=message):
             rlkit.load_policy(path)
     Path("run.json").write_text("{}")

@@ -22,8 +22,8 @@ NOISY = [
 
 
 @pytest.mark.parametrize("eager", [True, False])
-def test_each_lane_learns_against_the_others_weights_from_the_start_of_the_burst(bench, eager):
-    """So the critic's lane is a run with a frozen actor, and the actor's lane one with a frozen critic."""
+def test_each_thread_learns_against_the_others_weights_from_the_start_of_the_burst(bench, eager):
+    """So the critic's thread is a run with a frozen actor, and the actor's thread one with a frozen critic."""
 
     def after_a_burst(**settings):
         agent = bench.make("ddpg", updates=3, eager=eager, **settings)
@@ -38,7 +38,7 @@ def test_each_lane_learns_against_the_others_weights_from_the_start_of_the_burst
 
 
 @pytest.mark.parametrize("objective", ["critic", "actor"])
-def test_a_lane_keeps_what_a_loss_assigns_to_a_variable_of_its_own(bench, objective):
+def test_a_thread_keeps_what_a_loss_assigns_to_a_variable_of_its_own(bench, objective):
     seen = backend.keras.Variable(0.0, trainable=False)
 
     def counting(batch, outputs):
@@ -50,17 +50,17 @@ def test_a_lane_keeps_what_a_loss_assigns_to_a_variable_of_its_own(bench, object
     assert seen.numpy() == 3
 
 
-def test_lanes_keep_statistics_delays_and_priorities_and_resume_exactly():
+def test_threads_keep_statistics_delays_and_priorities_and_resume_exactly():
     settings = {"recipe": "none", "layers": NOISY, "hidden": [], "warmup": 8, "update_every": 8, "updates": 3}
     settings |= {"batch_size": 4, "prioritized": True, "priority_beta": 1, "eval_every": 0, "parallel_objectives": True}
     whole = rlkit.train("td3", "Pendulum-v1", steps=64, checkpoint_every=32, out="run", **settings).agent
     shutil.rmtree("run/checkpoints/step-64")
     resumed = rlkit.resume("run").agent
-    np.testing.assert_equal(whole._trainer.get_state(), resumed._trainer.get_state())
+    np.testing.assert_equal(whole.trainer.get_state(), resumed.trainer.get_state())
     assert all(variable.numpy().any() for variable in rlkit.scope_vars(whole, "**/moving_mean").values())
-    state = whole._trainer.learner.get_state()
+    state = whole.trainer.learner.get_state()
     assert (state["critic/0/adam/iteration"], state["actor/0/adam/iteration"]) == (18, 9)
-    assert len(whole._trainer.learner._lanes) == 2 and len(set(whole.replay.get_state()["priorities"])) > 10
+    assert len(whole.trainer.learner.shares) == 2 and len(set(whole.replay.get_state()["priorities"])) > 10
 
 
 def test_bfloat16_rounds_the_operands_of_a_matmul_and_its_gradients_and_nothing_else():
