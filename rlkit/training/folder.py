@@ -271,7 +271,7 @@ def _environment(setup: Setup) -> dict[str, Any]:
 
 def _check_types(description: dict[str, Any]) -> None:
     kinds = {"agent": str, "env": dict, "objects": list, "first_config": dict, "env_name": str, "trackers": dict}
-    for key, kind in kinds.items():
+    for key, kind in (kinds | {"checkpointed": bool}).items():
         if not isinstance(description[key], kind):
             raise TypeError(f"{key} is no {kind.__name__}")
     if not all(isinstance(name, str) for name in (description["env"]["id"] or "", *description["objects"])):

@@ -40,7 +40,8 @@ def python():
     started = []
 
     def start(*words):
-        environment = os.environ | {"PYTHONPATH": str(SUPPORT)}
+        paths = filter(None, [str(SUPPORT), os.environ.get("PYTHONPATH")])
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
         command = [sys.executable, *map(str, words)]
         started.append(subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True, process_group=0))
         return started[-1]

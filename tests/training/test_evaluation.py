@@ -11,7 +11,8 @@ from rlkit.errors import SettingError, SpaceError
 from rlkit.networks.description import Network
 from rlkit.networks.layers import Dense
 from rlkit.policy.heads import Categorical
-from rlkit.policy.policy import Policy, PolicySpec
+from rlkit.policy.policy import Policy
+from rlkit.policy.spec import PolicySpec
 
 CONSTANT = "rlkit.envs.probes:Probe/Constant-v0"
 

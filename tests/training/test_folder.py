@@ -17,6 +17,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import rlkit
+from rlkit.agents import DQN
 from rlkit.errors import FileError, SpaceError
 from rlkit.system import limits
 
@@ -121,6 +122,25 @@ def test_a_run_pickles_as_its_path(train, monkeypatch):
     assert copy.copy(run).agent is run.agent
     with pytest.raises(AttributeError, match=r"rlkit\.resume"):
         _ = loaded.agent
+
+
+def test_a_run_serves_as_its_path_from_any_directory(train, monkeypatch):
+    run, folder = train(), Path("run").absolute()
+    monkeypatch.chdir("run")
+    assert os.fspath(run) == str(folder) and Path(run, "run.json").is_file()
+    assert rlkit.load_policy(run).info["step"] == 100
+
+
+def test_a_run_records_where_each_setting_came_from(train, monkeypatch):
+    tuned = {"envs": ["CartPole-v1"], "gamma": 0.5, "lr": 0.5, "seed": 1}
+    monkeypatch.setattr("rlkit.config.recipes.recipes", lambda agent: {"pole": tuned})
+    monkeypatch.setattr(DQN, "defaults", classmethod(lambda *_: {"n_step": 2, "gamma": 0.25}))
+    Path("mine.toml").write_text("lr = 0.25\nseed = 2")
+    train(recipe="auto", config="mine.toml", seed=3)
+    origins = json.loads(Path("run/run.json").read_text())["origins"]
+    expected = {"n_step": "agent's defaults", "gamma": "recipe pole", "lr": "config file", "seed": "flags or keywords"}
+    assert {key: origins[key] for key in expected} == expected
+    assert "keep_checkpoints" not in origins
 
 
 def test_a_running_tensorboard_shows_no_step_twice(train):

@@ -123,7 +123,7 @@ def test_summaries_never_change_what_is_learnt(name):
         rlkit.train(name, lambda: pictures(name in ("ddpg", "sac")), summaries=kind, out=kind, **settings)
         for kind in ("none", "all")
     )
-    np.testing.assert_equal(*(run.agent._trainer.get_state()["weights"] for run in (quiet, loud)))
+    np.testing.assert_equal(*(run.agent.trainer.get_state()["weights"] for run in (quiet, loud)))
     root = {"dqn": "q/online", "a3c": "policy", "ppo": "policy"}.get(name, "actor/online")
     maps = read(loud).Images(f"activations/{root}/torso/conv/maps")
     assert [(image.step, image.width, image.height) for image in maps] == [(step, 97, 97) for step in (8, 16, 24)]

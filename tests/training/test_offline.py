@@ -92,7 +92,7 @@ def test_an_offline_run_learns_without_a_step_and_with_the_data_s_statistics(cli
     last = lines("run/metrics.jsonl")[-1]
     assert [last[key] for key in ("step", "updates", "env_steps", "eval/return")] == [80, 80, 0, 1]
     assert "loss/cql" in last and not lines("run/episodes.jsonl")
-    statistics = rlkit.load_policy("run")._model.statistics
+    statistics = rlkit.load_policy("run").model.statistics
     assert [statistics["vector/shift"][0], statistics["vector/scale"][0]] == pytest.approx([0.5, 0.75**-0.5])
     assert json.loads(cli("eval", "run", "--json").out)["mean"] == 1
 

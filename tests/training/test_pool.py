@@ -1,19 +1,44 @@
 """The pool with a runtime that answers in a known order."""
 
+from collections import deque
+
 import pytest
 
 import rlkit
 from rlkit.system import process
-from rlkit.training import api
+from rlkit.training import assembly, threads
 from rlkit.training.setup import resolve
-from rlkit.workers import threads
-from rlkit.workers.runtimes.in_process import InProcess
+from rlkit.workers.runtimes.base import Runtime
+
+
+class InOrder(Runtime):
+    """Runs the jobs in this process, in the order of their requests."""
+
+    def __init__(self):
+        self.jobs, self.requests = {}, deque()
+
+    def start(self, index, make_job):
+        self.jobs[index] = make_job()
+
+    def send(self, index, request):
+        self.requests.append((index, request))
+
+    def receive(self, timeout):
+        index, request = self.requests.popleft()
+        return index, self.jobs[index](request)
+
+    def answered(self, index):
+        return any(asked == index for asked, _ in self.requests)
+
+    def close(self):
+        while self.jobs:
+            self.jobs.popitem()[1].close()
 
 
 @pytest.mark.parametrize(("bound", "updates", "dropped"), [(None, 12, 0), (2, 12, 0), (1, 8, 4)])
 def test_gradients_older_than_the_bound_are_dropped_and_counted(bound, updates, dropped, monkeypatch):
     """Three workers answer in turn, so each gradient is two updates old unless one of those was dropped."""
-    monkeypatch.setattr(api, "open_runtime", lambda setup: InProcess())
+    monkeypatch.setattr(assembly, "open_runtime", lambda setup: InOrder())
     lines = []
     settings = {"workers": 3, "num_envs": 1, "rollout_length": 1, "steps": 12, "hidden": [], "eager": True}
     run = rlkit.train("a3c", "CartPole-v1", max_staleness=bound, eval_every=0, callback=lines.append, **settings)
@@ -22,7 +47,7 @@ def test_gradients_older_than_the_bound_are_dropped_and_counted(bound, updates, 
 
 
 def test_ppos_workers_wait_for_the_weights_learnt_from_their_rollouts(monkeypatch):
-    monkeypatch.setattr(api, "open_runtime", lambda setup: InProcess())
+    monkeypatch.setattr(assembly, "open_runtime", lambda setup: InOrder())
     lines = []
     settings = {"workers": 3, "num_envs": 1, "rollout_length": 2, "steps": 20, "epochs": 1, "eager": True}
     agent = rlkit.train("ppo", "CartPole-v1", eval_every=0, callback=lines.append, **settings).agent
@@ -46,7 +71,7 @@ def test_the_learners_threads(ours, settings, expected, monkeypatch):
 
 
 def test_ppo_learns_with_the_statistics_that_all_its_workers_acted_with(monkeypatch):
-    monkeypatch.setattr(api, "open_runtime", lambda setup: InProcess())
+    monkeypatch.setattr(assembly, "open_runtime", lambda setup: InOrder())
     lines = []
     settings = {"workers": 3, "num_envs": 1, "rollout_length": 4, "steps": 36, "epochs": 1, "lr": 0, "eager": True}
     ratio = {"ratio": lambda batch, outputs: abs(outputs["log_ratio"]) > 1e-6}

@@ -12,9 +12,9 @@ import pytest
 
 import rlkit
 from rlkit.agents import DQN
+from rlkit.checkpoints import Checkpoints
 from rlkit.errors import EnvError, FileError, SettingError
 from rlkit.system.backend import keras
-from rlkit.training.checkpoints import Checkpoints
 
 
 @pytest.fixture
@@ -78,6 +78,9 @@ def test_a_run_whose_checkpoints_are_gone_is_refused_and_loses_nothing(lost, tra
         description = json.loads(Path("run/run.json").read_text())
         del description["checkpointed"]
         Path("run/run.json").write_text(json.dumps(description))
+        with pytest.raises(FileError, match=r"run\.json is damaged.*checkpointed"):
+            rlkit.resume("run", steps=200)
+        Path("run/run.json").write_text(json.dumps(description | {"format": 2}))  # which may lack it
     before = contents()
     with pytest.raises(FileError, match=r"are gone.*init_from='run'"):
         rlkit.resume("run", steps=200)

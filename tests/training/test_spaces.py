@@ -12,13 +12,14 @@ from hypothesis import strategies as st
 import rlkit
 from rlkit.agent.fitting import fit_settings
 from rlkit.config import registry
-from rlkit.envs.batch import End, EnvBatch, Step
+from rlkit.envs.batch import Ends, EnvBatch, Step
+from rlkit.envs.infos import ListInfos
 from rlkit.envs.probes import Counting
 from rlkit.envs.source import EnvSource
 from rlkit.errors import EnvError, SettingError, SpaceError
-from rlkit.experience import memory
+from rlkit.experience import ram
+from rlkit.experience.collector import Collector
 from rlkit.training.setup import resolve
-from rlkit.workers.worker import Worker
 
 TINY = {"hidden": [8], "embedding_size": 4, "cnn": "tiny"}
 OFF_POLICY = {"warmup": 8, "update_every": 8, "updates": 2, "batch_size": 4, "replay_size": 64, "n_step": 1}
@@ -85,7 +86,7 @@ action_spaces = plain_actions | nested(st.recursive(plain_actions, nested, max_l
 
 def refusal(name, observed, acted):
     try:
-        fit_settings(registry.find(name), observed, acted, {})
+        fit_settings(registry.find(name), observed, acted, [])
     except SpaceError as error:
         return str(error)
     return None
@@ -102,8 +103,8 @@ def test_each_agent_acts_within_the_space_or_refuses_at_once(observed, acted):
     for name in able:
         agent = registry.find(name)(observed, acted, **QUICK[name], normalize_obs=True)
         envs = EnvSource(lambda: Strict(observed, acted)).make_batch(2, 0)
-        agent.plan.experience.start(2, 1, 1)
-        agent._trainer.store(Worker(envs, agent._trainer.policy, agent.plan.exploration, 0).collect(8, 0)[0])
+        agent.trainer.source.start(2, 1, 1)
+        agent.trainer.store(Collector(envs, agent.trainer.policy.model, agent.plan.exploration, 0).collect(8, 0)[0])
         envs.envs[0].step(agent.policy.act(observed.sample()))
         assert agent.steps == 16
         if isinstance(acted, spaces.Dict | spaces.Tuple):
@@ -305,12 +306,13 @@ class ThreeLives(EnvBatch):
     name, num_envs, time = "game", 1, 0
 
     def reset(self):
-        return Step([0], [0.0], None, [])
+        return Step([0], [0.0], None, ListInfos([{}]))
 
     def step(self, actions):
         self.time += 1
-        ends = [End(0, "terminated", 0)] if self.time % 6 == 0 else [End(0, "life")] * (1 - self.time % 2)
-        return Step([0], [7.0], None, ends)
+        is_last, is_terminal = self.time % 6 == 0, self.time % 2 == 0
+        ends = Ends(np.array([is_last]), np.array([True]), np.array([True]), [0] if is_last else [], None)
+        return Step([0], [7.0], None, ListInfos([{}]), ends if is_terminal else None)
 
     def close(self):
         pass
@@ -321,11 +323,11 @@ def test_clipping_and_lost_lives_touch_only_learning(name):
     terms = {"reward": lambda batch, _: batch.reward, "discount": lambda batch, _: batch.discount}
     chosen = QUICK[name] | {"clip_reward": True, "normalize_reward": False, "gamma": 1, "eager": True}
     agent = registry.find(name)(spaces.Discrete(1), spaces.Discrete(2), metrics=terms, **chosen)
-    agent.plan.experience.start(1, 1, 1)
-    rollout, episodes = Worker(ThreeLives(), agent._trainer.policy, agent.plan.exploration, 0).collect(24, 0)
-    agent._trainer.store(rollout)
+    agent.trainer.source.start(1, 1, 1)
+    rollout, episodes = Collector(ThreeLives(), agent.trainer.policy.model, agent.plan.exploration, 0).collect(24, 0)
+    agent.trainer.store(rollout)
     metrics = agent.update()
-    assert [(episode.score, episode.length) for episode in episodes] == [(42, 6)] * 4
+    assert list(zip(episodes.returns, episodes.lengths)) == [(42, 6)] * 4
     assert rollout.discounts.ravel().tolist() == [1, 0] * 12
     assert metrics["train/reward"] == 1 and 0 < metrics["train/discount"] < 1
 
@@ -339,7 +341,7 @@ def test_the_atari_presets(name):
 
 def test_a_replay_that_cannot_fit_is_refused_before_the_run_begins(monkeypatch, tmp_path):
     pytest.importorskip("ale_py")
-    monkeypatch.setattr(memory, "available_bytes", lambda: 6 * 10**9)
+    monkeypatch.setattr(ram, "available_bytes", lambda: 6 * 10**9)
     with pytest.raises(SettingError, match=r"1,000,000 transitions takes 7\.\d\d GB, and 6.00 GB is free"):
         rlkit.train("dqn", "ALE/Pong-v5", recipe="none", atari_size=84, replay_size="1M", **TINY)
     assert not list(tmp_path.iterdir())

@@ -15,9 +15,10 @@ from rlkit.config import registry
 from rlkit.envs.source import EnvSource, Wrapping
 from rlkit.envs.team_probes import STAYS, Shifts
 from rlkit.errors import EnvError, SettingError, SpaceError
+from rlkit.experience.collector import Collector
+from rlkit.experience.sampling import NStep, Windows, read_transitions
 from rlkit.system.backend import tf
 from rlkit.training.setup import resolve
-from rlkit.workers.worker import Worker
 
 SHIFTS, SCORE = "rlkit.envs.team_probes:Shifts", (4 + 12 + 9) / 3
 RUN = {"num_envs": 2, "eval_episodes": 3, "summaries": "none", "progress": False, "hidden": [4], "eager": True}
@@ -35,9 +36,9 @@ def on_shifts(name, wrapping=None, **settings):
     """An agent, and a function that has it store a rollout of some length from two copies of `Shifts`."""
     envs = EnvSource(Shifts, wrapping, ()).make_batch(2, 0)
     agent = registry.find(name)(envs.observation_space, envs.action_space, hidden=[4], eager=True, **settings)
-    agent.plan.experience.start(envs.num_envs, 1, 1)
-    worker = Worker(envs, agent._trainer.policy, agent.plan.exploration, 0)
-    return agent, lambda length: agent._trainer.store(worker.collect(length, 0)[0])
+    agent.trainer.source.start(envs.num_envs, 1, 1)
+    collector = Collector(envs, agent.trainer.policy.model, agent.plan.exploration, 0)
+    return agent, lambda length: agent.trainer.store(collector.collect(length, 0)[0])
 
 
 def test_no_stored_transition_or_n_step_return_crosses_agents_or_episodes():
@@ -45,12 +46,13 @@ def test_no_stored_transition_or_n_step_return_crosses_agents_or_episodes():
     for length in (1, 4, 2, 5):
         collect(length)
     assert agent.steps == len(agent.replay) == 2 * 2 * (4 + 6 + 3)
-    rows = agent.replay.gather(np.array(agent.replay.live), 3, 0.5)
-    assert len({tuple(obs) for obs in rows["vector"]}) == agent.steps
-    for index, (episode, who, time) in enumerate(rows["vector"].tolist()):
+    windows, columns = Windows(agent.replay, np.array(agent.replay.live), 0, 2), np.zeros((agent.steps, 1), int)
+    rows, _ = read_transitions(windows, agent.replay.keys, columns, NStep(3, 0.5, lambda rewards: rewards))
+    assert len({tuple(obs) for obs in rows["obs/vector"]}) == agent.steps
+    for index, (episode, who, time) in enumerate(rows["obs/vector"].tolist()):
         _, end, kind = stay_of(who, time)
         steps = min(3, end - time)
-        assert rows["next/vector"][index].tolist() == [episode, who, time + steps]
+        assert rows["next/obs/vector"][index].tolist() == [episode, who, time + steps]
         assert rows["reward"][index] == (who + 1) * (2 - 2 * 0.5**steps)
         assert rows["discount"][index] == (0 if time + steps == end and kind == "terminated" else 0.5**steps)
         assert rows["next/mask"][index].argmin() == (who + time + steps) % 3
@@ -69,7 +71,7 @@ def test_each_agents_return_ends_with_its_own_stay(global_state):
     agent, collect = on_shifts("a3c", Wrapping(global_state=global_state), metrics={"note": note}, **chosen)
     kernel = [0, 0, 0, 0, 1] if global_state else [0, 0, 1]
     rlkit.scope_vars(agent, "value")["value/head/kernel"].assign(np.float32(kernel)[:, None])
-    agent._trainer.refresh()
+    agent.trainer.refresh()
     collect(12)
     agent.update()
     assert len(seen) == 52
@@ -125,6 +127,16 @@ def test_workers_and_the_commands(name, cli):
     assert run.agent.updates > 0 and run.policy.info["return"] == pytest.approx(SCORE)
     assert "8.33" in cli("eval", run.path).out and "8.33" in cli("play", run.path, "--video", "team.gif").out
     assert "value/head" in cli("describe", run.path).out
+
+
+def test_a_box_observation_with_a_global_state_and_no_identities_is_evaluated_and_acted_on():
+    run = rlkit.train("ppo", SHIFTS, steps=30, global_state=True, **RUN | AGENTS["ppo"])
+    policy, env = rlkit.load_policy(run), Shifts()
+    assert (run.score, rlkit.evaluate(policy).mean) == pytest.approx((SCORE, SCORE))
+    obs, infos = env.reset()
+    masks = {agent: infos[agent]["action_mask"] for agent in obs}
+    actions = policy.act(obs, masks)
+    assert actions.keys() == obs.keys() and all(masks[agent][action] for agent, action in actions.items())
 
 
 class Roles(ParallelEnv):
@@ -203,7 +215,8 @@ def test_simple_spread_runs_by_either_interface_and_has_a_recipe():
     for factory in ("env", "parallel_env"):
         envs = EnvSource(f"mpe2.simple_spread_v4:{factory}").make_batch(2, 0)
         envs.reset()
-        assert [len(envs.step([0] * 6).team_episodes) for _ in range(25)] == [0] * 24 + [2]
+        ends = [envs.step([0] * 6).ends for _ in range(25)]
+        assert [len(each.team_episodes) if each else 0 for each in ends] == [0] * 24 + [2]
     assert resolve("ppo", "mpe2.simple_spread_v4:parallel_env", {}, {}).run.recipe != "none"
 
 

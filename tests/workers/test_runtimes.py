@@ -13,7 +13,6 @@ import pytest
 
 from rlkit.errors import EnvError, SettingError
 from rlkit.workers.runtimes.base import Lost
-from rlkit.workers.runtimes.in_process import InProcess
 from rlkit.workers.runtimes.processes import Processes
 from rlkit.workers.runtimes.ray_actors import RayActors
 
@@ -59,9 +58,9 @@ def ends(pid):
     return True
 
 
-@pytest.fixture(params=["in_process", "processes", RAY])
+@pytest.fixture(params=["processes", RAY])
 def runtime(request):
-    makers = {"in_process": InProcess, "processes": lambda: Processes(threads=1)}
+    makers = {"processes": lambda: Processes(threads=1)}
     makers["ray"] = lambda: RayActors(request.getfixturevalue("cluster").address, 2)
     with contextlib.closing(makers[request.param]()) as made:
         made.connect()
@@ -115,7 +114,6 @@ def test_a_published_value_reaches_every_worker(runtime):
         assert ask(runtime, published, index) == 49_999 * 25_000
 
 
-@pytest.mark.parametrize("runtime", ["processes", RAY], indirect=True)
 def test_a_remote_worker_that_raises_dies_or_hangs_can_be_replaced(runtime):
     runtime.start(0, job())
     assert "in fail" in ask(runtime, "fail()").traceback
@@ -128,14 +126,6 @@ def test_a_remote_worker_that_raises_dies_or_hangs_can_be_replaced(runtime):
     runtime.start(0, job("new"))
     assert ask(runtime, 1) == ("new", 1, 1)
     assert ends(pid) and devices == ""
-
-
-@pytest.mark.parametrize(("code", "text"), [("fail()", "the gearbox jammed"), ("sys.exit(0)", r"exit\(0\)")])
-def test_in_this_process_a_failure_is_raised(code, text):
-    runtime = InProcess()
-    runtime.start(0, job())
-    with pytest.raises(RuntimeError, match=text):
-        ask(runtime, code)
 
 
 def test_a_lost_process_is_reported_with_the_cause(processes):

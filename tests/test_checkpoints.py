@@ -9,14 +9,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rlkit import checkpoints
+from rlkit.checkpoints import Checkpoints
 from rlkit.errors import FileError
 from rlkit.experience.buffer import ReplayBuffer
-from rlkit.spaces.observations import Input
+from rlkit.experience.rollout import ArraySpec
+from rlkit.migrations.checkpoint import RunFacts
 from rlkit.system.files import write_atomically
-from rlkit.training import checkpoints
-from rlkit.training.checkpoints import Checkpoints
 
 FOLDER = Path("checkpoints")
+FACTS = RunFacts({}, {})
 
 
 def state(mark):
@@ -24,7 +26,8 @@ def state(mark):
 
 
 def empty(capacity=100, width=2):
-    return ReplayBuffer(capacity, {"vector": Input((width,), "float32")}, Input((1,), "int32"))
+    spec = dict.fromkeys(("obs/vector", "next/obs/vector"), ArraySpec((width,), "float32"))
+    return ReplayBuffer(capacity, spec | {"action": ArraySpec((1,), "int32"), "reward": ArraySpec((), "float32")})
 
 
 def grow(replay, count):
@@ -70,7 +73,7 @@ def test_full_chunks_are_shared_and_restore_a_replay_that_wrapped(links, store, 
     restored.set_state(replay.get_state())
     checkpoint.restore_rows(restored)
     assert restored.rows(restored.live)["reward"].tolist() == list(range(35, 135))
-    assert checkpoint.state()["agent"]["slots"][1] == 2**100
+    assert checkpoint.state(FACTS)["agent"]["slots"][1] == 2**100
 
 
 def test_saving_and_restoring_hold_no_second_copy_of_the_replay(monkeypatch):
@@ -95,7 +98,7 @@ def test_damage_to_any_file_falls_back(name, harm, store):
         store.save(step, state(step), grow(replay, 10))
     harm(FOLDER / "step-2" / name)
     checkpoint, warning = newest()
-    assert checkpoint.state()["agent"]["weights"]["w"][0] == 1
+    assert checkpoint.state(FACTS)["agent"]["weights"]["w"][0] == 1
     assert name in warning and "Using step-1" in warning
     assert len(list(FOLDER.glob("damaged-step-2-*"))) == 1
 
@@ -115,8 +118,8 @@ def test_a_run_never_starts_over_for_damage_or_a_newer_format(store):
     flip(FOLDER / "step-1/weights.safetensors")
     with pytest.raises(FileError, match=r"Every checkpoint.*weights\.safetensors"):
         newest()
-    (FOLDER / "step-1/manifest.json").write_text(json.dumps({"format": 3}))
-    with pytest.raises(FileError, match=r"checkpoint format 3.*Upgrade"):
+    (FOLDER / "step-1/manifest.json").write_text(json.dumps({"format": 4}))
+    with pytest.raises(FileError, match=r"checkpoint format 4.*Upgrade"):
         newest()
     assert (FOLDER / "step-1").exists()
 
@@ -150,7 +153,7 @@ def test_a_save_that_stops_at_any_point_leaves_a_whole_checkpoint(step, fault, m
         store.save(3, state(3), replay)
         assert os.listdir(FOLDER) == ["step-3"]
     assert point > 6
-    assert (os.listdir(FOLDER), newest()[0].state()["agent"]["weights"]["w"][0]) == ([f"step-{step}"], 2)
+    assert (os.listdir(FOLDER), newest()[0].state(FACTS)["agent"]["weights"]["w"][0]) == ([f"step-{step}"], 2)
 
 
 def test_a_file_that_cannot_be_written_keeps_its_old_content(monkeypatch):
