@@ -17,6 +17,7 @@ OWN = {
 }
 OWN["td3"] = OWN["ddpg"]
 OWN["ppo"] = OWN["a3c"] | {"epochs": 2, "batch_size": 6, "normalize_advantage": False}
+REPLACES = {"target_period": "tau", "gamma_schedule": "gamma", "n_step_schedule": "n_step"}
 
 
 class Lab:
@@ -28,17 +29,22 @@ class Lab:
     def replays(self, name):
         return name not in ("a3c", "ppo")
 
+    def settings(self, name, given):
+        """The plain settings, without those whose place a given one takes."""
+        replaced = {REPLACES[key] for key in given.keys() & REPLACES.keys() if given[key] is not None}
+        return {key: value for key, value in (PLAIN | OWN[name]).items() if key not in replaced} | given
+
     def make(self, name, env=None, **settings):
         from rlkit.envs.probes import Constant
 
         env = env or Constant(self.continuous(name))
         cls = getattr(rlkit.agents, name.upper())
-        return cls(env.observation_space, env.action_space, **PLAIN | OWN[name] | settings)
+        return cls(env.observation_space, env.action_space, **self.settings(name, settings))
 
     def train(self, name, probe, env_kwargs=None, cls=None, **settings):
         run = {"recipe": "none", "progress": False, "eval_every": 0, "summaries": "none", "num_envs": 4}
         run["env_kwargs"] = {"continuous": self.continuous(name)} | (env_kwargs or {})
-        return rlkit.train(cls or name, f"rlkit.envs.probes:Probe/{probe}-v0", **PLAIN | OWN[name] | run | settings)
+        return rlkit.train(cls or name, f"rlkit.envs.probes:Probe/{probe}-v0", **self.settings(name, run | settings))
 
     def play(self, agent, env, steps):
         obs, _ = env.reset(seed=0)

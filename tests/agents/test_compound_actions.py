@@ -43,12 +43,12 @@ def test_the_joint_log_probability_entropy_and_gradient_by_hand():
 
 
 def test_samples_follow_the_distribution_that_the_loss_assumes():
-    codec = action_encoder_for(
+    encoder = action_encoder_for(
         describe(spaces.Tuple([spaces.Box(-1, 1, (1,)), spaces.Discrete(2), spaces.Discrete(1)]))
     )
     row = {"logits": np.log([1, 3, 1]), "mean": [0.5], "log_std": np.log([0.1]), "shift": [1, -1, 10]}
     outputs = {name: np.tile(np.float32(x), (4000, 1)) for name, x in row.items()}
-    codes = Joint().sample(codec, outputs, None, np.random.default_rng(0))
+    codes = Joint().sample(encoder, outputs, None, np.random.default_rng(0))
     assert codes[:, 0].mean() == pytest.approx(0.75, abs=0.02)
     for option, mean in enumerate([11.5, 9.5]):
         drawn = codes[codes[:, 0] == option, 2]
@@ -116,7 +116,7 @@ def test_a_recurrent_rollout_of_the_users_own_loop_replays_as_it_acted(space):
     for step in range(8):
         agent.observe(seen[step], agent.act(seen[step]), 1.0, seen[step + 1], step == 3, False)
     metrics = agent.update()
-    assert metrics["train/gap"] < 1e-5 and (metrics["train/far"] > 2) == (agent.codec.dimensions > 0)
+    assert metrics["train/gap"] < 1e-5 and (metrics["train/far"] > 2) == (agent.action_encoder.dimensions > 0)
 
 
 def test_vector_environments_take_batches_of_them():

@@ -75,11 +75,13 @@ def test_an_agent_that_cannot_value_a_truncation_is_told(lab):
     with pytest.raises(SettingError, match=r"your value of batch\.next_obs"):
         lab.play(Forgets(env.observation_space, env.action_space, eager=True), env, 5)
 
-    class Released(Forgets, parts.OnPolicyAgent):
+
+def test_a_plan_without_an_experience_source_is_refused():
+    class Sourceless(Evaluates):
         source = None
 
-    lab.play(agent := Released(env.observation_space, env.action_space, eager=True), env, 10)
-    assert agent.updates == 2 and sum("batch.next_obs" in notice for notice in agent.notices) == 1
+    with pytest.raises(SettingError, match="no experience source"):
+        Sourceless(spaces.Box(0, 1, (1,)), spaces.Discrete(2))
 
 
 @pytest.mark.parametrize("name", ["a3c", "ppo"])
@@ -103,7 +105,7 @@ def test_the_recurrent_state_advances_while_actions_are_random(lab, exploration)
 
     env = Constant(not isinstance(exploration, parts.EpsilonGreedy))
     policy = lab.make("a3c", env, memory="gru", memory_size=2).policy
-    actor, inputs = Actor(policy, 1, 0), {"vector": np.ones((1, 1), "f")}
+    actor, inputs = Actor(policy.model, 1, 0), {"vector": np.ones((1, 1), "f")}
     exploration.choose(actor, inputs, None, 0)
     assert actor.state.any() and np.array_equal(actor.state, policy.act_batch([[1.0]])[1])
 
@@ -128,7 +130,8 @@ class KerasCritic(DDPG):
             "own/online", keras.Model({"vector": obs, "action": action}, keras.layers.Dense(1)(joined)), {"q": 0}
         )
         self.own_target = self.target("own/target", follows="own/online")
-        return dataclasses.replace(plan, objectives=[Objective(self.own_loss, ("own/online",))])
+        objectives = [Objective(self.own_loss, ("own/online",))]
+        return dataclasses.replace(plan, objectives=objectives, target_update=parts.Polyak(self.settings.tau))
 
     def own_loss(self, batch):
         q = self.own(batch.obs | {"action": batch.action}, training=True)["q"][:, 0]
@@ -267,6 +270,32 @@ def test_freezing_the_actor_leaves_the_targets_rate(lab, freeze):
 
 
 @pytest.mark.parametrize(
+    ("target_update", "moves"), [(None, 2), (parts.Polyak(0.5, after="critic"), 4), (parts.Polyak(0.5), 1)]
+)
+def test_targets_keep_the_pace_of_their_named_objective_when_another_is_appended(lab, target_update, moves):
+    class Extended(TD3):
+        def build(self):
+            plan, x = super().build(), self.variable("extra/x", [3.0])
+            extra = Objective(lambda batch: Loss({"x": tf.square(x)}), ("extra",), "extra", every=4)
+            objectives = [*plan.objectives, extra]
+            return dataclasses.replace(plan, objectives=objectives, target_update=target_update or plan.target_update)
+
+    agent = make(lab, Extended, "td3", lr=0, updates=4, eager=True)
+    lab.assign(agent, "critic/online/0/head/bias", 1)
+    lab.play(agent, Constant(True), 1)
+    assert lab.flat(agent, "critic/target/0/head/bias") == approx(1 - 0.5**moves)
+
+
+def test_a_target_update_after_an_unknown_objective_is_refused(lab):
+    class Misspelt(TD3):
+        def build(self):
+            return dataclasses.replace(super().build(), target_update=parts.Polyak(0.5, after="actr"))
+
+    with pytest.raises(SettingError, match="follows the objective 'actr', and the Plan has none of that name"):
+        make(lab, Misspelt, "td3")
+
+
+@pytest.mark.parametrize(
     ("name", "actor", "critic"), [("sac", "actor/online", "critic/target/1"), ("ppo", "policy", "value")]
 )
 def test_actor_and_critics_can_have_different_torsos(lab, name, actor, critic):
@@ -303,7 +332,7 @@ def test_reset_vars_draws_new_weights_and_the_optimizer_and_targets_follow(lab):
     for path, weight in lab.weights(mixed, "q/online/head").items():
         assert weight == approx(0.25 * before[path] + 0.75 * after[path])
         assert np.array_equal(weight, lab.flat(mixed, path.replace("online", "target")).reshape(weight.shape))
-    slots = {name: x.any() for name, x in agent._trainer.learner.get_state().items() if "/q/online/" in name}
+    slots = {name: x.any() for name, x in agent.trainer.learner.get_state().items() if "/q/online/" in name}
     assert len(slots) == 8 and all(used == ("torso" in name) for name, used in slots.items())
     rlkit.reset_vars(agent, "q")
     assert np.array_equal(
@@ -342,7 +371,7 @@ def test_a_hook_changes_how_the_workers_act_but_not_the_policy_of_its_own_step(l
             variable.assign(np.zeros(variable.shape))
 
     run = lab.train("dqn", "Constant", steps=8, hooks=[rlkit.Every(8, zero)], eager=True)
-    assert run.policy.outputs([1])["q"].all() and not run.agent._trainer.parameters.any()
+    assert run.policy.outputs([1])["q"].all() and not run.agent.trainer.parameters.any()
     with pytest.raises(SettingError, match=r"rlkit\.Every"):
         lab.train("dqn", "Constant", hooks=zero)
 

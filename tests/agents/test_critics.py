@@ -62,7 +62,7 @@ def test_a_categorical_critic_values_a_truncated_task_in_any_unit_of_reward(lab,
     lab.play(agent, env, 400)
     values = agent.critics.values({"vector": tf.ones((1, 1))}, tf.constant([agent.act([1.0], deterministic=True)]))
     # The largest discounted return, 1.94 after five steps, is scaled to the support's end.
-    assert agent.normalizer.reward_scale * unit == approx(5 / 1.9375, rel=1e-4)
+    assert agent.normalizer.rewards.factor * unit == approx(5 / 1.9375, rel=1e-4)
     assert len(values) == 3 and all(4.7 < float(q[0]) <= 5 for q in values)
 
 
@@ -107,7 +107,7 @@ def test_a_shared_encoder_learns_from_the_critics_alone_and_is_part_of_the_polic
     run = rlkit.train(name, Lamp, steps=1000, updates=16, eval_every=0, **settings)
     assert [path for path in run.agent.variables if path.endswith("conv1/kernel")] == ["encoder/torso/conv1/kernel"]
     assert rlkit.evaluate(run.policy, Lamp, episodes=20).mean > 0.9
-    assert {"encoder" in "".join(step.variables) for step in run.agent._trainer.learner.steps} == {True, False}
+    assert {"encoder" in "".join(step.variables) for step in run.agent.trainer.learner.steps} == {True, False}
     obs = Lamp().reset(seed=0)[0]
     exported = rlkit.to_keras(run.policy)({f"observation_{key}": x[None] for key, x in obs.items()})
     assert exported["action"].numpy()[0] == approx(run.policy.act(obs), abs=1e-4)
@@ -132,7 +132,7 @@ def test_random_shifts_move_each_replayed_image_apart_and_repeat_its_edge():
 
 
 def test_held_noise_lasts_for_heavy_tailed_durations(lab):
-    actor, exploration = Actor(lab.make("sac").policy, 1, 0), parts.HeldNoise(0, 8)
+    actor, exploration = Actor(lab.make("sac").policy.model, 1, 0), parts.HeldNoise(0, 8)
     actions = [exploration.choose(actor, {"vector": np.ones((1, 1), "f")}, None, 0).item() for _ in range(4000)]
     durations = np.diff(np.flatnonzero(np.diff(actions)))
     assert durations.max() == 8 and np.mean(durations == 1) == approx(6 / np.pi**2, abs=0.04)

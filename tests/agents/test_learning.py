@@ -1,5 +1,6 @@
 """Whole trainings on tasks with known answers."""
 
+import dataclasses
 import gc
 import random
 import subprocess
@@ -60,8 +61,8 @@ def test_targets_sync_every_period_to_the_nearest_update_also_across_a_resume(la
     synced = []
 
     class Watched(DQN):
-        def sync_rule(self):
-            return WatchedCopy(self.settings.target_period)
+        def build(self):
+            return dataclasses.replace(super().build(), target_update=WatchedCopy(self.settings.target_period))
 
     class WatchedCopy(PeriodicCopy):
         def before_burst(self, step, last_copy):

@@ -70,28 +70,44 @@ def test_auto_turns_hindsight_on_which_flips_bits_and_resumes_exactly(lab):
     assert lab.flat(rlkit.resume("part", steps=3072).agent).tobytes() == lab.flat(run.agent).tobytes()
 
 
+def test_hindsight_and_memory_train_together(lab):
+    batches = []
+    settings = MEMORY | {"her": True, "her_fraction": 1, "warmup": 40, "update_every": 8, "eager": True}
+    settings |= {"metrics": {"look": lambda batch, _: batches.append(batch) or 0.0}}
+    settings |= {"env_kwargs": {"bits": 4}, "recipe": "none", "progress": False, "eval_every": 0, "summaries": "none"}
+    agent = rlkit.train("dqn", "Probe/BitFlip-v0", steps=80, **lab.settings("dqn", settings)).agent
+    assert agent.updates == 5 and np.isfinite(lab.flat(agent)).all() and lab.flat(agent, "q/online/**/bias").any()
+    for batch in batches:
+        achieved, desired, _ = np.split(batch.next_obs["vector"], 3, 1)
+        reached = (achieved == desired).all(1)
+        assert reached[batch.valid].any() and np.array_equal(batch.reward, reached - 1.0)
+        assert np.array_equal(batch.discount, 0.5 * ~reached) and np.array_equal(batch.valid, batch.weight > 0)
+
+
 def test_a_gru_among_the_layers_needs_memory_and_is_not_doubled(lab):
     layers = [{"kind": "gru", "name": "own", "units": 3}]
     with pytest.raises(SettingError, match="Set memory to gru"):
         lab.make("dqn", layers=layers)
-    with pytest.raises(SettingError, match="her cannot go with memory"):
-        lab.make("dqn", her=True, memory="gru")
     assert lab.make("sac", layers=layers, memory="gru").policy.model.spec.network.state_size == 3
 
 
 @pytest.mark.parametrize("name", ["Probe/Counting-v0", "ALE/Breakout-v5"])
 def test_observations_can_hold_the_previous_action_and_reward(name):
+    def first(rows):
+        return {key: array[0] for key, array in rows.items()} if isinstance(rows, dict) else rows[0]
+
     source = EnvSource(name, Wrapping(previous_action_reward=True, max_episode_steps=40))
     batch, ends = source.make_batch(1, 0), 0
     assert batch.observation_space == source.make_env().observation_space
     one_hot = np.eye(batch.action_space.n)
-    assert not batch.reset().observations[0]["previous_action"].any()
+    assert not first(batch.reset().observations)["previous_action"].any()
     for action in [0, 1, 1] * 15:
         step = batch.step([action])
-        seen = step.ends[0].observation if step.ends else step.observations[0]
+        seen = first(step.ends.final_observations if step.ends else step.observations)
         assert seen["previous_action"].tolist() == one_hot[action].tolist()
         assert seen["previous_reward"] == step.rewards[0] and batch.observation_space.contains(seen)
         if step.ends:
             ends += 1
-            assert not step.observations[0]["previous_action"].any() and step.observations[0]["previous_reward"] == 0
+            restarted = first(step.observations)
+            assert not restarted["previous_action"].any() and restarted["previous_reward"] == 0
     assert ends

@@ -93,6 +93,22 @@ def test_the_actor_and_the_targets_move_in_every_third_update_across_calls(lab, 
     assert moved == [[True, due, due] for due in (False, True, True, False)]
 
 
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("dqn", {"tau": 0.1, "target_period": 7}),
+        ("ddpg", {"target_period": 7, "tau": 0.1}),
+        ("td3", {"twin": True, "num_critics": 3}),
+        ("dqn", {"n_step_schedule": "linear:5,2,100", "n_step": 4}),
+        ("dqn", {"gamma_schedule": "linear:0.5,0.9,100", "gamma": 0.7}),
+        ("sac", {"target_entropy": 1, "entropy_per_dimension": 2}),
+    ],
+)
+def test_settings_that_replace_each_other_may_not_conflict(lab, name, settings):
+    with pytest.raises(rlkit.Error, match="{} takes the place of {}".format(*settings)):
+        lab.make(name, **settings)
+
+
 def test_td3_is_ddpg_with_its_options(lab):
     agents = [lab.make("td3"), lab.make("ddpg", twin=True, policy_delay=2, target_noise=0.2)]
     for agent in agents:
@@ -121,9 +137,9 @@ def test_fine_tuning_takes_every_network_and_acts_with_the_loaded_policy_at_once
 @pytest.mark.parametrize("edit", ['freeze = ["q/online/head/bias"]', 'optimizer = "lion"', 'precision = "float16"'])
 def test_a_resume_takes_another_optimizer_freeze_or_precision(lab, edit, capsys):
     run = lab.train("dqn", "Constant", steps=8, eager=True, optimizer="adam", optimizer_args={}, progress=True)
-    config, before = run.path / "config.toml", run.agent._trainer.learner.get_state()
+    config, before = run.path / "config.toml", run.agent.trainer.learner.get_state()
     config.write_text(re.sub(rf"^{edit.split()[0]} = .*", edit, config.read_text(), flags=re.M))
-    after = rlkit.resume(run.path).agent._trainer.learner.get_state()
+    after = rlkit.resume(run.path).agent.trainer.learner.get_state()
     moment = "objective/0/adam/velocity/q/online/head/kernel"
     assert "lion" in edit or (before[moment].any() and np.array_equal(before[moment], after[moment]))
     assert ("start afresh" in capsys.readouterr().err) != ("freeze" in edit)

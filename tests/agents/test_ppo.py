@@ -9,7 +9,7 @@ from pytest import approx
 import rlkit
 from rlkit.envs.probes import Counting
 from rlkit.envs.source import EnvSource
-from rlkit.workers.worker import Worker
+from rlkit.experience.collector import Collector
 
 GRU = {"memory": "gru", "memory_size": 4}
 
@@ -76,11 +76,11 @@ def test_minibatches_of_two_workers_rollouts_replay_as_they_acted(lab, settings,
         agent = lab.make("ppo", Counting(continuous), **settings)
         agent.plan.experience.start(2, 2 if joined else 1, 1)
         workers = [
-            Worker(x.make_batch(2, n), agent._trainer.policy, agent.plan.exploration, n, n)
+            Collector(x.make_batch(2, n), agent.trainer.policy.model, agent.plan.exploration, n, worker=n)
             for n, x in enumerate(sources)
         ]
         for worker in workers * 3:
-            agent._trainer.store(worker.collect(4, 0)[0])
+            agent.trainer.store(worker.collect(4, 0)[0])
             agent.update()
         rows = np.concatenate(seen)
         seen.clear()

@@ -1,5 +1,6 @@
 """One update of each agent, against numbers worked out by hand."""
 
+import functools
 import math
 
 import numpy as np
@@ -10,6 +11,8 @@ from pytest import approx
 
 import rlkit
 from rlkit.envs.probes import Constant, Counting
+from rlkit.experience.source import Burst
+from rlkit.learner.remote import RemoteGradients
 
 X = np.array([1.0, 2, 3])
 # How much of a sampled batch each of the three transitions makes up.
@@ -187,16 +190,16 @@ def test_a_workers_gradients_applied_by_the_owner_equal_a_local_update(lab, xla)
     settings = {"layers": NOISY[:2], "clip_norm": 0.5, "freeze": "value/head/bias", "optimizer_args": {}}
     local, owner = lab.make("a3c", env, eager=True, **settings), lab.make("a3c", env, xla=xla, **settings)
     worker, player = lab.make("a3c", env, seed=1, xla=xla, **settings), lab.make("a3c", env)
-    player._trainer.store = rollouts.append
+    player.trainer.store = rollouts.append
     lab.play(player, env, 6)
     start = lab.flat(owner)
+    computing, applying = RemoteGradients(worker.trainer.learner), RemoteGradients(owner.trainer.learner)
     for rollout in rollouts:
-        for path, weight in owner.policy.weights.items():
-            worker.variables[path].assign(weight)
-        worker._trainer.refresh()
-        owner.plan.experience.add_gradients(worker._trainer.gradients(rollout))
-        owner.update()
-        local._trainer.store(rollout)
+        worker.trainer.receive(owner.trainer.parameters)
+        feed = worker.trainer.feed(Burst(shared=worker.trainer.source.fields(rollout)))
+        vector = computing.compute(feed, worker.trainer.parameters)
+        owner.trainer.apply(functools.partial(applying.start_applying, vector))
+        local.trainer.store(rollout)
         assert local.update()["gradients/clipped"] == 1
     assert lab.flat(owner) == approx(lab.flat(local), abs=1e-5)
     assert lab.flat(owner, "**/moving_mean").all() and lab.flat(owner) != approx(start)
@@ -205,7 +208,7 @@ def test_a_workers_gradients_applied_by_the_owner_equal_a_local_update(lab, xla)
 @pytest.mark.parametrize(("kind", "correlation"), [("gaussian", 0), ("ou", 0.75)])
 def test_exploration_noise(lab, kind, correlation):
     agent = lab.make("ddpg", noise=0.1, noise_kind=kind, ou_theta=0.25)
-    for weight in agent._trainer.policy.weights.values():
+    for weight in agent.trainer.policy.weights.values():
         weight[...] = 0
     noise = [agent.act([1])[0] for _ in range(3000)]
     assert np.corrcoef(noise[1:], noise[:-1])[0, 1] == approx(correlation, abs=0.05)

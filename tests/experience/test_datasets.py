@@ -23,8 +23,9 @@ from rlkit.networks.layers import GRU, Dense
 from rlkit.policy.heads import Deterministic, QValues
 from rlkit.policy.spec import PolicySpec
 from rlkit.spaces.actions import action_encoder_for
-from rlkit.spaces.normalizer import Normalizer
-from rlkit.spaces.observations import Encoder, Input
+from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer, RewardNormalizer
+from rlkit.spaces.observations import Encoder
+from rlkit.spaces.settings import ObservationSettings, RewardSettings
 from rlkit.training.setup import idle_settings, resolve
 
 COUNTING = "rlkit.envs.probes:Probe/Counting-v0"
@@ -78,10 +79,13 @@ def policy_for(env, memory=False):
     return policy
 
 
-def context(memory=False):
+def context(policy):
     encoder = Encoder(OBSERVED)
-    normalizer, policy = Normalizer(encoder, False, False, False, GAMMA), policy_for(COUNTING, memory)
-    return Context(encoder.inputs, Input((1,), "int32"), 2, GAMMA, 0, 1, 0, normalizer, policy, lambda text: None)
+    observations, rewards = (
+        ObservationNormalizer(encoder, ObservationSettings()),
+        RewardNormalizer(RewardSettings(GAMMA)),
+    )
+    return Context(encoder.inputs, policy.model, Normalizer(observations, rewards), GAMMA, 0, lambda text: None)
 
 
 def counting(episodes, first=0):
@@ -128,7 +132,7 @@ def replayed(fields, rows=slice(None)):
 
 def mixed(dataset, fraction=0.25, memory=False, **options):
     replay = Replay(100, 64, updates=20, **options)
-    replay.attach(context(memory))
+    replay.attach(context(policy_for(COUNTING, memory)))
     source = MixedReplay(replay, dataset, fraction, offline=True)
     source.start(1, 1, 1)
     return source
@@ -178,21 +182,23 @@ def test_a_dataset_fills_its_fraction_of_each_online_batch_and_has_priorities_of
 
 def test_with_memory_the_fraction_is_whole_sequences():
     source = mixed(dataset_of(table_of(counting(6))), 0.3, memory=True, sequence_length=8, update_every=21)
-    source.add(next(dataset_of(table_of(counting(6, first=6))).rollouts()), 21)
+    rollout = next(dataset_of(table_of(counting(6, first=6))).rollouts())
+    rollout.record["state"] = np.ones((21, 1, 3), "f")
+    source.add(rollout, 21)
     fields = next(source.bursts(21)).per_update
     assert (fields["extras"]["from_dataset"] == (np.arange(64) >= 48)).all()
     assert ((fields["history"]["vector"][..., 0] < 6) == (np.arange(8) >= 6)[:, None]).all()
+    assert (fields["positions"]["state"] == (np.arange(8) < 6)[:, None]).all()  # a dataset's start from zeros
 
 
 def test_cloning_draws_windows_of_a_naive_list_with_the_state_that_the_policy_would_have():
-    steps, given = counting(6), context(memory=True)
-    policy, states = given.policy, {}
+    steps, policy, states = counting(6), policy_for(COUNTING, memory=True), {}
     policy.model.parameters[:] = np.random.default_rng(0).normal(size=len(policy.model.parameters))
     for obs, *_ in steps:
         policy.reset() if obs[1] == 0 else None
         states[obs] = policy._state[0]
         policy.act(obs)
-    fields = Cloning(dataset_of(table_of(steps)), given).offline_burst(1, 0).per_update
+    fields = Cloning(dataset_of(table_of(steps)), context(policy)).offline_burst(1, 0).per_update
     length, count = fields["reward"].shape[1:]
     observations = fields["obs"]["vector"].reshape(length, count, 2)
     for column in range(count):
@@ -308,7 +314,7 @@ def test_other_mistakes_are_explained():
     ]:
         with pytest.raises(rlkit.Error, match=message):
             resolve("dqn", COUNTING, settings, {})
-    warnings = idle_settings(resolve("dqn", COUNTING, {"cql_weight": 1}, {}), ["cql_weight"])
+    warnings = idle_settings(resolve("dqn", COUNTING, {"cql_weight": 1}, {}))
     assert warnings == ["cql_weight has no effect, since there is no dataset."]
     for options in ({"noise": 2}, {"episodes": 1, "steps": 1}):
         with pytest.raises(SettingError, match=next(iter(options))):

@@ -12,11 +12,13 @@ from hypothesis import strategies as st
 from rlkit.envs.probes import BitFlip
 from rlkit.envs.spaces import describe
 from rlkit.errors import EnvError, SettingError, SpaceError
+from rlkit.experience.collector import Recorder, moment
 from rlkit.experience.replay import Replay
-from rlkit.experience.rollout import Recorder
 from rlkit.experience.source import Context
-from rlkit.spaces.normalizer import Normalizer
-from rlkit.spaces.observations import Encoder, Input
+from rlkit.spaces.actions import action_encoder_for
+from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer, RewardNormalizer
+from rlkit.spaces.observations import Encoder
+from rlkit.spaces.settings import ObservationSettings, RewardSettings
 from rlkit.training.setup import resolve
 
 GAMMA, CAPACITY = 0.5, 17
@@ -42,10 +44,14 @@ class EndingLine(Line):
 def make(space, env, normalize=False, **settings):
     whole = spaces.Dict(achieved_goal=space, desired_goal=space, a_number=spaces.Box(0, 10**6, (1,)))
     encoder = Encoder(describe(whole))
-    policy = SimpleNamespace(_encoder=encoder, _spec=SimpleNamespace(network=SimpleNamespace(state_size=0)))
-    normalizer = Normalizer(encoder, normalize, False, False, GAMMA)
+    network = SimpleNamespace(state_size=1 if "sequence_length" in settings else 0)
+    model = SimpleNamespace(
+        encoder=encoder, action_encoder=action_encoder_for(describe(spaces.Discrete(2))), network=network
+    )
+    observations = ObservationNormalizer(encoder, ObservationSettings(normalize_obs=normalize))
+    normalizer = Normalizer(observations, RewardNormalizer(RewardSettings(GAMMA)))
     replay = Replay(CAPACITY, 1, **settings)
-    replay.attach(Context(encoder.inputs, Input((1,), "int32"), 2, GAMMA, 0, 1, 0, normalizer, policy, [].append, env))
+    replay.attach(Context(encoder.inputs, model, normalizer, GAMMA, 0, [].append, goal_env=env))
     replay.start(2, 1, 1)
 
     def encode(*rows):
@@ -61,14 +67,19 @@ def make(space, env, normalize=False, **settings):
 
 def play(replay, encode, env, rng, steps):
     """Two environments wander among the goals 1 to 5. A crash costs 10 and terminates."""
-    naive, recorder = [], Recorder(0)
+    naive, recorder = [], Recorder(2, 0)
 
     def start():
         return {"at": rng.integers(1, 6), "goal": rng.integers(1, 6), "rows": []}
 
+    def seen(*rows):
+        """The recurrent state, if there is one, is the step's number."""
+        state = np.float32([row[:1] for row in rows]) if replay.sequence_length else None
+        return moment(encode(*rows), None, state)
+
     games = [start(), start()]
     for step in range(steps):
-        seen = encode(*[(len(naive) + k, game["at"], game["goal"]) for k, game in enumerate(games)])
+        before = seen(*[(len(naive) + k, game["at"], game["goal"]) for k, game in enumerate(games)])
         rows = [
             {"number": len(naive) + k, "before": game["at"], "after": rng.integers(1, 6), "goal": game["goal"]}
             for k, game in enumerate(games)
@@ -79,20 +90,32 @@ def play(replay, encode, env, rng, steps):
             game["at"] = row["after"]
         naive += rows
         rewards = np.array([-abs(row["after"] - row["goal"]) - 10 * row["crash"] for row in rows])
-        recorder.add(seen, None, np.zeros((2, 1), np.int32), rewards, {})
+        recorder.add(before, {"action": np.zeros((2, 1), np.int32), "reward": rewards})
+        (is_last, is_terminal), finals = np.zeros((2, 2), bool), []
         for k, row in enumerate(rows):
-            ended = row["crash"] or (isinstance(env, EndingLine) and row["after"] == row["goal"])
-            if ended or rng.random() < 0.15:
-                recorder.end(
-                    k, "terminated" if ended else "truncated", encode((row["number"] + 2, row["after"], row["goal"]))
-                )
-                games[k] = start()
+            is_terminal[k] = row["crash"] or (isinstance(env, EndingLine) and row["after"] == row["goal"])
+            if is_terminal[k] or rng.random() < 0.15:
+                finals.append((row["number"] + 2, row["after"], row["goal"]))
+                is_last[k], games[k] = True, start()
+        if finals:
+            recorder.end(is_last, is_terminal, np.ones(2, bool), seen(*finals))
         if step % 3 == 2 or step == steps - 1:
-            rollout = recorder.take(encode(*[(len(naive) + k, g["at"], g["goal"]) for k, g in enumerate(games)]), None)
+            rollout = recorder.take(seen(*[(len(naive) + k, g["at"], g["goal"]) for k, g in enumerate(games)]))
             replay.context.normalizer.merge(replay.context.normalizer.measure(rollout))
             replay.add(rollout, len(naive))
             replay.sample(np.array(replay.buffer.live))  # so that episodes are indexed bit by bit
     return naive
+
+
+def naive_return(rows, goal, env):
+    """The reward and the discount of these steps under a goal, and the last of them that counts."""
+    reward, discount = 0, 1
+    for row in rows:
+        reward += discount * (env.compute_reward(row["after"], goal, {}) - 10 * row["crash"])
+        discount *= GAMMA * (not row["crash"] and not (isinstance(env, EndingLine) and row["after"] == goal))
+        if not discount:
+            break
+    return reward, discount, row
 
 
 def as_tuple(inputs, next_inputs, reward, discount, row=0):
@@ -117,12 +140,7 @@ def test_the_same_transitions_as_a_naive_list(seed, space, env, strategy, fracti
         future = [row for row in held if row["number"] >= first["number"]]
         sources = {"future": future, "final": held[-1:], "episode": held}[strategy]
         for goal in {row["after"] for row in sources} | ({first["goal"]} if fraction < 1 else set()):
-            reward, discount = 0, 1
-            for row in future[:n_step]:
-                reward += discount * (-abs(row["after"] - goal) - 10 * row["crash"])
-                discount *= GAMMA * (not row["crash"] and not (isinstance(env, EndingLine) and row["after"] == goal))
-                if not discount:
-                    break
+            reward, discount, row = naive_return(future[:n_step], goal, env)
             before, after = (
                 encode((first["number"], first["before"], goal)),
                 encode((row["number"] + 2, row["after"], goal)),
@@ -133,12 +151,45 @@ def test_the_same_transitions_as_a_naive_list(seed, space, env, strategy, fracti
     assert {as_tuple(batch["obs"], batch["next_obs"], *x, row) for row, x in enumerate(found)} == expected
 
 
+@settings(max_examples=40)
+@given(
+    seed=st.integers(0, 999),
+    env=st.sampled_from([Line(), EndingLine()]),
+    strategy=st.sampled_from(["future", "final", "episode"]),
+    length=st.integers(1, 4),
+    burn_in=st.integers(0, 2),
+    n_step=st.integers(1, 3),
+    steps=st.integers(1, 20),
+)
+def test_a_sequence_and_its_history_have_one_new_goal(seed, env, strategy, length, burn_in, n_step, steps):
+    memory = {"sequence_length": length, "burn_in": burn_in, "n_step": n_step}
+    replay, encode = make(SPACES["box"], env, her_goals=strategy, her_fraction=1, **memory)
+    naive = play(replay, encode, env, np.random.default_rng(seed), steps)
+    drawn = np.repeat(replay.buffer.live, 5)
+    batch = replay.sample(drawn)
+    for index, number in enumerate(drawn):
+        history = batch["history"]["vector"][index]  # of the step's number, the achieved goal and the desired one
+        (goal,) = set(history[:, 2])
+        held = [row for row in naive[number]["episode"] if row["number"] in replay.buffer.live]
+        future = [row for row in held if row["number"] >= number]
+        assert goal in {row["after"] for row in {"future": future, "final": held[-1:], "episode": held}[strategy]}
+        rows = index * length + np.flatnonzero(batch["valid"].reshape(-1, length)[index])
+        assert number in batch["indices"][rows] and batch["positions"]["state"][index] == history[0, 0]
+        for row in rows:
+            summed = [step for step in held if step["number"] >= batch["indices"][row]][:n_step]
+            reward, discount, last = naive_return(summed, goal, env)
+            assert (batch["reward"][row], batch["discount"][row]) == (reward, discount)
+            at, next_at = (burn_in + batch["positions"][name].ravel()[row] for name in ("at", "next_at"))
+            assert history[at, :2].tolist() == [summed[0]["number"], summed[0]["before"]]
+            assert history[next_at, :2].tolist() == [last["number"] + 2, last["after"]]
+
+
 def test_both_goals_are_normalised_alike():
     replay, encode = make(SPACES["box"], Line(), normalize=True, her_goals="future")
     naive = play(replay, encode, Line(), np.random.default_rng(0), 12)
     goals, statistics = (
         [row[key] for row in naive for key in ("before", "goal")],
-        replay.context.normalizer.statistics(),
+        replay.context.normalizer.observations.statistics(),
     )
     assert statistics["vector/shift"].tolist() == pytest.approx([11.5, np.mean(goals), np.mean(goals)])
     assert statistics["vector/scale"][1:].tolist() == pytest.approx([1 / np.std(goals)] * 2)

@@ -3,9 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
+from rlkit.experience.collector import Recorder
 from rlkit.experience.prioritized import PrioritizedBuffer, SumTree
-from rlkit.experience.rollout import Recorder
-from rlkit.spaces.observations import Input
 
 
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=600).filter(any))
@@ -19,12 +18,11 @@ def test_the_tree_finds_what_a_running_sum_does(priorities):
 
 
 def filled(count, replay=None):
-    replay = replay or PrioritizedBuffer(4, {"vector": Input((1,), "float32")}, Input((1,), "int32"), 1, alpha=0.5)
-    recorder, obs = Recorder(0), {"vector": np.zeros((1, 1), "f")}
+    replay = replay or PrioritizedBuffer(4, {}, 1, alpha=0.5)
+    recorder, seen = Recorder(1, 0), {"obs/vector": np.zeros((1, 1), "f")}
     for _ in range(count):
-        recorder.add(obs, None, np.zeros((1, 1)), np.zeros(1), {})
-    rollout = recorder.take(obs, None)
-    replay.add(rollout, rollout.rewards)
+        recorder.add(seen, {"action": np.zeros((1, 1)), "reward": np.zeros(1)})
+    replay.add(recorder.take(seen))
     return replay
 
 

@@ -2,23 +2,17 @@
 
 import runpy
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from rlkit.experience.sequences import SequenceReader
+from rlkit.experience.sequences import SequenceLayout
 
 CAPACITY = 17
 _naive = runpy.run_path(Path(__file__).with_name("test_uniform.py"))
-GAMMA, Player, make_replay = _naive["GAMMA"], _naive["Player"], _naive["make_replay"]
-
-
-def summing(inputs, state):
-    """A recurrent policy whose state is the sum of its episode's observations, modulo a prime."""
-    return {}, (state + inputs["vector"]) % 101
+GAMMA, Player, gather, make_replay = (_naive[name] for name in ("GAMMA", "Player", "gather", "make_replay"))
 
 
 class Offsets:
@@ -28,27 +22,17 @@ class Offsets:
         return np.full(shape, self.place)
 
 
-def filled(seed, length, burn_in, n_step, turns):
-    policy = SimpleNamespace(_run=summing, _spec=SimpleNamespace(network=SimpleNamespace(state_size=1)))
-    context = SimpleNamespace(policy=policy, inputs=("image", "vector"), normalizer=SimpleNamespace(clip=lambda x: x))
-    rng, naive, buffer, offsets = np.random.default_rng(seed), [], make_replay(4, CAPACITY), Offsets()
-    reader = SequenceReader(context, offsets, length, burn_in, n_step)
-    buffer.add_columns(reader.columns)
-    players = [Player(source, 2, 4, rng, naive) for source in range(2)]
-    for source, steps in turns:
-        start, rollout = len(naive), players[source].play(steps)
-        for number, row in enumerate(naive):
-            row["number"], row["state"] = number, row.get("state", 0)
-            if "next" in row:
-                row["next"] |= {"previous": row, "state": (row["state"] + row["before"][-1]) % 101}
-        rollout.state = np.array([[row["state"]] for row in naive[start : start + 2]], "f")
-        buffer.add(rollout, *reader.stored(rollout))
-    return reader, buffer, offsets, naive
+def filled(seed, turns):
+    rng, naive, buffer = np.random.default_rng(seed), [], make_replay(4, CAPACITY)
+    players = [Player(worker, 2, 4, rng, naive) for worker in range(2)]
+    for worker, steps in turns:
+        buffer.add(players[worker].play(steps))
+    return buffer, naive
 
 
 def episode_of(row, oldest):
     """What the buffer still holds of it."""
-    while "previous" in row and row["previous"]["number"] >= oldest:
+    while row["previous"].get("number", -1) >= oldest:
         row = row["previous"]
     rows = [row]
     while "next" in rows[-1]:
@@ -64,10 +48,11 @@ def episode_of(row, oldest):
     turns=st.lists(st.tuples(st.integers(0, 1), st.integers(1, 5)), min_size=1, max_size=6),
 )
 def test_the_same_sequences_as_a_naive_list_and_every_step_counts_the_same(seed, length, burn_in, n_step, turns):
-    reader, buffer, offsets, naive = filled(seed, length, burn_in, n_step, turns)
+    buffer, naive = filled(seed, turns)
+    layout, offsets = SequenceLayout(length, burn_in, n_step), Offsets()
     total = np.zeros(len(naive))
     for offsets.place in range(length):
-        batch = reader.read(buffer, np.array(buffer.live), n_step, GAMMA)
+        batch = gather(buffer, buffer.live, n_step, layout, offsets)
         np.add.at(total, batch["indices"], batch["weight"])
         for index, number in enumerate(buffer.live):
             episode = episode_of(naive[number], buffer.live.start)
@@ -76,19 +61,20 @@ def test_the_same_sequences_as_a_naive_list_and_every_step_counts_the_same(seed,
             counted = [row["number"] for row in episode[start : wanted + length]]
             rows = slice(index * length, (index + 1) * length)
             assert batch["indices"][rows].tolist() == counted + [-1] * (length - len(counted))
+            assert batch["valid"][rows].tolist() == [True] * len(counted) + [False] * (length - len(counted))
             assert not batch["weight"][rows][len(counted) :].any()
 
-            frames, recall = batch["history"]["image"][index, ..., 0, 0].tolist(), batch["recall"]
+            frames, positions = batch["history"]["image"][index, ..., 0, 0].tolist(), batch["positions"]
             lead = episode[max(start - burn_in, 0) : start]
             assert frames[burn_in - len(lead) : burn_in] == [row["before"] for row in lead]
-            assert recall["state"][index] == [(lead or episode[start:])[0]["state"]]
+            assert positions["state"][index] == [(lead or episode[start:])[0]["state"]]
             if burn_in:
-                assert recall["padding"][index].tolist() == [True] * (burn_in - len(lead)) + [False] * len(lead)
+                assert positions["padding"][index].tolist() == [True] * (burn_in - len(lead)) + [False] * len(lead)
             for step in range(length):  # rows of weight 0 are true transitions too
                 place = min(start + step, len(episode) - 1)
                 summed = episode[place : place + n_step]
                 summed = summed[: next((k + 1 for k, row in enumerate(summed) if not row["goes_on"]), n_step)]
-                at, next_at = recall["at"][index, step], recall["next_at"][index, step]
+                at, next_at = positions["at"][index, step], positions["next_at"][index, step]
                 assert (at, next_at) == (place - start, place - start + len(summed))
                 assert frames[burn_in + at] == summed[0]["before"] and frames[burn_in + next_at] == summed[-1]["after"]
                 assert {

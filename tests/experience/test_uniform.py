@@ -6,30 +6,39 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from rlkit.errors import SettingError
-from rlkit.experience import memory
+from rlkit.experience import ram
 from rlkit.experience.buffer import ReplayBuffer
-from rlkit.experience.rollout import Recorder
-from rlkit.spaces.observations import Input
+from rlkit.experience.collector import Recorder, moment
+from rlkit.experience.rollout import ArraySpec
+from rlkit.experience.sampling import NStep, TransitionLayout, Windows
 
 GAMMA = 0.5
-ACTION = Input((1,), "int32")
+STEP = {"action": ArraySpec((1,), "int32"), "reward": ArraySpec((), "float32"), "is_terminal": ArraySpec((), "bool")}
 
 
 def make_replay(stack, capacity=17):
-    return ReplayBuffer(
-        capacity, {"image": Input((stack, 1, 1), "int32"), "vector": Input((1,), "float32")}, ACTION, stack
-    )
+    image, vector = ArraySpec((stack, 1, 1), "int32", is_image=True, stackable=True), ArraySpec((1,), "float32")
+    spec = {"obs/image": image, "next/obs/image": image, "obs/vector": vector, "next/obs/vector": vector}
+    return ReplayBuffer(capacity, spec | STEP, stack)
+
+
+def gather(replay, numbers, n_step, layout=None, rng=None):
+    layout = layout or TransitionLayout()
+    return layout(Windows(replay, np.array(numbers), *layout.extent(n_step)), NStep(n_step, GAMMA, lambda x: x), rng)
 
 
 class Player:
-    """Plays episodes of 1 to 6 numbered frames, and appends each transition to a naive list too."""
+    """Plays episodes of 1 to 6 numbered frames, and appends each transition to a naive list too.
 
-    def __init__(self, source, envs, stack, rng, naive):
-        self.recorder, self.stack, self.rng, self.naive = Recorder(source), stack, rng, naive
+    Its recurrent state is the sum of its episode's frames, modulo a prime.
+    """
+
+    def __init__(self, worker, envs, stack, rng, naive):
+        self.recorder, self.stack, self.rng, self.naive = Recorder(envs, worker), stack, rng, naive
         self.games = [self.start() for _ in range(envs)]
 
     def start(self):
-        return {"frames": [self.frame()] * self.stack, "left": self.rng.integers(1, 7), "last": {}}
+        return {"frames": [self.frame()] * self.stack, "left": self.rng.integers(1, 7), "last": {}, "state": 0}
 
     def frame(self):
         return int(self.rng.integers(2**20))
@@ -37,31 +46,36 @@ class Player:
     def seen(self, games):
         frames = np.array([game["frames"] for game in games])
         inputs = {"image": frames[..., None, None], "vector": frames[:, -1:].astype(np.float32)}
-        return inputs, frames[:, -1:] % [2, 3] == 0
+        return moment(inputs, frames[:, -1:] % [2, 3] == 0, np.float32([[game["state"]] for game in games]))
 
     def play(self, length):
         for _ in range(length):
             actions, rewards = self.rng.integers(9, size=(2, len(self.games)))
-            self.recorder.add(*self.seen(self.games), actions[:, None], rewards, {})
+            self.recorder.add(self.seen(self.games), {"action": actions[:, None], "reward": rewards})
+            (is_last, is_terminal), ended = np.zeros((2, len(self.games)), bool), []
             for env, game in enumerate(self.games):
                 before, game["frames"] = game["frames"], [*game["frames"][1:], self.frame()]
                 game["left"] -= 1
                 kind = self.rng.choice([None, None, "life"] if game["left"] else ["terminated", "truncated"])
                 row = {"before": before, "after": game["frames"], "action": actions[env], "reward": rewards[env]}
                 row["goes_on"] = kind in (None, "truncated")
+                row |= {"number": len(self.naive), "previous": game["last"], "state": game["state"]}
                 game["last"]["next"] = game["last"] = row
+                game["state"] = (game["state"] + before[-1]) % 101
                 self.naive.append(row)
-                if kind == "life":
-                    self.recorder.end(env, kind)
-                elif kind:
-                    self.recorder.end(env, kind, *self.seen([game]))
+                is_last[env], is_terminal[env] = not game["left"], not row["goes_on"]
+                if is_last[env]:
+                    ended.append(game)
                     self.games[env] = self.start()
-        return self.recorder.take(*self.seen(self.games))
+            if (is_last | is_terminal).any():
+                self.recorder.end(is_last, is_terminal, np.ones_like(is_last), self.seen(ended) if ended else {})
+        return self.recorder.take(self.seen(self.games))
 
 
 def assert_same(replay, naive, n_step):
     assert replay.live == range(max(len(naive) - 17, 0), len(naive))
-    batch = replay.gather(np.array(replay.live), n_step, GAMMA)
+    batch = gather(replay, replay.live, n_step)
+    batch |= batch.pop("obs") | {f"next_{name}": array for name, array in batch.pop("next_obs").items()}
     for index, first in enumerate(naive[-17:]):
         rows = [first]
         while len(rows) < n_step and rows[-1]["goes_on"] and "next" in rows[-1]:
@@ -74,9 +88,10 @@ def assert_same(replay, naive, n_step):
             "reward": [sum(row["reward"] * GAMMA**k for k, row in enumerate(rows))],
             "discount": [GAMMA ** len(rows) * rows[-1]["goes_on"]],
             "mask": [first["before"][-1] % 2 == 0, first["before"][-1] % 3 == 0],
-            "next/image": after,
-            "next/vector": after[-1:],
-            "next/mask": [after[-1] % 2 == 0, after[-1] % 3 == 0],
+            "state": [first["state"]],
+            "next_image": after,
+            "next_vector": after[-1:],
+            "next_mask": [after[-1] % 2 == 0, after[-1] % 3 == 0],
         }
 
 
@@ -99,10 +114,9 @@ def restored(replay, stack):
 @example(seed=0, envs=1, stack=4, n_step=1, turns=[(0, 1, False)] * 60)
 def test_the_same_transitions_as_a_naive_list(seed, envs, stack, n_step, turns):
     rng, naive, replay = np.random.default_rng(seed), [], make_replay(stack)
-    players = [Player(source, envs, stack, rng, naive) for source in range(3)]
-    for source, length, restore in turns:
-        rollout = players[source].play(length)
-        replay.add(rollout, rollout.rewards)
+    players = [Player(worker, envs, stack, rng, naive) for worker in range(3)]
+    for worker, length, restore in turns:
+        replay.add(players[worker].play(length))
         replay = restored(replay, stack) if restore else replay
         assert_same(replay, naive, n_step)
 
@@ -111,15 +125,15 @@ def test_samples_cover_what_is_held_and_nothing_else():
     rng, naive, replay = np.random.default_rng(0), [], make_replay(4)
     player = Player(0, 1, 4, rng, naive)
     for length in (5, 30):
-        rollout = player.play(length)
-        replay.add(rollout, rollout.rewards)
-        drawn = replay.gather(replay.draw(rng, 1000), 1, GAMMA)["next/vector"]
+        replay.add(player.play(length))
+        drawn = gather(replay, replay.draw(rng, 1000), 1)["next_obs"]["vector"]
         assert set(drawn.ravel().tolist()) == {row["after"][-1] for row in naive[-17:]}
 
 
 def test_a_million_atari_steps_take_7_gb_and_are_refused_if_that_is_not_free(monkeypatch):
-    row = ReplayBuffer(1, {"image": Input((4, 84, 84), "uint8")}, ACTION, 4).row_bytes
-    monkeypatch.setattr(memory, "available_bytes", lambda: 8 * 10**9)
-    assert "1,000,000 transitions takes 7.08 GB" in memory.check_fits(10**6, row)
-    with pytest.raises(SettingError, match=r"14.17 GB, and 8.00 GB is free. Set replay_size to"):
-        memory.check_fits(2 * 10**6, row)
+    image = ArraySpec((4, 84, 84), "uint8", is_image=True, stackable=True)
+    row = ReplayBuffer(1, {"obs/image": image, "next/obs/image": image} | STEP, 4).row_bytes
+    monkeypatch.setattr(ram, "available_bytes", lambda: 8 * 10**9)
+    assert "1,000,000 transitions takes 7.08 GB" in ram.check_fits(10**6, row)
+    with pytest.raises(SettingError, match=r"14.16 GB, and 8.00 GB is free. Set replay_size to"):
+        ram.check_fits(2 * 10**6, row)

@@ -11,7 +11,7 @@ from rlkit.errors import SettingError
 from rlkit.networks import layers as kinds
 from rlkit.networks.description import KINDS, Network, read_layer
 from rlkit.networks.keras_backend import KerasNetwork, prepare
-from rlkit.networks.numpy_backend import Model
+from rlkit.networks.numpy_backend import NumpyNetwork
 from rlkit.spaces.observations import Input
 
 sizes, activations = st.integers(2, 4), st.sampled_from(typing.get_args(kinds.Activation))
@@ -75,7 +75,7 @@ def test_numpy_and_keras_compute_the_same(image_layers, vector_layers, height, w
     inputs = {"vector": Input((3,), "float32"), "index": Input((2,), "int32")}
     inputs["image"] = Input((2, height, width), "uint8", scale=1 / 255)
     learner = KerasNetwork(network, seed=0)
-    actor = Model(Network.from_description(json.loads(json.dumps(network.describe()))), inputs, None)
+    actor = NumpyNetwork(Network.from_description(json.loads(json.dumps(network.describe()))), inputs, None)
     assert learner.variables.keys() == actor.weights.keys()
     for path, weight in actor.weights.items():
         weight[...] = rng.uniform(0.5 if path.endswith("variance") else -1, 1, weight.shape)
@@ -125,7 +125,7 @@ def test_a_wrong_description_is_refused(tables, message):
 
 def test_a_residual_block_adds_its_branch_to_its_input():
     network = Network({"vector": (2,)}, [kinds.Residual("block", 1)], {"y": "block"})
-    model = Model(network, {"vector": Input((2,), "float32")}, None)
+    model = NumpyNetwork(network, {"vector": Input((2,), "float32")}, None)
     for path, value in {"norm/scale": 1, "dense1/kernel": [[1], [0]], "dense2/kernel": [[10, 20]]}.items():
         model.weights[f"block/{path}"][...] = value
     outputs, _ = model.runner(["y"])({"vector": np.float32([[3, 3], [-3, 3]])}, None)

@@ -10,26 +10,28 @@ from hypothesis import strategies as st
 import rlkit
 from rlkit.envs.probes import Counting
 from rlkit.envs.spaces import describe
-from rlkit.experience.rollout import Recorder
+from rlkit.experience.collector import Recorder, moment
 from rlkit.networks.description import Network
 from rlkit.networks.keras_backend import prepare
-from rlkit.networks.numpy_backend import Model
-from rlkit.spaces.normalizer import Normalizer
+from rlkit.networks.numpy_backend import NumpyNetwork
+from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer, RewardNormalizer
 from rlkit.spaces.observations import Encoder
+from rlkit.spaces.settings import ObservationSettings, RewardSettings
 from rlkit.training.setup import resolve
 
 
 def read(space, seen, then=None, layout="auto"):
     """What a network reads of `then`, after two rollouts of the observations `seen`."""
     encoder = Encoder(describe(space), layout=layout)
-    normalizer = Normalizer(encoder, True, False, False, 0.9)
+    observations = ObservationNormalizer(encoder, ObservationSettings(normalize_obs=True))
+    normalizer = Normalizer(observations, RewardNormalizer(RewardSettings()))
     for half in np.split(seen, 2):
-        recorder = Recorder(0)
+        recorder = Recorder(1, 0)
         for observation in half:
-            recorder.add(encoder([observation]), None, np.zeros((1, 1)), np.zeros(1), {})
-        normalizer.merge(normalizer.measure(recorder.take(encoder([half[0]]), None)))
-    model = Model(Network(encoder.shapes, [], {name: name for name in encoder.inputs}), encoder.inputs, None)
-    model.statistics, inputs = normalizer.statistics(), encoder(list(seen if then is None else then))
+            recorder.add(moment(encoder([observation]), None, None), {"reward": np.zeros(1)})
+        normalizer.merge(normalizer.measure(recorder.take(moment(encoder([half[0]]), None, None))))
+    model = NumpyNetwork(Network(encoder.shapes, [], {name: name for name in encoder.inputs}), encoder.inputs, None)
+    model.statistics, inputs = observations.statistics(), encoder(list(seen if then is None else then))
     (found,) = model.runner(encoder.inputs)(inputs, None)[0].values()
     np.testing.assert_allclose(*prepare(encoder.inputs, inputs, model.statistics).values(), found, atol=1e-5)
     return found
