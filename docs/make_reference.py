@@ -7,14 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from rlkit import agents
-from rlkit.agent.actor_critic import ActorCriticSettings
-from rlkit.agent.critics import CriticSettings
-from rlkit.agent.settings import AgentSettings, OffPolicySettings
-from rlkit.agents.ddpg import DDPGSettings
-from rlkit.agents.dqn import DQNSettings
-from rlkit.agents.ppo import PPOSettings
-from rlkit.agents.sac import SACSettings
 from rlkit.config import fields, registry
+from rlkit.config.groups import groups_of, heading_of
 from rlkit.config.run_settings import MOST_EPISODES, RunSettings
 from rlkit.envs.wrapping import MOST_WRAPPERS
 from rlkit.experience.replay import MOST_IN_A_BURST
@@ -23,18 +17,7 @@ from rlkit.spaces.observations import MOST_EMBEDDED
 from rlkit.system import limits
 from rlkit.system.limits import in_units
 
-# Each section shows the fields of a class that its bases in earlier sections lack.
-SECTIONS = {
-    "The run": RunSettings,
-    "Every agent": AgentSettings,
-    "A3C and PPO": ActorCriticSettings,
-    "PPO": PPOSettings,
-    "DQN, DDPG, TD3 and SAC": OffPolicySettings,
-    "DQN": DQNSettings,
-    "DDPG, TD3 and SAC": CriticSettings,
-    "DDPG and TD3": DDPGSettings,
-    "SAC": SACSettings,
-}
+AGENTS = ("a3c", "ppo", "dqn", "ddpg", "td3", "sac")
 OPENING = """\
 # Reference
 
@@ -96,21 +79,29 @@ def grouped(classes: dict[str, Any]) -> Iterator[tuple[list[str], str, int]]:
 
 
 def settings_lines() -> list[str]:
+    """A table for each group of settings, under the agents that have it."""
+    owners: dict[type, list[str]] = {}
+    for name in AGENTS:
+        for group in groups_of(registry.find(name).Settings):
+            owners.setdefault(group, []).append(name.upper())
+    sections: dict[str, list[type]] = {"The run": list(groups_of(RunSettings))}
+    for group, names in owners.items():
+        sections.setdefault("Every agent" if len(names) == len(AGENTS) else ", ".join(names), []).append(group)
     lines = []
-    for title, cls in SECTIONS.items():
-        inherited = {name for base in cls.__mro__[1:] if base in SECTIONS.values() for name in fields.hints(base)}
-        defaults = fields.plain(fields.build(cls, {}, title))
-        lines += [f"## {title}\n", "| Setting | Default | Meaning |", "|---|---|---|"]
-        for field in dataclasses.fields(cls):
-            if field.name not in inherited:
+    for title, groups in sections.items():
+        lines.append(f"## {title}\n")
+        for group in groups:
+            defaults = fields.plain(fields.build(group, {}, title))
+            lines += [f"### {heading_of(group)}\n", "| Setting | Default | Meaning |", "|---|---|---|"]
+            for field in groups_of(group)[group]:
                 lines.append(f"| `{field.name}` | `{defaults[field.name]}` | {field.metadata['help']} |")
-        lines.append("")
+            lines.append("")
     return lines
 
 
 def defaults_lines() -> list[str]:
     lines = ["## What each agent changes\n", "| Agent | Observations | Actions | Defaults |", "|---|---|---|---|"]
-    for name in ("a3c", "ppo", "dqn", "ddpg", "td3", "sac"):
+    for name in AGENTS:
         agent = registry.find(name)
         for images in (False, True):
             for kind in [kind for kind in ("discrete", "box") if kind in agent.actions]:

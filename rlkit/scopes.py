@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from rlkit.errors import ScopeError, SettingError
+from rlkit.system.internals import tracked_layers
 
 if TYPE_CHECKING:
     from keras.layers import Layer
@@ -138,14 +139,6 @@ def scope_layers(model: Layer) -> dict[str, Layer]:
 
     visit(model, "")
     return found
-
-
-def tracked_layers(layer: Layer) -> list[Layer]:
-    """Returns the layers directly inside a Keras layer, in the order in which it got them.
-
-    Keras makes this list public only for models, so this reads the private `Layer._layers`.
-    """
-    return list(layer._layers)
 
 
 def _variables(owner: Any) -> Mapping[str, Variable]:

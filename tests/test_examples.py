@@ -83,3 +83,10 @@ def test_a_new_idea_fits_in_a_short_file_and_learns(run_example, name, least):
         assert float(re.search(r"Prediction error ([\d.]+)", printed)[1]) < 0.5
     if name == "resets.py":
         assert printed.count("Reset at step") == 3
+
+
+def test_ppo_lagrangian_spends_its_cost_limit_and_no_more(run_example):
+    """Without the limit of 0.1, the best speed is 1 and costs 1."""
+    assert len((EXAMPLES / "ppo_lagrangian.py").read_text("utf-8").splitlines()) < 60
+    speed, cost = map(float, re.search(r"Speed (\S+), mean cost (\S+)", run_example("ppo_lagrangian.py")).groups())
+    assert cost == pytest.approx(0.1, abs=0.015) and speed == pytest.approx(0.1**0.5, abs=0.04)

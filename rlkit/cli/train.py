@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import inspect
 import itertools
 import types
 import typing
@@ -14,7 +13,7 @@ from typing import Any
 import rlkit
 from rlkit.cli.parsing import Parser
 from rlkit.config import fields, registry
-from rlkit.config.groups import groups_of
+from rlkit.config.groups import groups_of, heading_of
 from rlkit.config.run_settings import RunSettings
 from rlkit.config.synonyms import explain
 from rlkit.errors import printable
@@ -69,7 +68,7 @@ def _add_settings(parser: Parser, agents: Sequence[Any], is_auto: bool) -> set[s
     declared: dict[str, tuple[type, dataclasses.Field[Any], str]] = {}
     for cls, (group, own_fields) in sections:
         for field in own_fields:
-            declared.setdefault(field.name, (cls, field, _heading(group)))
+            declared.setdefault(field.name, (cls, field, heading_of(group).replace("%", "%%")))
     headings: dict[str, Any] = {}
     for name in dict.fromkeys([*(name for name in _MAIN_SETTINGS if name in declared), *declared]):
         cls, field, heading = declared[name]
@@ -78,12 +77,6 @@ def _add_settings(parser: Parser, agents: Sequence[Any], is_auto: bool) -> set[s
         shown = _shown({case: _spelt(values[name]) for case, values in defaults[cls].items()}) if defaults else ""
         _add_flag(parser, main if name in _MAIN_SETTINGS else headings[heading], field, fields.hints(cls)[name], shown)
     return set(declared)
-
-
-def _heading(group: type) -> str:
-    """Returns the first line of a group's docstring, or for a class without one of its own, its name."""
-    line = (inspect.getdoc(group) or "").partition("\n")[0].rstrip(".")
-    return group.__name__ if line.startswith(f"{group.__name__}(") else line.replace("%", "%%")
 
 
 def _add_flag(parser: Parser, group: Any, field: dataclasses.Field[Any], hint: Any, shown_default: str) -> None:

@@ -16,8 +16,8 @@ G = TypeVar("G", bound="Group")
 class Group:
     """A group is a small frozen dataclass of the settings that one part needs.
 
-    The settings of an agent and of a run inherit from several groups. A subclass that checks its values in
-    `__post_init__` calls `super()` there, so that every group's checks run.
+    The settings of an agent and of a run inherit from several groups. A group's docstring is its heading in `--help`.
+    One that checks its values in `__post_init__` calls `super()` there, so that every group's checks run.
     """
 
     def __post_init__(self) -> None:
@@ -40,6 +40,12 @@ def groups_of(cls: type) -> dict[type, list[dataclasses.Field[Any]]]:
         if own := [left.pop(name) for name in inspect.get_annotations(base) if name in left]:
             found[base] = own
     return found
+
+
+def heading_of(group: type) -> str:
+    """Returns a group's heading in `--help` and the reference: the first line of its docstring, or else its name."""
+    line = (group.__doc__ or "").partition("\n")[0].rstrip(".")
+    return group.__name__ if line.startswith(f"{group.__name__}(") else line  # as a dataclass documents itself
 
 
 def _refuse_conflict(field: dataclasses.Field[Any], value: Any, replaced: dataclasses.Field[Any], other: Any) -> None:

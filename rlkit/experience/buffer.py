@@ -74,7 +74,7 @@ class ReplayBuffer:
         else:
             rows = {key: array[valid] for key, array in record.items()}
         for start in range(0, steps, self.capacity):
-            self._append({key: array[start : start + self.capacity] for key, array in rows.items()})
+            self.append({key: array[start : start + self.capacity] for key, array in rows.items()})
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Returns the numbers of `count` transitions, drawn uniformly."""
@@ -154,7 +154,8 @@ class ReplayBuffer:
         self._tails[worker] = links[-1]
         return links[:-1]
 
-    def _append(self, rows: Record) -> None:
+    def append(self, rows: Record) -> None:
+        """Stores at most `capacity` linked rows [M, ...], in the place of the oldest."""
         start, count = self.total, len(rows["previous"])
         oldest = max(self._oldest, start + count - self.capacity)
         for key, store in self._images.items():

@@ -77,7 +77,7 @@ class PrioritizedBuffer(ReplayBuffer):
         self._tree.set(np.arange(len(self)), state["priorities"])
         self._largest = state["largest"]
 
-    def _append(self, rows: Record) -> None:
+    def append(self, rows: Record) -> None:
         start = self.total
-        super()._append(rows)
+        super().append(rows)
         self._tree.set(np.arange(start, self.total) % self.capacity, self._largest)

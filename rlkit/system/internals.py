@@ -1,7 +1,7 @@
 """The one module that touches other libraries' private or undocumented members.
 
-Each function names the member that it relies on, and has a test of its own in tests/system/test_internals.py, so that
-an upgrade which removes a member fails there. Libraries are imported only when a function is called.
+Each function names the member that it relies on, and has a test of its own, so that an upgrade which removes a member
+fails there. Libraries are imported only when a function is called.
 """
 
 from __future__ import annotations
@@ -133,6 +133,14 @@ def frozen_variable_ids() -> set[int]:
     # `isinstance` would read `__class__`, which runs code in lazy proxies and fails on dead weak ones.
     wrappers = (candidate for candidate in gc.get_objects() if issubclass(type(candidate), wrapper_class))
     return {id(wrapper.value) for wrapper in wrappers if not wrapper.trainable}
+
+
+def tracked_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """Returns the layers directly inside a Keras layer, in the order in which it got them.
+
+    Keras makes this list public only for models, so this reads `Layer._layers`.
+    """
+    return list(layer._layers)
 
 
 def import_minari_hdf5() -> ModuleType:

@@ -10,8 +10,8 @@ import pytest
 import rlkit
 from rlkit.system import backend, machine, process
 from rlkit.tools import plot
+from rlkit.training import threads
 from rlkit.training.setup import resolve
-from rlkit.workers import threads
 
 
 @pytest.fixture(autouse=True)
