@@ -147,6 +147,7 @@ def test_a_run_from_before_the_setting_and_its_policy_go_on_without_masks(train)
     file = train(env).path / "config.toml"
     config = tomllib.loads(file.read_text())
     assert config.pop("find_masks") is True
+    del config["env_seeding"], config["atari_start"]  # format 1 has none of the three
     file.write_text(tomli_w.dumps(config))
     policy = rlkit.load_policy(rlkit.resume(file.parent, env=env, steps=80).path, last=True)
     assert len(policy.top_k({"seen": [0], "action_mask": [1, 0, 0, 0, 0]}, 5)) == 5
