@@ -8,7 +8,7 @@ from keras import layers
 
 import rlkit
 from rlkit import scope_var, scope_vars, sync_vars
-from rlkit.scopes import tracked_layers
+from rlkit.system.internals import tracked_layers
 
 PATHS = ["q/a/kernel", "q/a/bias", "q/b/deep/kernel", "q2/a/kernel", "q_target/a/kernel"]
 NAMED = dict(zip(PATHS, range(5)))

@@ -101,8 +101,10 @@ class LearnerFactory:
 
 
 def _named(steps: Sequence[TrainStep], name: str | None) -> TrainStep:
-    """Returns the step of the last objective that has this name. None stands for any name."""
-    found = [step for step in steps if name is None or step.objective.name == name]
+    """Returns the step of the last objective with this name. Any name will do for None, or if all keep one pace."""
+    found = [step for step in steps if step.objective.name == name]
+    if not found and (name is None or len({step.objective.every for step in steps}) == 1):
+        return steps[-1]
     if not found:
         raise SettingError(
             f"The target update follows the objective {name!r}, and the Plan has none of that name. "

@@ -130,8 +130,7 @@ class KerasCritic(DDPG):
             "own/online", keras.Model({"vector": obs, "action": action}, keras.layers.Dense(1)(joined)), {"q": 0}
         )
         self.own_target = self.target("own/target", follows="own/online")
-        objectives = [Objective(self.own_loss, ("own/online",))]
-        return dataclasses.replace(plan, objectives=objectives, target_update=parts.Polyak(self.settings.tau))
+        return dataclasses.replace(plan, objectives=[Objective(self.own_loss, ("own/online",))])
 
     def own_loss(self, batch):
         q = self.own(batch.obs | {"action": batch.action}, training=True)["q"][:, 0]
