@@ -125,18 +125,20 @@ class DQN(Agent):
         out = self.q(batch.obs, training=True)
         q = losses.select(out["q"], action)
         error = losses.td_error(q, reward, batch.discount, tf.reduce_sum(next_out["q"] * next_policy, 1))
+        metrics = {"q": q, "td_error": tf.abs(error)}
         if s.atoms:
             support = tf.linspace(-RETURN_BOUND, RETURN_BOUND, s.atoms)
             probs = over_next_action(tf.nn.softmax(self.by_action(next_out["atom_logits"])))
             target = losses.categorical_projection(reward[:, None] + batch.discount[:, None] * support, probs, support)
             td = losses.cross_entropy(losses.select(self.by_action(out["atom_logits"]), action), target)
+            metrics["end_mass"] = target[:, 0] + target[:, -1]
         elif s.quantiles:
             next_quantiles = over_next_action(self.by_action(next_out["quantiles"]))
             targets = reward[:, None] + batch.discount[:, None] * next_quantiles
             td = losses.quantile(losses.select(self.by_action(out["quantiles"]), action), targets)
         else:
             td = losses.huber(error) if s.loss == "huber" else losses.squared(error)
-        terms, metrics = {"td": td}, {"q": q, "td_error": tf.abs(error)}
+        terms = {"td": td}
         if (weight := dataset_weight(batch, "cql_weight", 1.0)) is not None:  # CQL (Kumar et al., 2020)
             legal_q = out["q"] if batch.mask is None else tf.where(batch.mask, out["q"], ILLEGAL)
             terms["cql"] = weight * -losses.select(tf.nn.log_softmax(legal_q), action)  # logsumexp(Q) − Q(action)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from rlkit.learner.objective import Loss
 from rlkit.networks.keras_backend import KerasNetwork, Tensors
 from rlkit.system.backend import Tensor, tf
 
-RETURN_BOUND = 5.0  # a categorical head's atoms span ± this, and rewards are scaled so that returns do too
+RETURN_BOUND = 5.0  # a categorical head's atoms span ± this, and rewards are scaled so that values do too
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,8 @@ class CategoricalCritics(Critics):
         logits = [critic(batch.obs | {"action": batch.action}, training=True)["q"] for critic in self._online]
         values = [self._mean(x) for x in logits]
         errors = [losses.td_error(q, batch.reward, batch.discount, next_value.mean()) for q in values]
-        return self.reported(batch, tf.add_n([losses.cross_entropy(x, target) for x in logits]), values, errors)
+        loss = self.reported(batch, tf.add_n([losses.cross_entropy(x, target) for x in logits]), values, errors)
+        return replace(loss, metrics=loss.metrics | {"end_mass": target[:, 0] + target[:, -1]})
 
     def _q(self, critic: KerasNetwork, obs: Tensors, action: Tensor, training: bool = False) -> Tensor:
         return self._mean(critic(obs | {"action": action}, training)["q"])

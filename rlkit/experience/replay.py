@@ -121,6 +121,8 @@ class Replay(Experience):
             "batch_size / sequence_length" if is_recurrent else "batch_size", self._windows_in_a_batch()
         )
         self.rng = np.random.default_rng(derive_seed(context.seed))
+        if self.gamma_schedule:
+            context.normalizer.rewards.value_range.gamma = max(self.gamma_schedule.extremes)
         if self.her_goals:
             self._hindsight = Hindsight(_find_goals(context), self.her_goals, self.her_fraction)
 
@@ -179,6 +181,8 @@ class Replay(Experience):
         if self._hindsight:
             windows = self._hindsight(windows, rng)
         fields = self.layout(windows, n_step, rng)
+        if self.her_goals:
+            context.normalizer.rewards.make_room(fields["reward"], fields["discount"])
         fields["reward"] = context.normalizer.scale(fields["reward"])
         if context.draws:
             fields = add_noise(fields, context.draws, context.action_width, rng)

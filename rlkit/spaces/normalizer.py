@@ -11,6 +11,7 @@ import numpy as np
 
 from rlkit.spaces.observations import Arrays, Encoder, Leaf
 from rlkit.spaces.settings import ObservationSettings, RewardSettings
+from rlkit.spaces.value_range import ValueRange
 
 if TYPE_CHECKING:
     from rlkit.experience.rollout import Rollout
@@ -142,7 +143,9 @@ class RewardNormalizer:
     """The reward normaliser clips rewards to their sign, and divides them by the deviation of the discounted return.
 
     Attributes:
-        moments: The running moments of the discounted return, or None before the first rollout.
+        moments: The running moments of the discounted return, or None before the first rollout. Under
+            `bound_returns`, their range holds the values too.
+        value_range: What finds those values.
         returns: For each worker, the discounted return so far in each of its environments.
         factor: What rewards are now multiplied by.
     """
@@ -150,12 +153,13 @@ class RewardNormalizer:
     def __init__(self, settings: RewardSettings) -> None:
         self.moments: Moments | None = None
         self.returns: Arrays = {}
+        self.value_range = ValueRange(settings.gamma)
         self.factor = 1.0
         self._scales, self._clips, self._gamma = settings.normalize_reward, settings.clip_reward, settings.gamma
         self._bound: float | None = None
 
     def bound_returns(self, bound: float) -> None:
-        """Scales rewards from now on, and further where a discounted return seen so far would exceed ± `bound`."""
+        """Scales rewards from now on, and further where a value, bootstrapped or not, would exceed ± `bound`."""
         self._scales, self._bound = True, bound
 
     def clip(self, rewards: np.ndarray) -> np.ndarray:
@@ -173,11 +177,25 @@ class RewardNormalizer:
         if not self._scales:
             return None
         returns = self._discounted_returns(rollout)[rollout.record["valid"]]
-        return Moments.of(returns, returns.min(), returns.max()) if returns.size else None
+        values = self.value_range.measure(rollout, self.clip(rollout.record["reward"])) if self._bound else ()
+        extremes = np.append(returns, values)
+        return Moments.of(returns, extremes.min(), extremes.max()) if returns.size else None
+
+    def make_room(self, rewards: np.ndarray, discounts: np.ndarray) -> None:
+        """Widens the range of values for transitions that no episode had, as if each were repeated for ever."""
+        if self._bound and (seen := self.moments):
+            values = rewards / np.where(discounts < 1, 1 - discounts, 1)
+            self.moments = seen._replace(
+                low=min(seen.low, float(values.min())), high=max(seen.high, float(values.max()))
+            )
+            self._rescale(self.moments)
 
     def merge(self, new: Moments) -> None:
         """Takes in what `measure` gave, and brings the factor up to date."""
-        self.moments = seen = new if self.moments is None else self.moments.merge(new)
+        self.moments = new if self.moments is None else self.moments.merge(new)
+        self._rescale(self.moments)
+
+    def _rescale(self, seen: Moments) -> None:
         if self._bound:
             spread = max(np.sqrt(seen.variance), max(-seen.low, seen.high) / self._bound)
             self.factor = float(1 / spread) if spread else 1.0
@@ -229,11 +247,13 @@ class Normalizer:
             "moments": {name: [x.samples, *map(np.asarray, x[1:])] for name, x in moments.items()},
             "fixed_scales": self.observations.fixed_scales,
             "returns": self.rewards.returns,
+            "episodes": self.rewards.value_range.get_state(),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.observations.moments, self.observations.fixed_scales = {}, state["fixed_scales"]
         self.rewards.moments, self.rewards.returns = None, state["returns"]
+        self.rewards.value_range.set_state(state["episodes"])
         self.merge({name: Moments(*moments) for name, moments in state["moments"].items()})
 
 

@@ -53,6 +53,7 @@ def test_the_categorical_loss_bootstraps_from_the_lower_distribution(lab, pessim
     target = [0, expected[0] + expected[1] / 2, expected[1] / 2 + expected[2]]
     assert float(loss.terms["td"][0]) == approx(-2 * np.dot(target, np.log([0.2, 0.3, 0.5])))
     assert float(loss.metrics["q"][0]) == approx(1.5)
+    assert float(loss.metrics["end_mass"][0]) == approx(target[2])
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e4])
@@ -61,8 +62,8 @@ def test_a_categorical_critic_values_a_truncated_task_in_any_unit_of_reward(lab,
     agent = lab.make("td3", atoms=51, lr=0.1, update_every=10, updates=10, num_critics=3, **ADAM)
     lab.play(agent, env, 400)
     values = agent.critics.values({"vector": tf.ones((1, 1))}, tf.constant([agent.act([1.0], deterministic=True)]))
-    # The largest discounted return, 1.94 after five steps, is scaled to the support's end.
-    assert agent.normalizer.rewards.factor * unit == approx(5 / 1.9375, rel=1e-4)
+    # The value 1 / (1 − γ) = 2, which no episode of five steps reaches, is scaled to the support's end.
+    assert agent.normalizer.rewards.factor * unit == approx(5 / 2, rel=1e-4)
     assert len(values) == 3 and all(4.7 < float(q[0]) <= 5 for q in values)
 
 

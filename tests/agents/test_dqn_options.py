@@ -23,7 +23,7 @@ def test_the_categorical_loss(lab):
     agent.observe([1], 0, 7, [1], False, False)
     metrics = agent.update()  # the online network picks the second action, and the target network values it
     assert metrics["loss/td"] == approx(-(0.2 * math.log(0.25) + 0.8 * math.log(0.25)))
-    assert metrics["train/td_error"] == approx(5 + 0.5 * -1 + 1.25)
+    assert metrics["train/td_error"] == approx(5 + 0.5 * -1 + 1.25) and metrics["train/end_mass"] == approx(0.8)
     step = 0.1 * (np.array([0, 0.2, 0.8]) - online[0])
     assert lab.flat(agent, "q/online/head/kernel") == approx([*step, 0, 0, 0], abs=1e-6)
 
