@@ -28,6 +28,7 @@ class CopyOptions:
     train_wrappers: tuple[Wrapper, ...] = ()
     for_training: bool = False
     cap: int | None = None  # the agent's steps after which an episode is truncated
+    has_other_copies: bool = False  # whether another batch of the same environment runs at the same time
 
     @property
     def global_state(self) -> bool:

@@ -11,6 +11,7 @@ import gymnasium as gym
 from gymnasium import vector
 from gymnasium.wrappers import TimeLimit
 
+_SIMULATORS = ("gymnasium.envs.", "pettingzoo.", "mpe2.", "rlkit.envs.")  # packages whose own tasks drive no device
 _OBSERVATION_WRAPPERS = (gym.ObservationWrapper, vector.VectorObservationWrapper)
 _REWARD_WRAPPERS = (gym.RewardWrapper, vector.VectorRewardWrapper)
 _STATISTICS = {"obs_rms": "normalize_obs", "return_rms": "normalize_reward"}  # Gymnasium's attribute: rlkit's setting
@@ -32,6 +33,18 @@ def has_attribute(env: Any, name: str) -> bool:
 def is_team(env: Any) -> bool:
     """Returns whether it is a PettingZoo environment, without importing PettingZoo."""
     return any(cls.__module__ == "pettingzoo.utils.env" for cls in type(env).__mro__)
+
+
+def is_simulator(env: gym.Env[Any, Any], is_one_of_several: bool) -> bool:
+    """Returns whether an environment is shown to be no real device. Its `metadata["simulator"]` has the last word.
+
+    Args:
+        env: One copy, which may be a `TeamAsEnv`.
+        is_one_of_several: Whether other copies of it run at the same time.
+    """
+    bare = getattr(env, "team", env).unwrapped
+    is_known = type(bare).__module__.startswith(_SIMULATORS)  # not a subclass, which may drive a device
+    return bool(getattr(bare, "metadata", {}).get("simulator", is_known or is_one_of_several))
 
 
 def runs_ale(env: gym.Env[Any, Any]) -> bool:

@@ -10,11 +10,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.utils.env_checker import data_equivalence
 
 from rlkit.envs.batch import ONE_COPY, Actions, EnvBatch, LastStep, Seeding, Step, gather_ends
 from rlkit.envs.calls import raised_in, refused_arguments
 from rlkit.envs.infos import ListInfos
-from rlkit.envs.inspection import layers, runs_ale
+from rlkit.envs.inspection import is_simulator, layers, runs_ale
 from rlkit.envs.masks import KEY
 from rlkit.envs.packing import pack, unpack
 from rlkit.envs.process import SILENT_ENDINGS, report_exit, reporting_exits
@@ -37,7 +38,8 @@ _CALLERS = (
 class SequentialBatch(EnvBatch):
     """Copies of an ordinary environment, stepped one after another in this process.
 
-    Where each episode has a seed of its own, that seed and the recorded actions can rebuild it.
+    Where each episode has a seed of its own, that seed and the recorded actions can rebuild it. That is done only on a
+    simulator, since on a real device it would repeat every move.
 
     Args:
         name: What errors call the environment.
@@ -46,6 +48,7 @@ class SequentialBatch(EnvBatch):
         seed_for: Gives the seed for a row and the number of its episode, both counted from 0.
         seeding: Which resets get their seed.
         cleanup: Is called after the copies are closed.
+        has_other_copies: Whether more copies of the environment run beside these, which no device does.
     """
 
     def __init__(
@@ -56,10 +59,12 @@ class SequentialBatch(EnvBatch):
         seed_for: Callable[[int, int], int],
         seeding: Seeding = "episode",
         cleanup: Callable[[], object] | None = None,
+        has_other_copies: bool = False,
     ) -> None:
         self.name = name
         self.num_envs = num_envs
         self._seed_for = seed_for
+        self._is_one_of_several = has_other_copies or num_envs > 1
         self.envs: list[gym.Env[Any, Any]] = []
         with contextlib.ExitStack() as stack:
             if cleanup is not None:
@@ -131,12 +136,21 @@ class SequentialBatch(EnvBatch):
         repeats = self._seeding == "episode" and not any(env.spec and env.spec.nondeterministic for env in self.envs)
         if not repeats or min(state["began"]) < 0:
             return None
+        if min(state["began"]) < len(state["actions"]) and not is_simulator(self.envs[0], self._is_one_of_several):
+            return None
         self._episodes = [episode - 1 for episode in state["episodes"]]
         observations, infos = [], []
         for index, env in enumerate(self.envs):
             observation, info = self._next_episode(index)
+            recorded = state["actions"][state["began"][index] :]
+            if len(recorded):  # a sensor shows itself before the first move, by a reset that its seed does not repeat
+                first = copy.deepcopy(observation)
+                self._episodes[index] -= 1
+                observation, info = self._next_episode(index)
+                if not data_equivalence(first, observation, exact=True):
+                    return None
             with reporting_exits(self.name, "step()"):
-                for actions in state["actions"][state["began"][index] :]:
+                for actions in recorded:
                     try:
                         observation, _, terminated, truncated, info = env.step(self._recorded(actions, index))
                     except Exception:  # it ignores its seed, so this is another episode, where the move may be illegal

@@ -124,7 +124,8 @@ class SequentialFactory(EnvFactory):
 
     def make_batch(self, num_envs: int, seed: int, threads: int) -> EnvBatch:
         seed_for, seeding = functools.partial(derive_seed, seed), self.options.wrapping.seeding
-        copies = SequentialBatch(self.name, self._make_for_batch, num_envs, seed_for, seeding, self._process.restore)
+        cleanup, others = self._process.restore, self.options.has_other_copies
+        copies = SequentialBatch(self.name, self._make_for_batch, num_envs, seed_for, seeding, cleanup, others)
         return batch_of(copies, self._named_by_class)
 
     def _make_for_batch(self) -> gym.Env[Any, Any]:

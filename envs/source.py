@@ -127,6 +127,10 @@ class EnvSource:
         """Returns the same source without what is for training only."""
         return self._with_options(for_training=False, train_wrappers=())
 
+    def beside_other_copies(self) -> EnvSource:
+        """Returns the same source, for batches that run at the same time as another. That shows it to be no device."""
+        return self._with_options(has_other_copies=True)
+
     def capped(self, steps: int) -> EnvSource:
         """Returns the same source with a limit on episodes.
 

@@ -211,7 +211,7 @@ class CheckpointSettings(Group):
     keep_checkpoints: int = setting(3, "How many checkpoints to keep.", low=1, high=MOST_STEPS)
     save_replay: bool = setting(True, "Keep the replay buffer in checkpoints, which an exact resume needs.")
     rebuild_episodes: bool = setting(
-        True, "On resume, repeat the actions of unfinished episodes. Turn this off for a real device."
+        True, "On resume, repeat the actions of a simulator's unfinished episodes, which an exact resume needs."
     )
     snapshot_every: int | None = setting(None, "Steps between policies kept in snapshots/.", low=1, high=MOST_STEPS)
 

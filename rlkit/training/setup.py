@@ -166,6 +166,8 @@ def _resolve(
     run = _fit_to_vector(run, source, eval_source)
     if run.eval_every is None:
         run = dataclasses.replace(run, eval_every=max(run.last_step // 20, 1000))
+    if run.eval_every and eval_env is None:
+        source, eval_source = source.beside_other_copies(), eval_source.beside_other_copies()
     return Setup(
         agent_name=name,
         agent_class=cls,

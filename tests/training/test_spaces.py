@@ -46,6 +46,7 @@ class Strict(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         self.time = 0
+        self.observation_space.seed(seed)
         return self.observation_space.sample(), {}
 
     def step(self, action):
