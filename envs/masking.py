@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from rlkit.envs.inspection import has_attribute, is_stacked
 from rlkit.envs.masks import KEY, METHOD, MaskParser, find_entry
 from rlkit.envs.rows import Values
 from rlkit.envs.spaces import describe
+from rlkit.errors import EnvError
 
 
 class MaskFinder:
@@ -27,56 +28,60 @@ class MaskFinder:
         observed, acted = describe(observation_space), describe(action_space)
         self._name = type(env.unwrapped).__name__
         self._parser = MaskParser(acted)
-        has_entry = self._parser.width > 0 and KEY in observed.get("keys", ())
-        self.entry = find_entry(observed, acted, is_stacked(env)) if has_entry else None
-        self.has_method = self._parser.width > 0 and has_attribute(env, METHOD)
-        self._warned = False
-        if has_entry and not self:
-            self._warn(f"the observation's {KEY} entry has another size")
+        self.has_entry = self._parser.width > 0 and KEY in observed.get("keys", ())  # whether or not it fits
+        self.entry = find_entry(observed, acted, is_stacked(env)) if self.has_entry else None
+        self._has_method = self._parser.width > 0 and has_attribute(env, METHOD)
 
     def __bool__(self) -> bool:
-        return self.entry is not None or self.has_method
+        return self.has_entry or self._has_method
 
-    def find_batch(self, observations: Any, count: int, call: Callable[[], Any], ended: bool) -> Values:
-        """Returns a mask or None for each observation. The entry comes first, since a saved policy sees it too.
+    def find(self, observation: Any, call: Callable[[], Any] | None, ended: bool) -> Any:
+        """Returns what `find_batch` does, for one observation and a `call` that gives one result."""
+        return self.find_batch([observation], (lambda: [call()]) if call else None, np.array([ended]))[0]
+
+    def find_batch(self, observations: Any, call: Callable[[], Any] | None, ended: np.ndarray) -> Values:
+        """Returns each observation's mask, or raises an EnvError. The entry comes first, since a policy sees it too.
 
         Args:
-            observations: A list of observations, or a batch as a vector environment gives it.
-            count: Their number.
-            call: Gives the result of `action_masks()` for each.
-            ended: Whether an episode has just ended, in which case the method may fail without a warning.
+            observations: A list of N observations, or a batch as a vector environment gives it.
+            call: Gives the result of `action_masks()` for each, unless it is None.
+            ended: [N] bool, true for an episode's final observation. Its mask is None if it has no proper one.
         """
-        masks: list[Any] = [None] * count
+        masks: list[Any] = [None] * len(ended)
         if self.entry:
             if not isinstance(observations, list) and (array := self.entry.read_array(observations)) is not None:
                 return array
             masks = self.entry.read_batch(observations)
-        if not self.has_method or all(mask is not None for mask in masks):
-            return masks
-        try:
-            results = call()
-            array = self._parser.recognize_array(results)
-            if not self.entry and array is not None and len(array) == count:
-                return array
-            results = list(results)
-            found = [self._parser.recognize(result) for result in results]
-            masks = [own if own is not None else other for own, other in zip(masks, found, strict=True)]
-        except Exception as error:  # the method may be there for another purpose, and take other arguments
-            if not ended:
-                self._warn(f"{METHOD}() raised {error!r:.120}")
-            return masks
-        if not ended and (wrong := [given for given, mask in zip(results, masks) if mask is None]):
-            self._warn(f"{METHOD}() gave {wrong[0]!r:.80}")
+        if self._has_method and call and any(mask is None for mask in masks):
+            return self._fill_from_method(masks, call, ended)
+        if any(mask is None and not is_over for mask, is_over in zip(masks, ended)):
+            raise self._error(f"the observation's entry {KEY} has {'other values' if self.entry else 'another size'}")
         return masks
 
-    def _warn(self, cause: str) -> None:
-        if not self._warned:
-            self._warned = True
-            warnings.warn(
-                f"{self._name}: an action mask needs {self._parser.width} flags, but {cause}, so it is not used as "
-                f"one. Fix it, give the mask in info['{KEY}'], or set find_masks=false.",
-                stacklevel=1,
-            )
+    def _fill_from_method(self, masks: list[Any], call: Callable[[], Any], ended: np.ndarray) -> Values:
+        try:
+            results = call()
+            count = len(results)
+        except Exception as error:
+            if ended.all():
+                return masks
+            raise self._error(f"{METHOD}() raised {error!r:.120}") from error
+        if count != len(masks):
+            raise self._error(f"{METHOD}() gave {count} masks for {len(masks)} environments")
+        if not self.entry and (array := self._parser.recognize_array(results)) is not None:
+            return array
+        for row, result in enumerate(results):
+            if masks[row] is None:
+                masks[row] = self._parser.recognize(result)
+            if masks[row] is None and not ended[row]:
+                raise self._error(f"{METHOD}() gave {result!r:.80}")
+        return masks
+
+    def _error(self, cause: str) -> EnvError:
+        return EnvError(
+            f"{self._name}: an action mask needs {self._parser.width} flags, each 0 or 1, but {cause}. Fix it, give "
+            f"the mask in info['{KEY}'], or set find_masks=false if this is no mask."
+        )
 
 
 def with_masks_in_info(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
@@ -109,5 +114,5 @@ class MasksInInfo(gym.Wrapper[Any, Any, Any, Any]):
     def _with_mask(self, observation: Any, info: Any, ended: bool) -> Any:
         if not isinstance(info, dict) or KEY in info:
             return info
-        (mask,) = self._finder.find_batch([observation], 1, lambda: [self.env.get_wrapper_attr(METHOD)()], ended)
+        mask = self._finder.find(observation, lambda: self.env.get_wrapper_attr(METHOD)(), bool(ended))
         return info if mask is None else info | {KEY: mask}

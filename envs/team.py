@@ -106,7 +106,8 @@ class Team(BaseParallelWrapper):
         self._cap = cap
         self.frames = wrapping.frame_stack or 1
         self._observed = batch_space(self._frame_space, self.frames) if self.frames > 1 else self._frame_space
-        self._entry = MaskFinder(env, self._frame_space, self._acted).entry if wrapping.find_masks else None
+        finder = MaskFinder(env, self._frame_space, self._acted)
+        self._finder = finder if wrapping.find_masks and finder.has_entry else None
         self._stacks: dict[Any, FrameStack] = {}
         self._steps = 0  # of the environment, in this episode
         self._decisions = 0  # calls of `step`, in this episode
@@ -174,12 +175,13 @@ class Team(BaseParallelWrapper):
                     f"{self.name}: {method}() gave no observation for {agent!r}. Give one for each agent that acts "
                     "next, and for each that was truncated, whose value is bootstrapped from it."
                 )
-        infos = dict(infos)
+        infos, acting = dict(infos), set(self.agents)
         for agent, observation in observations.items():
             if not isinstance(info := infos.setdefault(agent, {}), Mapping):
                 raise EnvError(f"{self.name}: {method}() must give each agent a dict as its info, not {info!r:.80}.")
-            if self._entry and KEY not in info and (mask := self._entry.read(observation)) is not None:
-                infos[agent] = {**info, KEY: mask}
+            if self._finder and KEY not in info:
+                mask = self._finder.find(observation, None, ended=agent not in acting)
+                infos[agent] = info if mask is None else {**info, KEY: mask}
         if self.frames > 1:
             for agent in observations.keys() - self._stacks.keys():
                 self._stacks[agent] = FrameStack(self.name, self._frame_space, self.frames)

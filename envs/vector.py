@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from typing import Any
 
 import numpy as np
@@ -48,13 +49,14 @@ class VectorBatch(EnvBatch):
             self._mode = autoreset_mode(env)
         self._finder = MaskFinder(env, self.observation_space, self.action_space) if find_masks else None
         self._all_rows = np.arange(self.num_envs)
-        self._resetting = np.zeros(self.num_envs, bool)  # the rows that will spend the next step on a reset
+        self._no_rows = np.zeros(self.num_envs, bool)
+        self._resetting = self._no_rows  # the rows that will spend the next step on a reset
 
     def reset(self) -> Step:
-        self._resetting = np.zeros(self.num_envs, bool)
+        self._resetting = self._no_rows
         with reporting_exits(self.name, "reset()"):
             observations, infos = self._env.reset(seed=self._seed)
-            masks = self._masks(observations, infos, ended=False)
+            masks = self._masks(observations, infos, self._no_rows)
         return Step(observations, np.zeros(self.num_envs), masks, as_infos(infos))
 
     def step(self, actions: Actions) -> Step:
@@ -70,9 +72,8 @@ class VectorBatch(EnvBatch):
     def _step(self, actions: Any) -> Step:
         observations, rewards, terminated, truncated, raw_infos = self._env.step(actions)
         done = np.logical_or(terminated, truncated)
-        ended = bool(done.any())
-        masks = self._masks(observations, raw_infos, ended)
-        if not ended and not self._resetting.any():
+        masks = self._masks(observations, raw_infos, self._no_rows if self._mode == AutoresetMode.SAME_STEP else done)
+        if not done.any() and not self._resetting.any():
             return Step(observations, rewards, masks, as_infos(raw_infos))
 
         valid = ~self._resetting
@@ -90,6 +91,8 @@ class VectorBatch(EnvBatch):
 
         if self._mode == AutoresetMode.NEXT_STEP:
             self._resetting = done
+            if masks is not None:  # their actions are ignored, and an episode may end with no legal one
+                masks = _with_free_rows(~done, take(masks, self._all_rows[~done]))
         elif self._mode == AutoresetMode.DISABLED:
             # Copies, since the reset may write into the same arrays.
             rewards, infos = np.array(rewards), as_infos(_copy_entries(raw_infos))
@@ -103,7 +106,7 @@ class VectorBatch(EnvBatch):
             return interleave(done, take(new, self._all_rows[done]), take(old, self._all_rows[~done]))
 
         new_observations, infos = self._env.reset(options={"reset_mask": done.copy()})
-        new_masks = self._masks(new_observations, infos, ended=False)
+        new_masks = self._masks(new_observations, infos, self._no_rows)
         if masks is not None and new_masks is not None:
             masks = replace(masks, new_masks)
         return map_leaves(replace, self.observation_space, observations, new_observations), masks
@@ -146,12 +149,13 @@ class VectorBatch(EnvBatch):
     def _take(self, observations: Any, rows: np.ndarray) -> Any:
         return map_leaves(lambda leaf: take(leaf, rows), self.observation_space, observations)
 
-    def _masks(self, observations: Any, infos: Any, ended: bool) -> Values | None:
+    def _masks(self, observations: Any, infos: Any, ended: np.ndarray) -> Values | None:
+        """Returns the masks of all rows. `ended` marks those that show an episode's final observation."""
         in_info = KEY in infos if isinstance(infos, dict) else any(KEY in info for info in infos)
         if in_info:
             return _masks_in_info(as_infos(infos), self._all_rows)
         if self._finder:
-            return self._finder.find_batch(observations, self.num_envs, self._call_method, ended)
+            return self._finder.find_batch(observations, self._call_method, ended)
         return None
 
     def _call_method(self) -> Any:
@@ -168,14 +172,20 @@ def _masks_in_info(infos: Infos, rows: np.ndarray, fallback: Values | None = Non
     found, masks = infos.read(KEY, rows)
     if not found.any():
         return fallback
-    if is_numeric(masks):
-        masks = masks.reshape(len(masks), -1)
-    missing = np.flatnonzero(~found)
-    if fallback is not None:
-        return interleave(found, masks, take(fallback, missing))
-    if is_numeric(masks):
-        return interleave(found, masks, np.full((len(missing), masks.shape[1]), _ALLOW_ALL, np.int8))
-    return interleave(found, masks, [None] * len(missing))
+    if fallback is None:
+        return _with_free_rows(found, masks)
+    return interleave(found, _flat_rows(masks), take(fallback, np.flatnonzero(~found)))
+
+
+def _with_free_rows(masked: np.ndarray, masks: Values) -> Values:
+    """Returns N masks: the given ones in the rows that are `masked`, and in the others one that allows every action."""
+    masks, count = _flat_rows(masks), len(masked) - len(masks)
+    free = np.full((count, masks.shape[1]), _ALLOW_ALL, np.int8) if is_numeric(masks) else [None] * count
+    return interleave(masked, masks, free)
+
+
+def _flat_rows(masks: Values) -> Values:
+    return masks.reshape(len(masks), math.prod(masks.shape[1:])) if is_numeric(masks) else masks
 
 
 def _copy_entries(infos: Any) -> Any:

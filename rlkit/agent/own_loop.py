@@ -65,6 +65,7 @@ class OwnLoop:
     def act(self, obs: Any, mask: Any, deterministic: bool, step: int) -> Any:
         """Carries out `Agent.act` at the global `step`."""
         actor, seen = self._actor, self._encode(obs, mask)
+        self._model.check_mask(obs, mask)
         if not deterministic:
             # The state from which `observe` would record this step, whatever was acted on in between.
             goes_on = self._state is None or self._expected is None or self._expected.shows(seen.inputs)

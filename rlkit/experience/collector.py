@@ -84,7 +84,7 @@ class Collector:
     def observe(self, observations: Any, masks: Any, state: np.ndarray | None) -> tuple[Arrays, Record]:
         """Returns the policy's inputs, and the keys of the record that describe the moment before or after a step."""
         inputs = self._encoder(observations)
-        return inputs, moment(inputs, self.action_encoder.masks(masks), state)
+        return inputs, moment(inputs, self.action_encoder.masks(masks, must_act=True), state)
 
     def outcome(self, action: np.ndarray, result: Step) -> Record:
         """Returns the keys of the record that describe a step itself, given its encoded `action`."""
@@ -126,7 +126,8 @@ class Collector:
         final: Record = {}
         if (rows := ends.is_last & ends.valid).any():
             state = None if self._actor.state is None else self._actor.state[rows]
-            _, final = self.observe(ends.final_observations, ends.final_masks, state)
+            masks = self.action_encoder.masks(ends.final_masks)  # an episode may end with no legal action
+            _, final = self.observe(ends.final_observations, masks, state)
         self._recorder.end(ends.is_last, ends.is_terminal, ends.valid, final)
 
     def _broken(self, method: str, step: int, error: SpaceError) -> EnvError:

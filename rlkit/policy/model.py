@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rlkit.envs.masks import MaskEntry, find_entry
+from rlkit.envs.masks import KEY, MaskEntry, find_entry, mask_width
 from rlkit.envs.team_inputs import GLOBAL_STATE, OWN
 from rlkit.errors import SpaceError
 from rlkit.networks.numpy_backend import KerasBinder, NumpyNetwork
@@ -46,7 +46,9 @@ class ActingModel(NumpyNetwork):
         self.spec = spec = dataclasses.replace(self.spec, agent=agent, env=env)
         self.agent_ids = AgentIds(env)
         self.mask_entry: MaskEntry | None = None
-        if env.get("wrapping", {}).get("find_masks", True):
+        finds_masks = env.get("wrapping", {}).get("find_masks", True) and mask_width(spec.action_space) > 0
+        self._observes_masks = finds_masks and KEY in spec.observation_space.get("keys", ())
+        if self._observes_masks:
             self.mask_entry = find_entry(spec.observation_space, spec.action_space, bool(env.get("stacked")))
 
     def encode(self, observations: Any, masks: Any) -> tuple[Arrays, np.ndarray | None]:
@@ -64,6 +66,20 @@ class ActingModel(NumpyNetwork):
         except SpaceError as error:
             team = " for each agent, in a dict" if self.agent_ids else ""
             raise SpaceError(f"The {error}. Pass it as make_env() gives it{team}, and a batch to act_batch.") from None
+
+    def check_mask(self, observation: Any, mask: Any) -> None:
+        """Refuses a mask that training must not act under: an entry that is none, or one with no legal action."""
+        if mask is None and self._observes_masks:
+            mask = self.mask_entry.read(observation) if self.mask_entry else None
+            if mask is None:
+                raise SpaceError(
+                    f"The observation's entry {KEY} must have {mask_width(self.spec.action_space)} flags, each 0 or 1. "
+                    "Fix it, pass the mask itself, or rename the entry if it is no mask."
+                )
+        try:
+            self.action_encoder.masks(None if mask is None else [mask], must_act=True)
+        except SpaceError as error:
+            raise SpaceError(f"The {error}.") from None
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self.spec, self.bind_keras, self.parameters, self.statistics

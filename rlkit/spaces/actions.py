@@ -73,15 +73,17 @@ class DiscreteActions:
             raise SpaceError(f"The action {action!r} is outside the action space.")
         return encoded.astype(np.int64)
 
-    def masks(self, masks: Masks | None) -> np.ndarray | None:
-        """Returns [N, width] bool, true for what is legal. A choice with no legal value allows them all.
+    def masks(self, masks: Masks | None, must_act: bool = False) -> np.ndarray | None:
+        """Returns [N, width] bool, true for what is legal.
 
         Args:
             masks: N masks as Gymnasium writes them, of which any may be None; or None, which is returned.
+            must_act: Whether their episodes go on, so that a choice with no legal value is a SpaceError. Otherwise
+                such a choice allows every value.
         """
         if masks is None:
             return None
-        return _free_blocked_choices(self._mask_parser.parse_batch(masks), self.groups)
+        return _free_blocked_choices(self._mask_parser.parse_batch(masks), self.groups, must_act)
 
 
 class BoxActions:
@@ -124,7 +126,7 @@ class BoxActions:
         radius = np.where(self.radius > 0, self.radius, 1)
         return ((_flat(action, self.width) - self.centre) / radius).astype(np.float32)
 
-    def masks(self, masks: Masks | None) -> None:
+    def masks(self, masks: Masks | None, must_act: bool = False) -> None:
         """Returns None, since masks do not apply to continuous actions."""
 
 
@@ -210,17 +212,18 @@ class NestedActions:
             encoded[part.columns] = part.encoder.encode(value)
         return encoded
 
-    def masks(self, masks: Masks | None) -> np.ndarray | None:
+    def masks(self, masks: Masks | None, must_act: bool = False) -> np.ndarray | None:
         """Returns [N, logits] bool as `DiscreteActions.masks` does, or None if no part is discrete.
 
         Args:
             masks: N masks, each nested as the space is or joined into one array; or None, which is returned.
+            must_act: Whether their episodes go on.
         """
         if masks is None or self.choices is None:
             return None
         if isinstance(masks, Mapping):
             raise SpaceError("masks of a batch must be a list, with one mask for each observation")
-        return _free_blocked_choices(self._mask_parser.parse_batch(masks), self.choices.groups)
+        return _free_blocked_choices(self._mask_parser.parse_batch(masks), self.choices.groups, must_act)
 
     def _decode_parts(self, encoded: np.ndarray) -> list[np.ndarray]:
         arrays = []
@@ -249,10 +252,16 @@ def _leaf_encoder(space: Space) -> DiscreteActions | BoxActions:
     return BoxActions(space) if space["kind"] == "box" else DiscreteActions(space)
 
 
-def _free_blocked_choices(legal: np.ndarray, groups: list[slice]) -> np.ndarray:
-    """Allows, in place, every value of a choice that has no legal one."""
-    for group in groups:
-        legal[~legal[:, group].any(1), group] = True
+def _free_blocked_choices(legal: np.ndarray, groups: list[slice], must_act: bool) -> np.ndarray:
+    """Allows, in place, every value of a choice that has no legal one, or refuses that choice if it must be made."""
+    for number, group in enumerate(groups):
+        has_legal = legal[:, group].any(1)
+        if has_legal.all():
+            continue
+        if must_act:
+            what = "action" if len(groups) == 1 else f"value of choice {number}"
+            raise SpaceError(f"action mask allows no {what}. End the episode there, or allow one that does nothing")
+        legal[~has_legal, group] = True
     return legal
 
 

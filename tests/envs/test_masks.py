@@ -15,6 +15,7 @@ import rlkit
 from rlkit.agents import DQN
 from rlkit.envs.masks import find_entry
 from rlkit.envs.spaces import describe
+from rlkit.errors import EnvError, SpaceError
 
 
 class Slots(gym.Env):
@@ -121,17 +122,50 @@ def with_entry(space, value):
         with_method(lambda self: {"move": [1]}),
         with_entry(spaces.MultiBinary(3), [1, 0, 0]),
         with_entry(spaces.MultiBinary([2, 5]), [[1, 0, 0, 0, 0]] * 2),
+        with_entry(spaces.Box(-9, 9, (5,)), [0, -9, 0.5, 0, 0]),
     ],
 )
-def test_what_does_not_fit_the_actions_is_no_mask_and_brings_a_warning(env, make_batch):
-    with pytest.warns(UserWarning, match="needs 5 flags.*find_masks=false"):
-        batch = make_batch(env)
-        assert batch.reset().masks is None and batch.step([0, 0]).masks is None
+def test_what_does_not_fit_the_actions_is_an_error(env, make_batch):
+    for given in (env, gym.vector.SyncVectorEnv([env] * 2)):
+        with pytest.raises(EnvError, match=r"needs 5 flags.*find_masks=false"):
+            make_batch(given).reset()
+        assert make_batch(given, find_masks=False).reset().masks is None
 
 
-def test_an_entry_of_other_numbers_is_no_mask(train):
-    env = functools.partial(with_entry(spaces.Box(-9, 9, (5,)), [0, -9, 0.5, 0, 0]), strict=False)
-    assert train(env).policy.info["return"] == 1
+def test_a_method_may_fail_only_where_no_episode_goes_on(make_batch):
+    env = with_method(lambda self: [1 // (4 - self.moves) >= 0] * 5)
+    batch = make_batch(env)
+    batch.reset()
+    assert [batch.step([move, move]).ends is None for move in range(4)] == [True, True, True, False]
+    batch = make_batch(gym.vector.SyncVectorEnv([env, ByMethod, lambda: gym.wrappers.TimeLimit(env(strict=False), 2)]))
+    batch.reset()
+    with pytest.raises(EnvError, match="raised ZeroDivisionError"):
+        for move in range(4):
+            batch.step([move] * 3)
+
+
+def closing_after(moves):
+    return with_method(lambda self: self.free * (self.moves < moves))
+
+
+@pytest.mark.parametrize("mode", [None, "NextStep", "SameStep", "Disabled"])
+def test_only_a_final_observation_may_have_no_legal_action(mode, train):
+    def made(moves):
+        env = closing_after(moves)
+        return gym.vector.SyncVectorEnv([env] * 2, autoreset_mode=mode) if mode else env
+
+    assert train(made(4), eval_every=0, warmup=100).episodes[0]["return"] == 4
+    with pytest.raises(EnvError, match="at step 4, the action mask allows no action"):
+        train(made(2), eval_every=0, out="other")
+
+
+def test_the_own_loop_refuses_a_bad_mask():
+    env = with_entry(spaces.MultiBinary(3), [1, 0, 0])()
+    agent, (obs, _) = DQN(env.observation_space, env.action_space, hidden=[4], eager=True), env.reset()
+    assert agent.act(obs, mask=[0, 0, 1, 0, 0]) == 2
+    for mask, message in [(None, "must have 5 flags"), ([0] * 5, "allows no action")]:
+        with pytest.raises(SpaceError, match=message):
+            agent.act(obs, mask=mask)
 
 
 def test_the_mask_in_info_wins(make_batch):
