@@ -12,7 +12,6 @@ import gymnasium as gym
 
 from rlkit.envs import inspection
 from rlkit.envs.batch import EnvBatch
-from rlkit.envs.rewards import reward_warning
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import EnvError
 
@@ -48,23 +47,17 @@ class Traits(NamedTuple):
 
     stacked: bool = False  # whether it stacks frames, by rlkit's setting or by the user's own wrapper
     agents: tuple[str, ...] = ()  # the possible agents of a team
-    warnings: tuple[str, ...] = ()  # about wrappers that would mislead
+    refusals: tuple[str, ...] = ()  # why no run should start with its wrappers, each with the remedy
 
-    @classmethod
-    def of(cls, env: Any, reward_wrappers: list[str]) -> Traits:
-        """Inspects a single or a vector environment.
 
-        Args:
-            env: The environment with all its wrappers.
-            reward_wrappers: The names of those that change the task's rewards.
-        """
-        warnings = [
-            f"{name} keeps running statistics, which start afresh in each copy and are not saved, so evaluations, "
-            f"a resumed run and the saved policy get other ones. Remove it, and use the setting {setting}."
-            for name, setting in inspection.running_statistics(env).items()
-        ]
-        warnings += [reward_warning(name) for name in reward_wrappers]
-        return cls(inspection.is_stacked(env), warnings=tuple(warnings))
+def statistics_refusals(env: Any) -> tuple[str, ...]:
+    """Returns a refusal for each wrapper with running statistics, in a single, a vector or a PettingZoo environment."""
+    return tuple(
+        f"{name} keeps running statistics, which start afresh in each copy and are not saved, so evaluations, a "
+        f"resumed run and the saved policy would get other ones. Remove it, and use the setting {setting}. "
+        "If they are fixed, or change nothing that the agent gets, set its update_running_mean to False."
+        for name, setting in inspection.running_statistics(env).items()
+    )
 
 
 class EnvFactory(ABC):

@@ -5,15 +5,17 @@ The undocumented members of Gymnasium, PettingZoo and ALE that this package uses
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import gymnasium as gym
 from gymnasium import vector
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 _SIMULATORS = ("gymnasium.envs.", "pettingzoo.", "mpe2.", "rlkit.envs.")  # packages whose own tasks drive no device
 _OBSERVATION_WRAPPERS = (gym.ObservationWrapper, vector.VectorObservationWrapper)
 _REWARD_WRAPPERS = (gym.RewardWrapper, vector.VectorRewardWrapper)
+_CHECKS_OF_MAKE = (OrderEnforcing, PassiveEnvChecker)
 _STATISTICS = {"obs_rms": "normalize_obs", "return_rms": "normalize_reward"}  # Gymnasium's attribute: rlkit's setting
 
 
@@ -85,26 +87,41 @@ def running_statistics(env: Any) -> dict[str, str]:
     """Returns the name of each wrapper that keeps running statistics, with rlkit's setting that does its job."""
     found = {}
     for wrapper in _wrappers(env):
-        if getattr(wrapper, "update_running_mean", True) and any(map(_is_running, (wrapper, *vars(wrapper).values()))):
+        parts = [part for name, part in vars(wrapper).items() if name not in ("env", "aec_env")]
+        if getattr(wrapper, "update_running_mean", True) and any(map(_is_running, (wrapper, *parts))):
             found[type(wrapper).__name__] = _setting_for(wrapper)
     if isinstance(env.unwrapped, vector.AsyncVectorEnv):
         found |= {f"The wrapper with {name}": own for name, own in _STATISTICS.items() if _copies_have(env, name)}
     return found
 
 
-def reward_wrappers(env: Any) -> list[str]:
-    """Returns the names of the wrappers whose kind says that they change rewards, outermost first."""
-    names = [type(wrapper).__name__ for wrapper in _wrappers(env) if _changes_rewards(wrapper)]
-    if isinstance(env.unwrapped, vector.AsyncVectorEnv):  # copies in other processes show only by their attributes
-        normalizes = _copies_have(env, "return_rms")
-        transforms = _copies_have(env, "reward") and _copies_have(env, "func")  # TransformReward and its kin
-        if normalizes or transforms:
-            names.append("A wrapper of the copies")
-    return names
+def reward_wrappers(env: Any) -> list[Any]:
+    """Returns the wrappers whose kind says that they change rewards, outermost first.
+
+    Those beneath the checks of `gymnasium.make` are part of a registered task, and are left out.
+    """
+    added = itertools.takewhile(lambda layer: not isinstance(layer, _CHECKS_OF_MAKE), layers(env)[:-1])
+    return [wrapper for wrapper in added if _changes_rewards(wrapper)]
+
+
+def vector_reward_wrapper(env: vector.VectorEnv) -> str | None:
+    """Returns the name of a wrapper that changes the rewards of a vector environment or of its copies, if any does."""
+    bare, found = env.unwrapped, reward_wrappers(env)
+    if isinstance(bare, vector.SyncVectorEnv):
+        found += reward_wrappers(bare.envs[0])
+    if found:
+        return type(found[0]).__name__
+    # Copies in other processes show only by their attributes, which are those of TransformReward and its kin.
+    if isinstance(bare, vector.AsyncVectorEnv) and _copies_have(env, "reward") and _copies_have(env, "func"):
+        return "A wrapper of the copies"
+    return None
 
 
 def _wrappers(env: Any) -> list[Any]:
     """Returns the wrappers that are in this process."""
+    if is_team(env):
+        inner = vars(env).get("env", vars(env).get("aec_env"))
+        return [env, *_wrappers(inner)] if is_team(inner) else []
     *wrappers, bare = layers(env)
     if isinstance(bare, vector.SyncVectorEnv):
         wrappers += layers(bare.envs[0])[:-1]

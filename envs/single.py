@@ -8,11 +8,11 @@ import gymnasium as gym
 from gymnasium.spaces.utils import is_space_dtype_shape_equiv
 
 from rlkit.envs import inspection
-from rlkit.envs.factory import CopyOptions, Traits, Wrapper
+from rlkit.envs.factory import CopyOptions, Traits, Wrapper, statistics_refusals
 from rlkit.envs.feedback import WithPrevious
 from rlkit.envs.masking import with_masks_in_info
 from rlkit.envs.repeating import RepeatAction
-from rlkit.envs.rewards import RewardTally, RewardWatch, TaskReturn
+from rlkit.envs.rewards import RewardTally, TaskReturn
 from rlkit.envs.stacking import stack_frames
 from rlkit.errors import EnvError
 
@@ -37,38 +37,33 @@ def wrap_single(env: Env, options: CopyOptions, name: str, is_registered: bool) 
         env = gym.wrappers.TimeLimit(env, wrapping.max_episode_steps)
     if wrapping.action_repeat > 1:
         env = RepeatAction(env, wrapping.action_repeat)
-    env, reward_wrappers = _apply_wrappers(env, options, is_registered)
-    if wrapping.previous_action_reward:  # the task's own reward, which evaluations give too
+    tally = _tally_of_task(env, options, is_registered)
+    for wrapper in options.wrappers:
+        env = wrapper(env)
+    if wrapping.previous_action_reward:  # the reward that evaluations give too
         env = WithPrevious(env)
     if options.train_wrappers:
         env = _apply_train_wrappers(env, options.train_wrappers, name)
     if wrapping.frame_stack and wrapping.frame_stack > 1:
         env = stack_frames(env, wrapping.frame_stack)
-    if wrapping.find_masks:
-        env = with_masks_in_info(env)
-    traits = Traits.of(env, reward_wrappers)
     if options.cap:
         env = gym.wrappers.TimeLimit(env, options.cap)
-    return env, traits
+    if tally:
+        env = TaskReturn(env, tally)
+    if wrapping.find_masks:
+        env = with_masks_in_info(env)
+    return env, Traits(inspection.is_stacked(env), refusals=statistics_refusals(env))
 
 
-def _apply_wrappers(env: Env, options: CopyOptions, is_registered: bool) -> tuple[Env, list[str]]:
-    """Applies the setting `wrappers`, and names the wrappers that change the task's rewards."""
-    of_the_task = len(inspection.reward_wrappers(env)) if is_registered else 0
-    tally = RewardTally(env) if options.for_training and options.wrappers else None
-    for wrapper in options.wrappers:
-        env = wrapper(env)
-    names = inspection.reward_wrappers(env)
-    if of_the_task:
-        names = names[:-of_the_task]  # the task's own are the innermost
-    if tally and not names:  # any wrapper may add a bonus, which shows only when it steps
-        RewardWatch(env, tally, ", ".join(options.wrapping.wrappers))
-    return env, names
+def _tally_of_task(env: Env, options: CopyOptions, is_registered: bool) -> RewardTally | None:
+    """Returns a tally beneath every wrapper that may change the task's rewards, or None if there is no such wrapper."""
+    if not is_registered and (changing := inspection.reward_wrappers(env)):
+        return RewardTally(changing[-1].env)
+    return RewardTally(env) if options.wrappers or options.train_wrappers else None
 
 
 def _apply_train_wrappers(env: Env, wrappers: tuple[Wrapper, ...], name: str) -> Env:
-    """Applies wrappers that must keep the spaces, and reports returns from beneath them."""
-    tally = RewardTally(env)
+    """Applies wrappers that must keep the spaces."""
     observed, acted = env.observation_space, env.action_space
     for wrapper in wrappers:
         env = wrapper(env)
@@ -79,4 +74,4 @@ def _apply_train_wrappers(env: Env, wrappers: tuple[Wrapper, ...], name: str) ->
             f"{env.action_space}, so the policy would not fit {name} without them. Move those that change "
             "a space to wrappers."
         )
-    return TaskReturn(env, tally)
+    return env

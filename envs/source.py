@@ -94,9 +94,9 @@ class EnvSource:
         return self._factory.game if isinstance(self._factory, AtariFactory) else None
 
     @property
-    def warnings(self) -> list[str]:
-        """Warnings about wrappers that would mislead. They are known once a batch is made."""
-        return list(self._factory.traits.warnings)
+    def refusals(self) -> tuple[str, ...]:
+        """Why no run should start with the environment's wrappers. They are known once a batch is made."""
+        return self._factory.traits.refusals
 
     @property
     def agents(self) -> list[str]:

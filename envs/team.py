@@ -12,10 +12,10 @@ from gymnasium.vector.utils import batch_space
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper, aec_to_parallel
 
-from rlkit.envs.factory import CopyOptions, Traits, Wrapper
+from rlkit.envs.factory import CopyOptions, Traits, Wrapper, statistics_refusals
 from rlkit.envs.masking import MaskFinder
 from rlkit.envs.masks import KEY
-from rlkit.envs.rewards import RewardTally, RewardWatch
+from rlkit.envs.rewards import as_number
 from rlkit.envs.stacking import FrameStack
 from rlkit.envs.team_batch import TeamAsEnv
 from rlkit.envs.wrapping import Wrapping
@@ -39,20 +39,16 @@ def wrap_team(env: Any, options: CopyOptions) -> tuple[TeamAsEnv, Traits]:
     if wrapping.previous_action_reward:
         raise EnvError("previous_action_reward is not available for PettingZoo environments. Leave it out.")
     env = _as_parallel(env)
-    watched = RewardTally(env) if options.for_training and options.wrappers else None
-    env = _wrapped(env, options.wrappers)
-    if watched:
-        RewardWatch(env, watched, ", ".join(wrapping.wrappers))
+    tally = TeamTally(env) if options.wrappers or options.train_wrappers else None
+    env = _wrapped(tally or env, options.wrappers)
     team = Team(env, wrapping, options.cap)
-    tally = None
     if options.train_wrappers:
-        tally = RewardTally(env)
         task, first = team, team.possible_agents[0]
         team = Team(_wrapped(env, options.train_wrappers), wrapping, options.cap)
         alike = is_space_dtype_shape_equiv(team.observation_space(first), task.observation_space(first))
         if not alike or team.action_space(first) != task.action_space(first):
             raise EnvError(f"train_wrappers change the spaces of {task.name}. Move those that do to wrappers.")
-    traits = Traits(stacked=team.frames > 1, agents=tuple(map(str, team.possible_agents)))
+    traits = Traits(team.frames > 1, tuple(map(str, team.possible_agents)), statistics_refusals(team))
     return TeamAsEnv(team, wrapping.agent_id, options.global_state, tally), traits
 
 
@@ -79,6 +75,24 @@ def _as_parallel(env: Any) -> Any:
             "Otherwise wrap it as a Gymnasium environment in which your own code plays the other agents."
         )
     return aec_to_parallel(env)
+
+
+class TeamTally(BaseParallelWrapper):
+    """A wrapper that sums each agent's rewards in `returns`, beneath the user's wrappers.
+
+    It is a layer of its own, since SuperSuit's wrappers take a converted environment apart and step what is inside.
+    """
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.returns: dict[Any, float] = {}
+
+    def step(self, actions: ByAgent) -> Any:
+        result = self.env.step(actions)
+        if isinstance(result, tuple) and len(result) > 1 and isinstance(result[1], Mapping):  # or `Team` refuses it
+            for agent, reward in result[1].items():
+                self.returns[agent] = self.returns.get(agent, 0.0) + as_number(reward)
+        return result
 
 
 class Team(BaseParallelWrapper):

@@ -12,13 +12,12 @@ from gymnasium import spaces
 from rlkit.envs.batch import Actions, EnvBatch, LastStep, Step, TeamEpisode, gather_ends
 from rlkit.envs.infos import ListInfos
 from rlkit.envs.masks import KEY
-from rlkit.envs.rewards import RewardTally
 from rlkit.envs.sequential import SequentialBatch
 from rlkit.envs.team_inputs import AGENT_ID, GLOBAL_STATE, extended
 from rlkit.errors import EnvError
 
 if TYPE_CHECKING:
-    from rlkit.envs.team import Team
+    from rlkit.envs.team import Team, TeamTally
 
 _REPORT = "report"
 
@@ -67,10 +66,10 @@ class TeamAsEnv(gym.Env[Any, Any]):
         team: The PettingZoo environment.
         agent_id: Whether each observation holds the agent's index.
         global_state: Whether each observation holds the environment's `state()`.
-        tally: The rewards beneath any wrappers for training, from which returns are then reported.
+        tally: The rewards beneath the user's wrappers, from which returns are then reported.
     """
 
-    def __init__(self, team: Team, agent_id: bool, global_state: bool, tally: RewardTally | None) -> None:
+    def __init__(self, team: Team, agent_id: bool, global_state: bool, tally: TeamTally | None) -> None:
         self.team = team
         self.global_state = global_state
         self._agent_id = agent_id
@@ -89,7 +88,7 @@ class TeamAsEnv(gym.Env[Any, Any]):
         observations, infos = self.team.reset(seed=seed)
         self._returns, self._last_infos, self._length = {}, {}, 0
         if self._tally:
-            self._tally.by_agent.clear()
+            self._tally.returns.clear()
         self._read_state()
         row_infos = [infos[agent] if agent in self.team.agents else None for agent in self._rows]
         return self._show(observations, infos), {_REPORT: _Report(row_infos, [0.0] * len(self._rows), [], [])}
@@ -115,13 +114,18 @@ class TeamAsEnv(gym.Env[Any, Any]):
                 report.infos[row] = self._last_infos[agent] = dict(infos.get(agent, {}))
         if team.agents:
             return self._show(observations, infos), 0.0, False, False, {_REPORT: report}
-        returns = self._tally.by_agent if self._tally else self._returns
-        score = float(np.mean([returns.get(agent, 0.0) for agent in self._returns]))
-        episode = TeamEpisode(0, score, self._length, list(self._last_infos.values()))
+        episode = TeamEpisode(0, self._score(), self._length, list(self._last_infos.values()))
         return None, 0.0, True, False, {_REPORT: report._replace(episode=episode)}
 
     def close(self) -> None:
         self.team.close()
+
+    def _score(self) -> float:
+        """Returns the mean of the task's own returns, over the agents that have acted."""
+        own = self._tally.returns if self._tally else {}
+        returns = [own.get(agent, np.nan) for agent in self._returns]
+        # Without a number for each, the wrappers define the task: they rename its agents, or weigh its objectives.
+        return float(np.mean(returns if np.isfinite(returns).all() else list(self._returns.values())))
 
     def _read_state(self) -> None:
         try:

@@ -9,7 +9,7 @@ from gymnasium.vector import VectorEnv
 
 from rlkit.envs import inspection
 from rlkit.envs.batch import EnvBatch
-from rlkit.envs.factory import CopyOptions, EnvFactory, Traits
+from rlkit.envs.factory import CopyOptions, EnvFactory, Traits, statistics_refusals
 from rlkit.envs.vector import VectorBatch
 from rlkit.errors import EnvError
 
@@ -40,5 +40,11 @@ class VectorFactory(EnvFactory):
     def make_batch(self, num_envs: int, seed: int, threads: int) -> EnvBatch:
         wrapping = self.options.wrapping
         self.options.refuse_team_settings(self.name)
-        self.traits = Traits.of(self._env, inspection.reward_wrappers(self._env))
+        refusals = statistics_refusals(self._env)
+        if wrapper := inspection.vector_reward_wrapper(self._env):
+            refusals += (
+                f"{wrapper} changes rewards, and a vector environment hides the task's own, which returns are reported "
+                "in. Remove it and use clip_reward or normalize_reward, or pass a callable that makes one environment.",
+            )
+        self.traits = Traits(inspection.is_stacked(self._env), refusals=refusals)
         return VectorBatch(self.name, self._env, None if wrapping.seeding == "never" else seed, wrapping.find_masks)

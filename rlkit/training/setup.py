@@ -22,7 +22,7 @@ from rlkit.envs.process import reporting_exits
 from rlkit.envs.registry import registered_spec
 from rlkit.envs.source import EnvLike, EnvSource
 from rlkit.envs.wrapping import Wrapping
-from rlkit.errors import SettingError
+from rlkit.errors import EnvError, SettingError
 from rlkit.experience.dataset import Dataset
 from rlkit.experience.dataset_files import locate
 from rlkit.experience.settings import HindsightSettings
@@ -117,7 +117,7 @@ def setting_names(agent: str | type[Agent]) -> Collection[str]:
 
 
 def idle_settings(setup: Setup) -> list[str]:
-    """Returns a new run's warnings: about each setting of the user's that cannot apply, and about wrappers."""
+    """Returns a new run's warning about each setting of the user's that cannot apply."""
     run, reasons = setup.run, offline.idle_settings(setup.run, setup.agent)
     if not any(source and source.atari for source in (setup.source, setup.eval_source)):
         for key in ("life_loss", "atari_size", "atari_preset", "atari_start"):
@@ -130,8 +130,7 @@ def idle_settings(setup: Setup) -> list[str]:
     if (run.eval_env or "eval_env" in setup.objects) and not run.eval_every:
         reasons["eval_env"] = "eval_every is 0"
     given = {key for key, source in setup.origins.items() if source.by_user} | setup.objects.keys()
-    warnings = [f"{key} has no effect, since {reason}." for key, reason in reasons.items() if key in given]
-    return warnings + setup.source.warnings
+    return [f"{key} has no effect, since {reason}." for key, reason in reasons.items() if key in given]
 
 
 def _resolve(
@@ -147,6 +146,8 @@ def _resolve(
     source = _env_source(env, wrapping, asked_of_run.train_wrappers)
     with contextlib.closing(source.make_batch(1, 0)) as sample:
         spaces = (sample.observation_space, sample.action_space)
+    if is_new and source.refusals:
+        raise EnvError(source.refusals[0])
 
     if asked_of_run.offline_updates and not asked.init_from:
         sources = [Source.tuned("dataset", {"normalize_obs": True}), *sources]

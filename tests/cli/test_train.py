@@ -173,7 +173,7 @@ def test_an_environment_from_the_current_folder(by_flags, cli, monkeypatch):
     try:
         words = flags if by_flags else ["--config", "c.toml"]
         assert cli("train", "a3c", "own_envs:Own-v0", "--steps", 16, "--out", "a", *words, *QUICK).code == 0
-        assert json.loads(cli("eval", "a", "--json").out)["mean"] == 3.5
+        assert json.loads(cli("eval", "a", "--json").out)["mean"] == 7
     finally:
         sys.modules.pop("own_envs", None)
         gym.registry.pop("Own-v0", None)

@@ -1,7 +1,6 @@
-"""Wrappers that would mislead, wrappers for training only, and an environment for evaluation."""
+"""Wrappers with statistics or rewards of their own, wrappers for training only, and an environment for evaluation."""
 
 import json
-import warnings
 from pathlib import Path
 
 import gymnasium as gym
@@ -11,7 +10,8 @@ from gymnasium import wrappers
 import rlkit
 from rlkit.envs.probes import Constant
 from rlkit.errors import EnvError
-from rlkit.training.setup import idle_settings, resolve
+from rlkit.experience.episodes import EpisodeCounter
+from rlkit.training.setup import resolve
 
 CONSTANT = "rlkit.envs.probes:Probe/Constant-v0"
 BONUS = """
@@ -28,8 +28,10 @@ class Centred(gym.ObservationWrapper):
         self.mean, self.count = 0.0, 0
 
 
-def said(env, **settings):
-    return " ".join(idle_settings(resolve("dqn", env, settings, {})))
+class Objectives(Constant):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, (1, 2), *rest
 
 
 def returns(run):
@@ -51,47 +53,73 @@ def vector(make=Constant):
         (wrappers.vector.NormalizeObservation(vector()), {}, "normalize_obs"),
     ],
 )
-def test_running_statistics_bring_a_warning_that_names_the_setting(env, settings, setting):
-    assert f"use the setting {setting}." in said(env, **settings)
-
-
-def test_wrappers_in_other_processes_are_found():
-    envs = gym.vector.AsyncVectorEnv([lambda: gym.wrappers.NormalizeReward(Constant())], context="spawn")
-    text = said(envs)
-    envs.close()
-    assert "the setting normalize_reward" in text and "train_wrappers" in text
+def test_running_statistics_are_refused_with_the_setting_that_replaces_them(env, settings, setting):
+    with pytest.raises(EnvError, match=f"use the setting {setting}."):
+        resolve("dqn", env, settings, {})
 
 
 @pytest.mark.parametrize(
-    ("env", "settings"),
+    ("make", "message"),
     [
-        (CONSTANT, {"wrappers": ["ClipReward(max_reward=0.5)"]}),
-        (CONSTANT, {"wrappers": ["NormalizeReward"]}),
-        (lambda: wrappers.ClipReward(Constant(), 0, 0.5), {}),
-        (wrappers.vector.ClipReward(vector(), 0, 0.5), {}),
+        (lambda: gym.wrappers.NormalizeReward(gym.make("CartPole-v1")), "the setting normalize_reward"),
+        (lambda: gym.wrappers.ClipReward(gym.make("CartPole-v1"), 0, 0.5), "changes rewards"),
     ],
 )
-def test_reward_wrappers_bring_a_warning(env, settings):
-    assert "Reward changes rewards, so the returns that are reported are not the task's own" in said(env, **settings)
+def test_wrappers_in_other_processes_are_found(make, message):
+    envs = gym.vector.AsyncVectorEnv([make], context="spawn")
+    with pytest.raises(EnvError, match=message):
+        resolve("dqn", envs, {}, {})
+    envs.close()
 
 
-def test_any_wrapper_that_adds_to_rewards_brings_a_warning(module, make_batch):
+def test_a_vector_environment_that_hides_the_tasks_rewards_is_refused():
+    for envs in (wrappers.vector.ClipReward(vector(), 0, 0.5), vector(lambda: wrappers.ClipReward(Constant(), 0, 0.5))):
+        with pytest.raises(EnvError, match=r"ClipReward changes rewards.*clip_reward"):
+            resolve("dqn", envs, {}, {})
+
+
+def test_a_task_may_have_a_mean_and_a_count_of_its_own():
+    def bandit():
+        env = Constant()
+        env.mean, env.count = 0.0, 0
+        return wrappers.TimeLimit(env, 5)
+
+    assert resolve("dqn", bandit, {}, {}).source.refusals == ()
+
+
+def clipped():
+    return wrappers.ClipReward(Constant(), 0, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "learnt", "reported"),
+    [
+        (CONSTANT, {"wrappers": ["ClipReward(max_reward=0.5)"]}, 0.5, 5),
+        (Constant, {"wrappers": ["mine:Bonus"]}, 6, 5),
+        (lambda: wrappers.TimeLimit(wrappers.ClipReward(clipped(), 0, 0.25), 9), {}, 0.25, 5),
+        (clipped, {"action_repeat": 5}, 2.5, 5),
+        ("Clipped-v0", {"train_wrappers": ["ClipReward(max_reward=0.1)"]}, 0.1, 2.5),
+        (lambda: wrappers.ClipReward(gym.make("Clipped-v0"), 0, 0.1), {}, 0.1, 2.5),
+        (lambda: wrappers.TransformReward(Objectives(), sum), {}, 3, 15),
+    ],
+)
+def test_returns_are_the_tasks_own(env, settings, learnt, reported, module, make_batch, monkeypatch):
     module(BONUS)
-    batch = make_batch(Constant, wrappers=["mine:Bonus"])
-    batch.reset()
-    with pytest.warns(UserWarning, match="mine:Bonus changes rewards.*train_wrappers"):
-        assert batch.step([0, 0]).rewards == [6, 6]
+    monkeypatch.setitem(gym.registry, "Clipped-v0", gym.envs.registration.EnvSpec("Clipped-v0", clipped))
+    batch, counter = make_batch(env, **settings), EpisodeCounter(2)
+    step = batch.reset()
+    while step.ends is None:
+        step = batch.step([0, 0])
+        counter.returns += step.rewards
+        assert step.rewards == [learnt] * 2
+    assert counter.end(step.ends, step.infos, 0).returns.tolist() == [reported] * 2
 
 
-def test_harmless_wrappers_and_a_tasks_own_bring_none(make_batch, monkeypatch):
-    spec = gym.envs.registration.EnvSpec("Mine-v0", lambda: wrappers.ClipReward(Constant(), 0, 0.5))
-    monkeypatch.setitem(gym.registry, spec.id, spec)
-    settings = {"wrappers": ["MaxAndSkipObservation(2)"], "train_wrappers": ["ClipReward(max_reward=0.1)"]}
-    assert not said(spec.id, **settings)
-    batch = make_batch(spec.id, **settings)
-    batch.reset()
-    with warnings.catch_warnings(action="error"):
-        assert [batch.step([0, 0]).rewards[0] for _ in range(5)] == [0.1] * 5
+def test_evaluations_report_the_tasks_own_return_even_at_the_cap(train):
+    run = train(CONSTANT, wrappers=["ClipReward(max_reward=0.5)"])
+    assert returns(run) == {5} and run.score == rlkit.evaluate(run.policy).mean == 5
+    with pytest.warns(UserWarning, match="cap"):
+        assert rlkit.evaluate(run.policy, max_steps=3).mean == 3
 
 
 def test_train_wrappers_change_only_what_is_learnt_from(module, train):

@@ -56,8 +56,8 @@ def test_a_time_limit_above_the_cap_is_kept():
 
 
 def test_an_id_is_wrapped_as_in_training_and_a_callable_is_not():
-    policy = policy_for(CONSTANT, wrappers=("ClipReward(max_reward=0.5)",))
-    assert (rlkit.evaluate(policy, CONSTANT).mean, rlkit.evaluate(policy, Constant).mean) == (2.5, 5)
+    policy = policy_for(CONSTANT, wrappers=("TimeLimit(3)",))
+    assert (rlkit.evaluate(policy, CONSTANT).mean, rlkit.evaluate(policy, Constant).mean) == (3, 5)
 
 
 class OnlyTheCue(Cue):

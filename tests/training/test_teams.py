@@ -198,17 +198,16 @@ class Doubled(BaseParallelWrapper):
         return observations, {agent: 2 * reward for agent, reward in rewards.items()}, *rest
 
 
-def test_wrappers_for_training_change_what_is_learnt_from_and_not_the_score(monkeypatch):
+def test_wrappers_change_what_is_learnt_from_and_not_the_score(monkeypatch):
     monkeypatch.setattr(sys.modules[Shifts.__module__], "Doubled", Doubled, raising=False)
     doubled = ["rlkit.envs.team_probes:Doubled"]
     run = rlkit.train("dqn", SHIFTS, steps=30, train_wrappers=doubled, **RUN, **REPLAY)
     assert set(run.agent.replay.rows(run.agent.replay.live)["reward"]) == {2, 4, 6}
     assert json.loads((run.path / "episodes.jsonl").read_text().splitlines()[0])["return"] == pytest.approx(SCORE)
-    with pytest.warns(UserWarning, match="changes rewards"):
-        policy = rlkit.train("dqn", SHIFTS, steps=8, wrappers=doubled, **RUN, **REPLAY).policy
-    assert rlkit.evaluate(policy).mean == pytest.approx(2 * SCORE)
+    policy = rlkit.train("dqn", SHIFTS, steps=8, wrappers=doubled, **RUN, **REPLAY).policy
+    assert rlkit.evaluate(policy).mean == pytest.approx(SCORE)
     with pytest.warns(UserWarning, match="stopped at the cap of 2 steps"):
-        assert rlkit.evaluate(policy, max_steps=2).mean == pytest.approx(2 * (2 + 4 + 3) / 3)
+        assert rlkit.evaluate(policy, max_steps=2).mean == pytest.approx((2 + 4 + 3) / 3)
 
 
 def test_simple_spread_runs_by_either_interface_and_has_a_recipe():
