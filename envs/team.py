@@ -18,6 +18,7 @@ from rlkit.envs.masks import KEY
 from rlkit.envs.rewards import as_number
 from rlkit.envs.stacking import FrameStack
 from rlkit.envs.team_batch import TeamAsEnv
+from rlkit.envs.team_spaces import common_spaces
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import EnvError
 
@@ -114,8 +115,7 @@ class Team(BaseParallelWrapper):
         self.possible_agents = list(getattr(env, "possible_agents", ()))
         if not self.possible_agents:
             raise EnvError(f"{self.name} has no possible_agents. List there every agent that may ever take part.")
-        self._frame_space = self._common_space("observation_space", "pad_observations_v0")
-        self._acted = self._common_space("action_space", "pad_action_space_v0")
+        self._frame_space, self._acted = common_spaces(env, self.name)
         self._wrapping = wrapping
         self._cap = cap
         self.frames = wrapping.frame_stack or 1
@@ -202,18 +202,6 @@ class Team(BaseParallelWrapper):
             observations = {agent: self._stacks[agent].push(frame) for agent, frame in observations.items()}
             self._stacks = {agent: self._stacks[agent] for agent in self.agents}  # one that returns starts afresh
         return observations, infos
-
-    def _common_space(self, method: str, padding: str) -> Any:
-        first, *others = self.possible_agents
-        space_of = getattr(self.env, method)
-        for other in others:
-            if space_of(other) != space_of(first):
-                raise EnvError(
-                    f"{self.name}: all agents share one policy, so they need one {method}, but {first!r} has "
-                    f"{space_of(first)} and {other!r} has {space_of(other)}. Pad them to one space, as the wrapper "
-                    f"supersuit:{padding} does."
-                )
-        return space_of(first)
 
     def _checked(self, method: str, result: Any) -> Any:
         names = _RESULTS[method]

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from pettingzoo.utils import BaseParallelWrapper
+from gymnasium import spaces
+from pettingzoo.utils import BaseParallelWrapper, wrappers
 
 from rlkit.envs.source import EnvSource, Wrapping
 from rlkit.envs.team_probes import Shifts
@@ -48,3 +49,23 @@ def test_running_statistics_are_refused():
 
     with pytest.raises(EnvError, match="Centred keeps running statistics"):
         resolve("dqn", lambda: BaseParallelWrapper(Centred(Shifts())), {}, {})
+
+
+@pytest.mark.skipif(not hasattr(wrappers, "PadObservationsParallelV1"), reason="the advice names SuperSuit")
+def test_the_advised_padding_works():
+    env = "mpe2.simple_speaker_listener_v4:parallel_env"  # whose observations and actions both differ
+    with pytest.raises(EnvError, match="--wrappers") as refusal:
+        EnvSource(env).make_batch(1, 0)
+    advised = tuple(str(refusal.value).partition("--wrappers")[2].split())
+    batch = EnvSource(env, Wrapping(wrappers=advised)).make_batch(1, 0)
+    batch.reset()
+    assert np.shape(batch.step([4, 4]).observations) == (2, 11)
+
+
+def test_no_wrapper_is_advised_for_spaces_that_it_cannot_pad():
+    class Uneven(Shifts):
+        def observation_space(self, agent):
+            return spaces.Dict(action_mask=spaces.MultiBinary(len(agent)))
+
+    with pytest.raises(EnvError, match="No ready-made wrapper pads these"):
+        EnvSource(Uneven).make_batch(1, 0)

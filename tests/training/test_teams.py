@@ -241,7 +241,7 @@ def altered(change):
 @pytest.mark.parametrize(
     ("env", "settings", "error", "message"),
     [
-        ("mpe2.simple_adversary_v3:parallel_env", {}, EnvError, "one observation_space.*pad_observations_v0"),
+        ("mpe2.simple_adversary_v3:parallel_env", {}, EnvError, "one observation_space.*Pad them with"),
         (variant(action_space=lambda self, a: spaces.Discrete(len(a))), {}, EnvError, "'early' has Discrete.5"),
         (turn_based, {}, EnvError, "turn-based.*parallel_env"),
         (Shifts(), {}, EnvError, "pass something that makes one"),
