@@ -115,6 +115,7 @@ class Team(BaseParallelWrapper):
         self.possible_agents = list(getattr(env, "possible_agents", ()))
         if not self.possible_agents:
             raise EnvError(f"{self.name} has no possible_agents. List there every agent that may ever take part.")
+        self._possible = set(self.possible_agents)
         self._frame_space, self._acted = common_spaces(env, self.name)
         self._wrapping = wrapping
         self._cap = cap
@@ -142,12 +143,12 @@ class Team(BaseParallelWrapper):
         return self._observe("reset", observations, infos, self.agents)
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
-        acting = self.agents
+        acting = dict.fromkeys(self.agents)  # in order, and quick to look up
         actions = {agent: action for agent, action in actions.items() if agent in acting}
         (observations, totals, terminations, truncations, infos), staying = self._repeat(actions)
         self._decisions += 1
         is_cut = self._steps == self._wrapping.max_episode_steps or self._decisions == self._cap
-        self.agents = [] if is_cut else staying
+        self.agents = [] if is_cut else list(staying)
         terminated, truncated = dict.fromkeys(self.agents, False), dict.fromkeys(self.agents, False)
         for agent in acting:
             truncated[agent] = bool(truncations.get(agent)) or (is_cut and agent in staying)
@@ -158,11 +159,11 @@ class Team(BaseParallelWrapper):
         observations, infos = self._observe("step", observations, infos, needed)
         return observations, totals, terminated, truncated, infos
 
-    def _repeat(self, actions: ByAgent) -> tuple[tuple[ByAgent, ...], list[Any]]:
+    def _repeat(self, actions: ByAgent) -> tuple[tuple[ByAgent, ...], ByAgent]:
         """Repeats the actions until the team changes or time is up.
 
         Returns:
-            The last step's result with the rewards of all steps summed, and the agents that stay.
+            The last step's result with the rewards of all steps summed, and the agents that stay as the keys of a dict.
         """
         repeats = self._wrapping.action_repeat
         totals = dict.fromkeys(self.agents, 0.0)
@@ -172,8 +173,8 @@ class Team(BaseParallelWrapper):
             self._steps += 1
             for agent, reward in rewards.items():
                 totals[agent] = totals.get(agent, 0.0) + self._number(agent, reward)
-            staying = [agent for agent in self.env.agents if not (terminations.get(agent) or truncations.get(agent))]
-            if self._steps == self._wrapping.max_episode_steps or set(staying) != set(self.agents):
+            staying = {each: None for each in self.env.agents if not (terminations.get(each) or truncations.get(each))}
+            if self._steps == self._wrapping.max_episode_steps or staying.keys() != set(self.agents):
                 break
         return (observations, totals, terminations, truncations, infos), staying
 
@@ -182,7 +183,7 @@ class Team(BaseParallelWrapper):
     ) -> tuple[ByAgent, ByAgent]:
         """Returns the stacked observations, and the infos with masks. Each `needed` agent must have an observation."""
         for agent in needed:
-            if agent not in self.possible_agents:
+            if agent not in self._possible:
                 raise EnvError(f"{self.name}: {method}() brought in {agent!r}. Add it to possible_agents.")
             if agent not in observations:
                 raise EnvError(

@@ -90,7 +90,8 @@ class TeamAsEnv(gym.Env[Any, Any]):
         if self._tally:
             self._tally.returns.clear()
         self._read_state()
-        row_infos = [infos[agent] if agent in self.team.agents else None for agent in self._rows]
+        present = set(self.team.agents)
+        row_infos = [infos[agent] if agent in present else None for agent in self._rows]
         return self._show(observations, infos), {_REPORT: _Report(row_infos, [0.0] * len(self._rows), [], [])}
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:

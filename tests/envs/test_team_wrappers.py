@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
+from pettingzoo import ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper, wrappers
 
 from rlkit.envs.source import EnvSource, Wrapping
@@ -69,3 +70,48 @@ def test_no_wrapper_is_advised_for_spaces_that_it_cannot_pad():
 
     with pytest.raises(EnvError, match="No ready-made wrapper pads these"):
         EnvSource(Uneven).make_batch(1, 0)
+
+
+class Name(str):
+    """An agent's name, which counts how often any is hashed or compared."""
+
+    uses = 0
+
+    def __eq__(self, other):
+        Name.uses += 1
+        return str.__eq__(self, other)
+
+    def __hash__(self):
+        Name.uses += 1
+        return str.__hash__(self)
+
+
+class Crowd(ParallelEnv):
+    observed, acted = spaces.Discrete(1), spaces.Discrete(2)
+
+    def __init__(self, size):
+        self.possible_agents = [Name(number) for number in range(size)]
+
+    def observation_space(self, agent):
+        return self.observed
+
+    def action_space(self, agent):
+        return self.acted
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        return dict.fromkeys(self.agents, 0), {}
+
+    def step(self, actions):
+        return *(dict.fromkeys(self.agents, value) for value in (0, 1.0, False, False)), {}
+
+
+def test_the_work_of_an_episode_is_linear_in_the_members():
+    def uses(size):
+        Name.uses = 0
+        batch = EnvSource(Crowd, Wrapping({"size": size}, max_episode_steps=2, agent_id=True)).make_batch(1, 0)
+        batch.reset()
+        assert [batch.step([0] * size).ends is None for _ in range(2)] == [True, False]
+        return Name.uses
+
+    assert uses(1000) <= 10 * uses(100) + 100
