@@ -49,6 +49,10 @@ class AtariFactory(EnvFactory):
         return dataclasses.replace(self._uncapped, kwargs=self._uncapped.kwargs | {_FRAME_LIMIT: limit})
 
     @property
+    def cap(self) -> int | None:
+        return self.options.cap
+
+    @property
     def frames(self) -> int:
         return self.options.wrapping.frame_stack or Atari.frames
 

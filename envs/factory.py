@@ -28,6 +28,8 @@ class CopyOptions:
     for_training: bool = False
     cap: int | None = None  # the agent's steps after which an episode is truncated
     has_other_copies: bool = False  # whether another batch of the same environment runs at the same time
+    cap_is_fallback: bool = False  # whether it applies only to copies that have no time limit
+    agents: tuple[str, ...] = ()  # the order of a team in which a policy has learnt their `agent_id`
 
     @property
     def global_state(self) -> bool:
@@ -48,6 +50,7 @@ class Traits(NamedTuple):
     stacked: bool = False  # whether it stacks frames, by rlkit's setting or by the user's own wrapper
     agents: tuple[str, ...] = ()  # the possible agents of a team
     refusals: tuple[str, ...] = ()  # why no run should start with its wrappers, each with the remedy
+    cap: int | None = None  # the cap that applies to it
 
 
 def statistics_refusals(env: Any) -> tuple[str, ...]:
@@ -72,11 +75,17 @@ class EnvFactory(ABC):
         self.name = name
         self.options = options
         self.traits = Traits()
+        self.fingerprint: str | None = None  # of the first copy, if the environment has no id
 
     @property
     def frames(self) -> int:
         """How many frames each observation stacks."""
         return self.options.wrapping.frame_stack or 1
+
+    @property
+    def cap(self) -> int | None:
+        """The cap that applies to its copies, which is known once one is made."""
+        return self.traits.cap
 
     @property
     @abstractmethod

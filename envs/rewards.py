@@ -40,15 +40,15 @@ class TaskReturn(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gym.Env[Any, Any], tally: RewardTally) -> None:
         super().__init__(env)
-        self._tally = tally
+        self.tally = tally
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         result = self.env.reset(**kwargs)
-        self._tally.total = 0.0
+        self.tally.total = 0.0
         return result
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        if (terminated or truncated) and math.isfinite(self._tally.total):
-            info = info | {TASK_RETURN: self._tally.total}
+        if (terminated or truncated) and math.isfinite(self.tally.total):
+            info = info | {TASK_RETURN: self.tally.total}
         return observation, reward, terminated, truncated, info

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import weakref
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from gymnasium.envs.registration import EnvSpec
 from rlkit.envs.batch import ONE_COPY, EnvBatch, derive_seed
 from rlkit.envs.calls import refused_arguments
 from rlkit.envs.factory import CopyOptions, EnvFactory
+from rlkit.envs.fingerprint import fingerprint
 from rlkit.envs.inspection import is_team
 from rlkit.envs.process import ProcessGuard, reporting_exits
 from rlkit.envs.registry import load_creator, make_from_spec
@@ -110,13 +112,16 @@ class SequentialFactory(EnvFactory):
             )
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(env.close)
+            if self._named_by_class and self.fingerprint is None:
+                self.fingerprint = fingerprint(env)
+            options = self._options_for(env)
             if is_team(env):
                 from rlkit.envs.team import wrap_team  # PettingZoo is an extra
 
-                env, self.traits = wrap_team(env, self.options)
+                env, self.traits = wrap_team(env, options)
             else:
                 is_registered = isinstance(self.creator.target, EnvSpec)
-                env, self.traits = wrap_single(env, self.options, self.name, is_registered)
+                env, self.traits = wrap_single(env, options, self.name, is_registered)
             on_failure.pop_all()
         self.creator.remember(bare)
         self._proven = True
@@ -127,6 +132,12 @@ class SequentialFactory(EnvFactory):
         cleanup, others = self._process.restore, self.options.has_other_copies
         copies = SequentialBatch(self.name, self._make_for_batch, num_envs, seed_for, seeding, cleanup, others)
         return batch_of(copies, self._named_by_class)
+
+    def _options_for(self, env: Any) -> CopyOptions:
+        """A callable may return what `policy.make_env` made, which must not be wrapped twice."""
+        wrapping = self.options.wrapping.left_to_do(env)
+        wrappers = self.options.wrappers if wrapping.wrappers else ()
+        return dataclasses.replace(self.options, wrapping=wrapping, wrappers=wrappers)
 
     def _make_for_batch(self) -> gym.Env[Any, Any]:
         """Makes a copy. If an earlier one worked and this one fails, the error advises to use a single copy."""

@@ -46,17 +46,21 @@ def wrap_single(env: Env, options: CopyOptions, name: str, is_registered: bool) 
         env = _apply_train_wrappers(env, options.train_wrappers, name)
     if wrapping.frame_stack and wrapping.frame_stack > 1:
         env = stack_frames(env, wrapping.frame_stack)
-    if options.cap:
-        env = gym.wrappers.TimeLimit(env, options.cap)
+    cap = None if options.cap_is_fallback and inspection.time_limit(env) else options.cap
+    if cap:
+        env = gym.wrappers.TimeLimit(env, cap)
     if tally:
         env = TaskReturn(env, tally)
     if wrapping.find_masks:
         env = with_masks_in_info(env)
-    return env, Traits(inspection.is_stacked(env), refusals=statistics_refusals(env))
+    return env, Traits(inspection.is_stacked(env), refusals=statistics_refusals(env), cap=cap)
 
 
 def _tally_of_task(env: Env, options: CopyOptions, is_registered: bool) -> RewardTally | None:
     """Returns a tally beneath every wrapper that may change the task's rewards, or None if there is no such wrapper."""
+    for layer in inspection.layers(env):
+        if isinstance(layer, TaskReturn):  # as in what `policy.make_env` made
+            return layer.tally
     if not is_registered and (changing := inspection.reward_wrappers(env)):
         return RewardTally(changing[-1].env)
     return RewardTally(env) if options.wrappers or options.train_wrappers else None

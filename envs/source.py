@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -14,6 +14,7 @@ from gymnasium.vector import VectorEnv
 from rlkit.envs.atari import Atari, is_atari
 from rlkit.envs.atari_factory import AtariFactory
 from rlkit.envs.batch import EnvBatch
+from rlkit.envs.calls import refused_arguments
 from rlkit.envs.factory import CopyOptions, EnvFactory
 from rlkit.envs.process import ProcessGuard
 from rlkit.envs.registry import find_env, find_wrapper
@@ -26,6 +27,8 @@ from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import EnvError
 
 EnvLike = str | Callable[..., Any] | VectorEnv  # a callable makes a Gymnasium or a PettingZoo environment
+CAP = 10_000  # steps of an evaluation's episode, where the environment has no time limit
+_LAMBDA = "environment"  # what messages call one that a lambda makes
 
 
 class EnvSource:
@@ -63,18 +66,29 @@ class EnvSource:
 
         Args:
             description: What `describe` returned.
-            env: Another environment, to be wrapped in the same way.
+            env: Another environment, to be wrapped in the same way. A callable that cannot take the stored
+                `env_kwargs`, as a lambda without parameters, has made its own choices and is called without them.
         """
         if env is None and description.get("id") is None:
             raise EnvError(
                 "This policy was not trained on an environment id, so it cannot make its environment. Name the "
                 "environment: `--env ID` or `--env module:factory` on the command line, or also a callable in Python."
             )
-        return cls(description["id"] if env is None else env, Wrapping.from_description(description))
+        wrapping = Wrapping.from_description(description)
+        if callable(env) and refused_arguments(env, wrapping.kwargs):
+            wrapping = dataclasses.replace(wrapping, kwargs={})
+        return cls(description["id"] if env is None else env, wrapping).in_order(description.get("agents", ()))
+
+    def identity(self) -> dict[str, Any]:
+        """Returns the `id`. Without one, the `name` and the `fingerprint` tell it from others, where they are known."""
+        if self.id:
+            return {"id": self.id}
+        name = None if self.name == _LAMBDA else self.name
+        return {"id": None, "name": name, "fingerprint": self._factory.fingerprint}
 
     def describe(self) -> dict[str, Any]:
         """Returns plain data for a policy or a run to store."""
-        description: dict[str, Any] = {"id": self.id, "wrapping": dataclasses.asdict(self.wrapping)}
+        description = self.identity() | {"wrapping": dataclasses.asdict(self.wrapping)}
         if self._factory.traits.stacked:
             description["stacked"] = True
         if self.agents:
@@ -123,6 +137,11 @@ class EnvSource:
         """Whether every episode is known to end."""
         return self._factory.time_limited
 
+    @property
+    def cap(self) -> int | None:
+        """The limit that `capped` has put on episodes, if any. It is known once a batch is made."""
+        return self._factory.cap
+
     def for_evaluation(self) -> EnvSource:
         """Returns the same source without what is for training only."""
         return self._with_options(for_training=False, train_wrappers=())
@@ -131,13 +150,20 @@ class EnvSource:
         """Returns the same source, for batches that run at the same time as another. That shows it to be no device."""
         return self._with_options(has_other_copies=True)
 
-    def capped(self, steps: int) -> EnvSource:
+    def capped(self, steps: int | None) -> EnvSource:
         """Returns the same source with a limit on episodes.
 
         Args:
-            steps: The agent's steps after which an episode is truncated, unless it ends sooner.
+            steps: The agent's steps after which an episode is truncated, unless it ends sooner. None stands for
+                `CAP`, but only where the environment has no time limit of its own.
         """
-        return self._with_options(cap=steps)
+        if steps is None and self.time_limited:
+            return self._with_options(cap=None)
+        return self._with_options(cap=steps or CAP, cap_is_fallback=steps is None)
+
+    def in_order(self, agents: Sequence[str]) -> EnvSource:
+        """Returns the same source, in which a team of these `agents` gets its `agent_id` in this order."""
+        return self._with_options(agents=tuple(agents))
 
     def make_env(self, render_mode: str | None = None) -> Any:
         """Makes one copy with all its wrappers: a Gymnasium environment, or a PettingZoo parallel one.
@@ -145,7 +171,9 @@ class EnvSource:
         Args:
             render_mode: Is passed to the environment, unless it is None.
         """
-        return as_users_env(self._factory.make_copy(render_mode))
+        env = as_users_env(self._factory.make_copy(render_mode))
+        self.wrapping.mark(env)
+        return env
 
     def make_batch(self, num_envs: int, seed: int, threads: int = 1) -> EnvBatch:
         """Makes a batch of new copies, or of the user's vector environment.
@@ -188,7 +216,7 @@ class EnvSource:
                 name = self.id = module + colon + creator.target.id
         elif callable(env) and not isinstance(env, gym.Env):
             creator = Creator(env)
-            name = getattr(env, "__name__", "<lambda>").replace("<lambda>", "environment")
+            name = getattr(env, "__name__", "<lambda>").replace("<lambda>", _LAMBDA)
         else:
             raise EnvError(
                 f"Expected an environment id, a callable or a Gymnasium vector environment, but received {env!r:.80}. "

@@ -49,8 +49,12 @@ def wrap_team(env: Any, options: CopyOptions) -> tuple[TeamAsEnv, Traits]:
         alike = is_space_dtype_shape_equiv(team.observation_space(first), task.observation_space(first))
         if not alike or team.action_space(first) != task.action_space(first):
             raise EnvError(f"train_wrappers change the spaces of {task.name}. Move those that do to wrappers.")
-    traits = Traits(team.frames > 1, tuple(map(str, team.possible_agents)), statistics_refusals(team))
-    return TeamAsEnv(team, wrapping.agent_id, options.global_state, tally), traits
+    by_name = {str(agent): agent for agent in team.possible_agents}
+    if wrapping.agent_id and by_name.keys() == set(options.agents):
+        team.possible_agents = [by_name[name] for name in options.agents]
+    team.tally = tally or (env.tally if isinstance(env, Team) else None)  # as in what `policy.make_env` made
+    traits = Traits(team.frames > 1, tuple(map(str, team.possible_agents)), statistics_refusals(team), options.cap)
+    return TeamAsEnv(team, wrapping.agent_id, options.global_state, team.tally), traits
 
 
 def _wrapped(env: Any, wrappers: Sequence[Wrapper]) -> Any:
@@ -111,6 +115,7 @@ class Team(BaseParallelWrapper):
         super().__init__(env)
         self.name = type(env.unwrapped).__name__
         self.metadata = getattr(env, "metadata", {})
+        self.tally: TeamTally | None = None  # the task's own returns, if there are wrappers above it
         self.agents: list[Any] = []
         self.possible_agents = list(getattr(env, "possible_agents", ()))
         if not self.possible_agents:

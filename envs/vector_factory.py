@@ -10,6 +10,7 @@ from gymnasium.vector import VectorEnv
 from rlkit.envs import inspection
 from rlkit.envs.batch import EnvBatch
 from rlkit.envs.factory import CopyOptions, EnvFactory, Traits, statistics_refusals
+from rlkit.envs.fingerprint import fingerprint
 from rlkit.envs.vector import VectorBatch
 from rlkit.errors import EnvError
 
@@ -20,6 +21,7 @@ class VectorFactory(EnvFactory):
     def __init__(self, env: VectorEnv, options: CopyOptions) -> None:
         super().__init__(type(env.unwrapped).__name__, options)
         self._env = env
+        self.fingerprint = fingerprint(env)
         wrapping = options.wrapping
         wrapped = wrapping.wrappers or options.train_wrappers or wrapping.previous_action_reward
         changed = wrapping.kwargs or wrapping.action_repeat > 1 or wrapping.frame_stack or wrapping.max_episode_steps

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
+from rlkit.envs import inspection
 from rlkit.envs.atari import Start
 from rlkit.envs.batch import Seeding
 from rlkit.errors import EnvError, FileError, SettingError
@@ -13,6 +14,7 @@ from rlkit.errors import EnvError, FileError, SettingError
 MOST_FRAMES = 1024
 MOST_REPEATS = 10_000
 MOST_WRAPPERS = 100
+_MARK = "rlkit_wrapping"
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,20 @@ class Wrapping:
                 f"env_kwargs cannot be copied for each environment ({error}). Use numbers, text, lists and tables, "
                 "or pass a callable that makes the environment with those arguments."
             ) from None
+
+    def mark(self, env: Any) -> None:
+        """Notes on `env` that it is wrapped in this way."""
+        setattr(env, _MARK, self._layers())
+
+    def left_to_do(self, env: Any) -> Wrapping:
+        """Returns this wrapping, but without its wrappers if `mark` has noted that `env` has them already."""
+        if any(getattr(layer, _MARK, None) == self._layers() for layer in inspection.layers(env)):
+            return replace(self, **Wrapping()._layers())
+        return self
+
+    def _layers(self) -> dict[str, Any]:
+        names = ("frame_stack", "max_episode_steps", "action_repeat", "previous_action_reward")
+        return {"wrappers": tuple(self.wrappers)} | {name: getattr(self, name) for name in names}
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> Wrapping:

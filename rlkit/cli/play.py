@@ -12,7 +12,7 @@ from rlkit.errors import printable
 def main(words: Sequence[str]) -> None:
     parser = Parser("play")
     parser.add_policy_arguments(episodes=1)
-    parser.add_argument("--max-steps", metavar="N", help="cut episodes here [10,000; for a GIF, 1,000]")
+    parser.add_argument("--max-steps", metavar="N", help="cut episodes here [as the run did; for a GIF, 1,000]")
     parser.add_argument("--video", metavar="FILE", help="an .mp4 or .gif file, in place of a window")
     parser.add_argument("--fps", metavar="X", help="the video's frames per second [the environment's]")
     played = rlkit.play(**vars(parser.parse(words)))

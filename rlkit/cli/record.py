@@ -15,7 +15,7 @@ def main(words: Sequence[str]) -> None:
     parser.set_defaults(episodes=None)
     parser.add_argument("dataset", metavar="SOURCE", help="the new dataset: FILE.npz or minari:ID")
     parser.add_argument("--steps", metavar="N", help="record so many steps, in place of whole episodes")
-    parser.add_argument("--max-steps", metavar="N", help="truncate episodes here [10,000 without a time limit]")
+    parser.add_argument("--max-steps", metavar="N", help="truncate episodes here [as in the run's evaluations]")
     parser.add_argument(
         "--noise",
         metavar="X",

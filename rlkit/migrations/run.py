@@ -7,6 +7,7 @@ from typing import Any
 from rlkit.migrations.policy import migrate_env
 
 FORMAT = 3
+_LAMBDA = "environment"  # the `env_name` of a lambda, which tells nothing
 
 
 def migrate(description: dict[str, Any], has_saved_a_policy: bool) -> dict[str, Any]:
@@ -18,11 +19,18 @@ def migrate(description: dict[str, Any], has_saved_a_policy: bool) -> dict[str, 
     """
     if description["format"] < 3:
         missing = {
-            "env_name": "environment",  # as for a lambda, whose name tells nothing
             "checkpointed": has_saved_a_policy,
             "earlier_envs": [],
             "trackers": {},
             "origins": {},
         }
-        description = missing | description | {"format": 3, "env": migrate_env(description["env"])}
+        env, name = description["env"], description.get("env_name", _LAMBDA)
+        description = missing | description | {"format": 3, "env": migrate_env(env, description)}
+        description.pop("env_name", None)
+        if not env["id"] and name != _LAMBDA:
+            description["env"]["name"] = name
+        description["earlier_envs"] = [
+            stage | {"env": migrate_env(stage["env"], description), "new_env": True}
+            for stage in description["earlier_envs"]
+        ]
     return description

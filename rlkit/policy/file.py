@@ -23,7 +23,7 @@ from rlkit.policy.spec import PolicySpec
 from rlkit.spaces.actions import NestedActions, action_encoder_for
 from rlkit.spaces.observations import Arrays, Encoder, Space
 from rlkit.system import limits
-from rlkit.system.files import check_format, parse_json, write_atomically
+from rlkit.system.files import check_format, parse_json, read_json, write_atomically
 
 STATISTICS = "normalization/"
 MOST_BYTES = limits.MOST_POLICY_BYTES
@@ -122,13 +122,21 @@ def read_policy(path: Path) -> Saved:
 def _saved(stored: dict[str, Any], stored_arrays: Arrays, path: Path) -> Saved:
     """Migrates and checks what a file stores. The checksum comes last, since other checks can say what is wrong."""
     with described_by(path):
-        description, arrays = migrate(stored, stored_arrays)
+        description, arrays = migrate(stored, stored_arrays, lambda: _run_around(path))
         spec = _spec(description, arrays, path)
         statistics = {name: arrays[STATISTICS + name] for name in description["statistics"]}
         _check_fit(spec, statistics, path)
         _verify(stored, stored_arrays, path)
         weights = {name: arrays[name] for name in spec.network.paths}
         return Saved(spec, weights, statistics, dict(description["info"]))
+
+
+def _run_around(path: Path) -> dict[str, Any]:
+    """Returns the content of `run.json` if the policy file at `path` is in a run's folder, and else an empty dict."""
+    folder = path.parent.parent if path.parent.name == "snapshots" else path.parent
+    with contextlib.suppress(OSError, ValueError, TypeError, FileError):
+        return dict(read_json(folder / "run.json"))
+    return {}
 
 
 def read_policy_arrays(path: Path) -> Arrays:

@@ -18,7 +18,7 @@ import gymnasium as gym
 import numpy as np
 
 from rlkit.config.fields import build, setting
-from rlkit.config.run_settings import MOST_EPISODES, MOST_STEPS
+from rlkit.config.run_settings import MOST_EPISODES
 from rlkit.envs.batch import EnvBatch
 from rlkit.errors import EnvError, SettingError, install_hint
 from rlkit.experience.collector import Collector
@@ -29,7 +29,8 @@ from rlkit.policy.policy import Policy
 from rlkit.system.files import user_path
 from rlkit.system.notebook import in_notebook
 from rlkit.tools.video import check_video, write_video
-from rlkit.training.evaluation import CAP, check_spaces, source_for
+from rlkit.training.evaluation import check_spaces, source_for
+from rlkit.training.protocol import Protocol, Rules
 
 _HEADLESS = {"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
 _GIF_CAP = 1000  # a GIF's frames are all held in memory
@@ -39,9 +40,7 @@ _GIF_CAP = 1000  # a GIF's frames are all held in memory
 class _Options:
     episodes: int = setting(1, "", low=1, high=MOST_EPISODES)
     seed: int = setting(0, "", low=0)
-    max_steps: int | None = setting(None, "", low=1, high=MOST_STEPS)
     fps: float | None = setting(None, "", low=0.1, high=1000)
-    stochastic: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,13 +51,13 @@ class Playback:
         returns: Each episode's return.
         lengths: Each episode's number of steps.
         video: The video's file, if one was named.
-        max_steps: The cap on an episode's steps.
+        max_steps: The cap on an episode's steps, if there was one.
     """
 
     returns: list[float]
     lengths: list[int]
     video: Path | None
-    max_steps: int
+    max_steps: int | None
     _html: str | None = field(default=None, repr=False)
 
     def _repr_html_(self) -> str | None:
@@ -73,35 +72,37 @@ def play(
     episodes: int = 1,
     seed: int = 0,
     last: bool = False,
-    stochastic: bool = False,
+    stochastic: bool | None = None,
     max_steps: int | None = None,
     fps: float | None = None,
 ) -> Playback:
-    """Plays episodes with a policy, and renders them.
+    """Plays episodes with a policy, as its run's evaluations did, and renders them.
 
     Args:
         run: A run, its folder, a policy or its file.
         video: An MP4 or GIF file to write. Without one, it opens a window, or in a notebook shows a video inline.
-        env: Another id or `module:factory` than the one trained on.
+        env: Another id or `module:factory` than the one that the run evaluated on.
         episodes: How many episodes to play.
         seed: Episode i starts with `reset(seed=seed + i)`.
         last: Whether to take a run's final policy, and not its best.
-        stochastic: Whether to sample actions.
-        max_steps: Where an episode is cut. By default 10,000, or 1,000 for a GIF.
+        stochastic: Whether to sample actions. By default the run's `eval_stochastic` says.
+        max_steps: Where an episode is cut. By default as in `evaluate`, but at 1,000 at the latest for a GIF.
         fps: The video's frames per second. By default, the environment's `render_fps`.
     """
-    given = {"episodes": episodes, "seed": seed, "stochastic": stochastic, "max_steps": max_steps, "fps": fps}
-    options = build(_Options, given, "play")
+    options = build(_Options, {"episodes": episodes, "seed": seed, "fps": fps}, "play")
     if env is not None and not isinstance(env, str):
         raise SettingError(f"env is {env!r:.80}, but must be an id or module:factory, to be made with a render mode.")
     policy = run if isinstance(run, Policy) else load_policy(run, last=last)
     named = None if video is None else user_path(video)
-    cap = options.max_steps or (_GIF_CAP if named and named.suffix.lower() == ".gif" else CAP)
+    rules = Protocol.of(policy).rules
+    if max_steps is None and named and named.suffix.lower() == ".gif":
+        max_steps = min(rules.max_steps or _GIF_CAP, _GIF_CAP)
+    rules = rules.overridden("play", stochastic=stochastic, max_steps=max_steps)
     with tempfile.TemporaryDirectory(prefix="rlkit-") as scratch:
         file = named and named.absolute()  # the environment may change the working directory
         if file is None and in_notebook():
             file = Path(scratch, "play.mp4")
-        played = _Show(policy, options, file).run(env, cap)
+        played, cap = _Show(policy, rules, options, file).run(env)
         html = _embedded(file) if file and in_notebook() else None
     return Playback(played.returns.tolist(), played.lengths.tolist(), named, cap, html)
 
@@ -109,20 +110,22 @@ def play(
 class _Show:
     """A show collects episodes one step at a time, and renders them to a `video` file, or without one in a window."""
 
-    def __init__(self, policy: Policy, options: _Options, video: Path | None) -> None:
+    def __init__(self, policy: Policy, rules: Rules, options: _Options, video: Path | None) -> None:
         if video is not None:
             check_video(video)
         if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
             if video is None:
                 raise SettingError("There is no display for a window. Write a file with --video FILE.mp4 or FILE.gif.")
             os.environ.update(_HEADLESS | dict(os.environ))
-        self._policy, self._options, self._video = policy, options, video
+        self._policy, self._rules, self._options, self._video = policy, rules, options, video
         self._frames: list[np.ndarray] = []  # that are rendered and not yet written
         self._fps = options.fps
         self._played: list[Episodes] = []
 
-    def run(self, env: str | None, cap: int) -> Episodes:
-        source, mode = source_for(self._policy, env).capped(cap), "rgb_array" if self._video else "human"
+    def run(self, env: str | None) -> tuple[Episodes, int | None]:
+        """Returns the episodes, and the cap that applied to them."""
+        source = source_for(self._policy, env).capped(self._rules.max_steps)
+        mode = "rgb_array" if self._video else "human"
         with contextlib.closing(source.make_shown_batch(mode, self._options.seed, self._render)) as envs:
             check_spaces(self._policy, envs, env or "its environment")
             steps = self._steps(envs)
@@ -134,11 +137,11 @@ class _Show:
                     pass
             else:
                 write_video(self._video, frames, self._fps or 30)
-        return Episodes.join(self._played)
+        return Episodes.join(self._played), source.cap
 
     def _steps(self, envs: EnvBatch) -> Iterator[list[np.ndarray]]:
         """Yields the new frames after each step."""
-        exploration = Exploration() if self._options.stochastic else Greedy()
+        exploration = Exploration() if self._rules.stochastic else Greedy()
         collector, steps = Collector(envs, self._policy.model, exploration, self._options.seed), 0
         while len(self._played) < self._options.episodes:
             rollout, ended = collector.collect(1, steps)

@@ -29,7 +29,8 @@ from rlkit.policy.policy import Policy
 from rlkit.spaces.actions import choices_of
 from rlkit.spaces.observations import Arrays, Space
 from rlkit.system.blas import OneBlasThread
-from rlkit.training.evaluation import CAP, Evaluation, check_spaces, source_for
+from rlkit.training.evaluation import Evaluation, check_spaces, source_for
+from rlkit.training.protocol import Protocol
 
 _RAW = "raw/"  # the keys of the record that hold the environment's own values, under their names in a dataset
 
@@ -39,9 +40,7 @@ class _Options:
     episodes: int | None = setting(None, "", low=1, high=MOST_EPISODES)
     steps: int | None = setting(None, "", low=1, high=MOST_STEPS)
     seed: int = setting(0, "", low=0)
-    stochastic: bool = False
     noise: float = setting(0.0, "", low=0)
-    max_steps: int | None = setting(None, "", low=1, high=MOST_STEPS)
 
 
 def record(
@@ -53,7 +52,7 @@ def record(
     env: EnvLike | None = None,
     seed: int = 0,
     last: bool = False,
-    stochastic: bool = False,
+    stochastic: bool | None = None,
     noise: float = 0.0,
     max_steps: int | None = None,
 ) -> Evaluation:
@@ -64,16 +63,15 @@ def record(
         dataset: `FILE.npz` or `minari:ID`.
         episodes: How many episodes to play. By default 10.
         steps: Instead, how many steps to play. The last of them ends in a time-out.
-        env: Another id or a callable, which is wrapped as in training.
+        env: An id or a callable, which is wrapped as in training. By default it is the id that the run evaluated on.
         seed: The seed of the episodes and the noise.
         last: Whether to take a run's final policy, and not its best.
-        stochastic: Whether to sample actions.
+        stochastic: Whether to sample actions. By default the run's `eval_stochastic` says.
         noise: The standard deviation of Gaussian noise on continuous actions, whose bounds are at ±1, and the
             probability of a random discrete one.
-        max_steps: Where episodes are truncated. By default 10,000, unless the environment has a known time limit.
+        max_steps: Where episodes are truncated. By default as in `evaluate`.
     """
-    given = {"episodes": episodes, "steps": steps, "seed": seed, "stochastic": stochastic, "noise": noise}
-    options = build(_Options, given | {"max_steps": max_steps}, "record")
+    options = build(_Options, {"episodes": episodes, "steps": steps, "seed": seed, "noise": noise}, "record")
     if options.episodes and options.steps:
         raise SettingError("episodes and steps each say how much to record. Give one of the two.")
     name = dataset_files.locate(dataset)
@@ -81,11 +79,11 @@ def record(
     policy = run if isinstance(run, Policy) else load_policy(run, last=last)
     if options.noise > 1 and choices_of(policy.model.action_encoder):
         raise SettingError(f"noise is {options.noise:g}, but for discrete actions it is a probability. Give at most 1.")
-    source = source_for(policy, env)
+    rules = Protocol.of(policy).rules.overridden("record", stochastic=stochastic, max_steps=max_steps)
+    source = source_for(policy, env).capped(rules.max_steps)
     if source.vector is not None:
         raise SettingError("record makes its own environment. Pass an id or a callable.")
-    cap = options.max_steps or (None if source.time_limited else CAP)
-    batch = (source.capped(cap) if cap else source).make_batch(1, derive_seed(options.seed, 0, 0, 1))
+    batch = source.make_batch(1, derive_seed(options.seed, 0, 0, 1))
     with contextlib.closing(batch), OneBlasThread():
         check_spaces(policy, batch, batch.name)
         left_out = [
@@ -94,13 +92,13 @@ def record(
         if name.startswith(dataset_files.MINARI) and left_out:
             key = key_of("observations", left_out[0])
             raise SpaceError(f"rlkit cannot record {key}, and Minari needs every part. Use an .npz file.")
-        collector = _RawCollector(batch, policy.model, _Noisy(options.stochastic, options.noise), options.seed)
+        collector = _RawCollector(batch, policy.model, _Noisy(rules.stochastic, options.noise), options.seed)
         collected = _collect(collector, options)
     table, cut = _to_table(collected)
     dataset_files.write_table(name, table, batch.observation_space, batch.action_space)
     rewards = np.split(table["rewards"], np.flatnonzero(table["terminals"] | table["timeouts"])[:-1] + 1)
     lengths = [len(episode) for episode in rewards]
-    return Evaluation([float(episode.sum()) for episode in rewards], lengths, cut + lengths.count(cap or 0))
+    return Evaluation([float(episode.sum()) for episode in rewards], lengths, cut + lengths.count(source.cap or 0))
 
 
 def _collect(collector: Collector, options: _Options) -> Record:

@@ -24,6 +24,7 @@ from rlkit.training.assembly import Training, opened
 from rlkit.training.folder import RunFolder, to_toml
 from rlkit.training.hooks import Every, check_hooks
 from rlkit.training.progress import Progress
+from rlkit.training.protocol import Protocol
 from rlkit.training.result import Run
 from rlkit.training.setup import Setup, find_agent, idle_settings, resolve, resolve_stored, setting_names
 
@@ -129,7 +130,7 @@ def resume(
         ray: Another Ray address, or "none" to leave Ray.
         env: The environment, which is needed if it was not an id. Another one begins a stage of a curriculum, on
             which the best policy is chosen anew.
-        new_env: Whether `env` is another one, for callables that rlkit cannot tell apart.
+        new_env: Whether `env` or `eval_env` is another one, in place of rlkit's own judgement.
         agent: The agent's class, if it has no installed name.
         eval_env: As for `train`.
         torso: As for `train`.
@@ -154,7 +155,7 @@ def resume(
         before = folder.config(cls.Settings)
         changes = {"steps": steps, "offline_updates": offline_updates, "workers": workers, "ray": ray}
         values = before | {key: value for key, value in changes.items() if value is not None}
-        setup = resolve_stored(name, cls, env, values, objects)
+        setup = resolve_stored(name, cls, env, values, objects, description["env"].get("agents", ()))
         with opened(setup) as (runtime, progress):
             checkpoints = Checkpoints(folder.path, setup.run.keep_checkpoints)
             checkpoint = checkpoints.newest(progress.warn)
@@ -167,24 +168,25 @@ def resume(
                 raise SettingError(f"steps is the new total, and the run is already at {trainer.steps:,}. Give more.")
             _check_offline_updates(training.agent, setup.run.offline_updates or 0)
             step = trainer.global_step
-            if new_env is None:
-                new_env = folder.has_another_env(setup, env_is_named)
-            if new_env or folder.stage_began_since(step):
-                state.forget_env()
+            stored = description["env"] if env_is_named else description["env"] | setup.source.identity()
+            new_stage, new_env = _changes(Protocol.read(stored), setup.protocol, new_env)
+            for stage in folder.stages_ended_since(step):
+                state.begin_stage(stage["new_env"])
+            if new_stage:
+                state.begin_stage(new_env)
             if state.is_finished(setup.run.last_step):
                 remedy = f"It met stop_at. {_TRAIN_ON}" if state.met_stop_at else "More steps would extend it."
                 progress.notice(f"{folder.shown} is finished at step {step:,}. {remedy}")
                 return Run(training.agent, folder.shown)
             if runtime:
                 runtime.connect()
-            if new_env:
-                kept = folder.begin_stage(setup, step)
+            if new_stage:
+                kept = folder.begin_stage(setup, step, new_env)
                 earlier = f" The best so far is kept as {kept}." if kept else ""
-                progress.notice(f"The environment has changed, so the best policy is chosen anew.{earlier}")
-            elif env_is_named:
-                folder.record_env(setup)
+                changed = "environment" if new_env else "evaluation"
+                progress.notice(f"The {changed} has changed, so the best policy is chosen anew.{earlier}")
             folder.write_config(setup.config())
-            folder.record(device=training.device)
+            folder.record(env=setup.env_record(), device=training.device)
             reason = "" if checkpoint else ", since it has no checkpoint"
             progress.notice(f"Resuming {folder.shown} on {training.device} at step {step:,}{reason}")
             if state.met_stop_at:
@@ -233,6 +235,15 @@ def _restore(
         ) from None
     training.notices.show_the_agents()
     return state
+
+
+def _changes(before: Protocol, now: Protocol, new_env: bool | None) -> tuple[bool, bool]:
+    """Says whether a resume begins a new stage, and whether that trains on another task. `new_env` is the user's."""
+    new_stage = now.rules.differ_from(before.rules)
+    if new_env is None:
+        new_env = now.task.differs_from(before.task)
+        new_stage = new_stage or now.eval_task.differs_from(before.eval_task)
+    return new_stage or new_env, new_env
 
 
 def _check_offline_updates(agent: Agent, wanted: int) -> None:

@@ -60,7 +60,7 @@ class Training:
                 f"{install_hint('tensorflow[and-cuda]', 'cuda')} With --device cpu, this notice is left out."
             )
         model = agent.trainer.policy.model
-        model.describe_run(setup.agent_name, setup.source.describe())
+        model.describe_run(setup.agent_name, setup.env_record())
         check_storable(Saved(model.spec, model.weights, model.statistics, {}))
         shown_variables(agent, run.summary_scopes)  # refuses a scope that matches nothing
         self._offline: OfflineTrainer | None = None

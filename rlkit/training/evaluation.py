@@ -11,21 +11,20 @@ from typing import Any
 import numpy as np
 
 from rlkit.config.fields import build, setting
-from rlkit.config.run_settings import MOST_EPISODES, MOST_STEPS
+from rlkit.config.run_settings import MOST_EPISODES
 from rlkit.envs import spaces
 from rlkit.envs.batch import derive_seed
 from rlkit.envs.process import reporting_exits
 from rlkit.envs.source import EnvLike, EnvSource
-from rlkit.envs.wrapping import Wrapping
-from rlkit.errors import SettingError, SpaceError
+from rlkit.errors import EnvError, SettingError, SpaceError
 from rlkit.experience.collector import Collector
 from rlkit.experience.episodes import Episodes
 from rlkit.policy.exploration import Exploration, Greedy
 from rlkit.policy.policy import Policy
 from rlkit.spaces.observations import Encoder
 from rlkit.system.blas import OneBlasThread
+from rlkit.training.protocol import Protocol, Rules
 
-CAP = 10_000  # steps of an episode, where the environment is not known to have a time limit
 NUM_ENVS = 10  # that play side by side, by default
 _STEPS_BETWEEN_CHECKS = 8
 
@@ -56,12 +55,11 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class _Protocol:
+class _Options:
     episodes: int = setting(10, "", low=1, high=MOST_EPISODES)
     seed: int = setting(0, "", low=0)
-    max_steps: int | None = setting(None, "", low=1, high=MOST_STEPS)
+    deterministic: bool | None = None
     num_envs: int = setting(NUM_ENVS, "", low=1, high=1024)
-    info_keys: tuple[str, ...] = ()
 
 
 def evaluate(
@@ -70,52 +68,52 @@ def evaluate(
     *,
     episodes: int = 10,
     seed: int = 0,
-    deterministic: bool = True,
+    deterministic: bool | None = None,
     max_steps: int | None = None,
     num_envs: int = NUM_ENVS,
-    info_keys: Sequence[str] = (),
+    info_keys: Sequence[str] | None = None,
 ) -> Evaluation:
-    """Evaluates a policy on whole episodes.
+    """Evaluates a policy on whole episodes, as its run did.
 
     Args:
         policy: The policy, such as `run.policy`.
-        env: An id or `module:factory`, which is wrapped as in training, or a callable, which is not. By default it is
-            the id that the policy was trained on.
+        env: An id, `module:factory` or a callable, which is wrapped as in training. By default it is the id that the
+            run evaluated on.
         episodes: How many episodes to play.
         seed: The seed of the episodes, and of any sampling.
-        deterministic: Whether to take the best actions. Otherwise they are sampled.
-        max_steps: Where episodes are truncated. By default 10,000, unless the environment has a known time limit.
+        deterministic: Whether to take the best actions, or to sample them. By default the run's `eval_stochastic` says.
+        max_steps: Where episodes are truncated. By default at the run's `eval_max_steps`, or else at 10,000 if the
+            environment has no time limit.
         num_envs: The most copies of the environment that play side by side.
-        info_keys: Numbers in the info of each episode's last step, whose means the result has beside `is_success`.
+        info_keys: Numbers in the info of each episode's last step, whose means the result has beside `is_success`. By
+            default they are the run's.
     """
     if not isinstance(policy, Policy):
         raise SettingError(f"Expected a policy, but received {policy!r:.80}. Load one with rlkit.load_policy.")
-    given = {"episodes": episodes, "seed": seed, "max_steps": max_steps, "num_envs": num_envs}
-    protocol = build(_Protocol, given | {"info_keys": info_keys}, "evaluate")
-    by_id = env is None or isinstance(env, str)
-    if by_id:
-        source = source_for(policy, env)
-    else:
-        trained = Wrapping.from_description(policy.model.spec.env)
-        source = EnvSource(
-            env, Wrapping(find_masks=trained.find_masks, seeding=trained.seeding, agent_id=trained.agent_id)
-        )
-    try:
-        evaluator = Evaluator(policy, source, protocol.episodes, protocol.seed, protocol.max_steps, protocol.num_envs)
-    except SpaceError as error:
-        wrap = "" if by_id else " To wrap a callable as in training, pass `lambda: policy.make_env(make)`."
-        raise SpaceError(f"{error}{wrap}") from None
+    given = {"episodes": episodes, "seed": seed, "deterministic": deterministic, "num_envs": num_envs}
+    options = build(_Options, given, "evaluate")
+    stochastic = None if options.deterministic is None else not options.deterministic
+    rules = Protocol.of(policy).rules
+    rules = rules.overridden("evaluate", stochastic=stochastic, max_steps=max_steps, info_keys=info_keys)
+    evaluator = Evaluator(policy, source_for(policy, env), rules, options.episodes, options.seed, options.num_envs)
     with contextlib.closing(evaluator), OneBlasThread():
-        result, _ = evaluator.run(deterministic, protocol.info_keys)
+        result, _ = evaluator.run()
     if result.capped:
         warnings.warn(evaluator.cap_notice(result), stacklevel=2)
     return result
 
 
 def source_for(policy: Policy, env: EnvLike | None) -> EnvSource:
-    """Returns the environment that a policy was trained on, or the one that `env` names, wrapped in the same way."""
-    with reporting_exits(str(env or policy.model.spec.env.get("id")), "importing it"):
-        return EnvSource.from_description(policy.model.spec.env, env)
+    """Returns the environment that a policy's run evaluated on, or the one that `env` names, wrapped alike."""
+    protocol = Protocol.of(policy)
+    if env is None and protocol.task.id and not protocol.eval_task.id:
+        raise EnvError(
+            "This policy's run was evaluated on a callable, which is not stored. Pass that as env, or name an "
+            f"environment, such as the one that it was trained on: `--env {protocol.task.id}`."
+        )
+    record = policy.model.spec.env | {"id": protocol.eval_task.id}
+    with reporting_exits(str(env or record["id"]), "importing it"):
+        return EnvSource.from_description(record, env)
 
 
 class Interrupted(Exception):
@@ -126,28 +124,28 @@ class Evaluator:
     """An evaluator has environments that each play a fixed number of episodes, so short ones are not over-counted."""
 
     def __init__(
-        self, policy: Policy, source: EnvSource, episodes: int, seed: int, cap: int | None, num_envs: int = NUM_ENVS
+        self, policy: Policy, source: EnvSource, rules: Rules, episodes: int, seed: int, num_envs: int = NUM_ENVS
     ) -> None:
         if source.vector is not None:
             raise SettingError("Evaluation makes its own environments. Pass an id or a callable.")
-        self._policy, self._seed = policy, seed
-        self._cap = cap or (None if source.time_limited else CAP)
+        self._policy, self._rules, self._seed = policy, rules, seed
         count = min(episodes, num_envs)
         self._quotas = np.array([len(range(index, episodes, count)) for index in range(count)])
-        source = source.capped(self._cap) if self._cap else source
+        source = source.capped(rules.max_steps)
         self._envs = source.make_batch(count, derive_seed(seed, 0, 0, 0))  # apart from any seed of training
+        self._cap = source.cap
         try:
             check_spaces(policy, self._envs, self._envs.name)
         except SpaceError:
             self.close()
             raise
 
-    def run(
-        self, deterministic: bool = True, info_keys: tuple[str, ...] = (), stop: Callable[[], bool] = lambda: False
-    ) -> tuple[Evaluation, Episodes]:
+    def run(self, stop: Callable[[], bool] = lambda: False) -> tuple[Evaluation, Episodes]:
         """Plays new episodes at each call. It raises `Interrupted` as soon as `stop` says so."""
-        exploration = Greedy() if deterministic else Exploration()
-        collector = Collector(self._envs, self._policy.model, exploration, self._seed, episode_info=info_keys)
+        exploration = Exploration() if self._rules.stochastic else Greedy()
+        collector = Collector(
+            self._envs, self._policy.model, exploration, self._seed, episode_info=self._rules.info_keys
+        )
         parts, counts, steps = [], np.zeros_like(self._quotas), 0
         while (counts < self._quotas).any():
             if stop():

@@ -40,8 +40,6 @@ from rlkit.system.files import (
 from rlkit.training.setup import Setup
 
 _LOGS = ("metrics.jsonl", "episodes.jsonl", "events.out.*")
-_TASK = ("kwargs", "wrappers", "max_episode_steps")  # the parts of a wrapping that change what a return means
-_UNNAMED = "environment"  # the name of a source that is a lambda
 _FOLDERS = ("checkpoints", "snapshots", "embeddings")
 _LIBRARIES = ("tensorflow", "keras", "gymnasium", "numpy", "ale-py", "mujoco")
 
@@ -125,7 +123,7 @@ class RunFolder:
             "format": FORMAT,
             "agent": setup.agent_name,
             **({"auto": setup.choice} if setup.choice else {}),
-            **_environment(setup),
+            "env": setup.env_record(),
             "objects": sorted(setup.objects.keys() - {"callback"}) + ([] if _has_a_name(setup) else ["agent"]),
             "checkpointed": False,
             "earlier_envs": [],
@@ -139,28 +137,20 @@ class RunFolder:
         self._write_description(description)
         self.write_config(setup.config())
 
-    def has_another_env(self, setup: Setup, named: bool) -> bool:
-        """Says whether `setup` has another task than the recorded one. `named` is whether the user gave it."""
-        old, new = self.description(), json.loads(json.dumps(_environment(setup)))
-        if any(old["env"]["wrapping"].get(key) != new["env"]["wrapping"][key] for key in _TASK):
-            return True
-        if old["env"]["id"] or new["env"]["id"]:
-            return named and old["env"]["id"] != new["env"]["id"]
-        names = {old["env_name"], new["env_name"]}
-        return len(names) == 2 and _UNNAMED not in names
-
     def record(self, **facts: Any) -> None:
         """Adds entries to `run.json`, or replaces them."""
         self._write_description(self.description() | facts)
 
-    def record_env(self, setup: Setup) -> None:
-        """Makes the environment of `setup` the one that the next resume takes."""
-        self.record(**_environment(setup))
+    def begin_stage(self, setup: Setup, step: int, new_env: bool) -> Path | None:
+        """Records a change of protocol, and sets the best policy aside. Returns its new path, if there is one.
 
-    def begin_stage(self, setup: Setup, step: int) -> Path | None:
-        """Records a change of environment at `step`, and sets the best policy aside. Gives its new path, if any."""
+        Args:
+            setup: The run as it goes on.
+            step: The global step of the change.
+            new_env: Whether the task to train on changes, and not only its evaluation.
+        """
         description = self.description()
-        earlier = [*description["earlier_envs"], {"env": description["env"], "until_step": step}]
+        earlier = [*description["earlier_envs"], {"env": description["env"], "until_step": step, "new_env": new_env}]
         kept = f"best-stage-{len(earlier)}.safetensors"
         try:
             (self.path / "best.safetensors").replace(self.path / kept)
@@ -168,12 +158,12 @@ class RunFolder:
             pass
         except OSError as error:
             raise cannot_write(self.shown / kept, error) from None
-        self._write_description(description | _environment(setup) | {"earlier_envs": earlier})
+        self._write_description(description | {"env": setup.env_record(), "earlier_envs": earlier})
         return self.shown / kept if (self.path / kept).exists() else None
 
-    def stage_began_since(self, step: int) -> bool:
-        """Says whether a checkpoint of this step was saved on an earlier environment."""
-        return any(stage["until_step"] >= step for stage in self.description()["earlier_envs"])
+    def stages_ended_since(self, step: int) -> list[dict[str, Any]]:
+        """Returns the entries of `earlier_envs` whose change a checkpoint of this `step` does not know of."""
+        return [stage for stage in self.description()["earlier_envs"] if stage["until_step"] >= step]
 
     def note_checkpoint(self) -> None:
         """Records that a checkpoint was completed, in the one file that no copy of a run can do without."""
@@ -265,19 +255,16 @@ def to_toml(config: Mapping[str, Any]) -> str:
     return text
 
 
-def _environment(setup: Setup) -> dict[str, Any]:
-    return {"env": setup.source.describe(), "env_name": setup.source.name}
-
-
 def _check_types(description: dict[str, Any]) -> None:
-    kinds = {"agent": str, "env": dict, "objects": list, "first_config": dict, "env_name": str, "trackers": dict}
+    kinds = {"agent": str, "env": dict, "objects": list, "first_config": dict, "trackers": dict}
     for key, kind in (kinds | {"checkpointed": bool}).items():
         if not isinstance(description[key], kind):
             raise TypeError(f"{key} is no {kind.__name__}")
     if not all(isinstance(name, str) for name in (description["env"]["id"] or "", *description["objects"])):
         raise TypeError("the names of env and objects are not text")
-    if not all(isinstance(stage["until_step"], int) for stage in description["earlier_envs"]):
-        raise TypeError("the steps of earlier_envs are not whole")
+    for stage in description["earlier_envs"]:
+        if [type(stage[key]) for key in ("env", "until_step", "new_env")] != [dict, int, bool]:
+            raise TypeError("earlier_envs is not as rlkit describes them")
     if not isinstance(description["env"]["wrapping"], dict):
         raise TypeError("env is not as rlkit describes one")
 

@@ -13,7 +13,7 @@ import numpy as np
 from rlkit.agent.agent import Agent
 from rlkit.checkpoints import Checkpoints
 from rlkit.config.groups import pick
-from rlkit.config.run_settings import EvaluationSettings, LogSettings
+from rlkit.config.run_settings import LogSettings
 from rlkit.system.blas import OneBlasThread
 from rlkit.system.signals import StopSignals
 from rlkit.training import saving
@@ -140,8 +140,8 @@ class PeriodicTasks:
         run, source = self._run, self._setup.eval_source
         if source is None:
             return None
-        settings, best_file = pick(EvaluationSettings, run), self._folder.path / "best.safetensors"
-        evaluator = RunEvaluator(self._trainer.policy, source, settings, run.seed, best_file, self._notices.event)
+        policy, best_file = self._trainer.policy, self._folder.path / "best.safetensors"
+        evaluator = RunEvaluator(policy, source, run.eval_episodes, run.seed, best_file, self._notices.event)
         stack.callback(evaluator.close)
         evaluator.open(state.evaluator, self._trainer.global_step, run.rebuild_episodes)
         return evaluator

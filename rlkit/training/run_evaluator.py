@@ -6,22 +6,22 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rlkit.config.run_settings import EvaluationSettings
 from rlkit.envs.batch import derive_seed
 from rlkit.envs.source import EnvSource
 from rlkit.policy.file import read_policy_info
 from rlkit.policy.policy import Policy
 from rlkit.training.evaluation import Evaluator
 from rlkit.training.logger import episode_means
+from rlkit.training.protocol import Protocol
 
 
 class RunEvaluator:
     """A run's evaluator scores the policy that is being trained, and saves it whenever it is the best so far.
 
     Args:
-        policy: The trainer's policy, whose weights change between evaluations.
+        policy: The trainer's policy, whose weights change between evaluations. Its protocol has the rules.
         source: The environment to evaluate on.
-        settings: How to evaluate.
+        episodes: How many each evaluation plays.
         seed: The run's seed.
         best_file: Where the best policy goes. A policy that is there sets the score to beat.
         notify: Shows the user a line.
@@ -35,12 +35,12 @@ class RunEvaluator:
         self,
         policy: Policy,
         source: EnvSource,
-        settings: EvaluationSettings,
+        episodes: int,
         seed: int,
         best_file: Path,
         notify: Callable[[str], None],
     ) -> None:
-        self._policy, self._source, self._settings, self._seed = policy, source, settings, seed
+        self._policy, self._source, self._episodes, self._seed = policy, source, episodes, seed
         self._best_file, self._notify = best_file, notify
         self._evaluator: Evaluator | None = None
         self._cap_noticed = False
@@ -53,7 +53,7 @@ class RunEvaluator:
         self.state = state
         if not state:
             self._make_envs(0)
-        elif not (rebuilds_episodes and state["envs"] and state["episodes"] == self._settings.eval_episodes):
+        elif not (rebuilds_episodes and state["envs"] and state["episodes"] == self._episodes):
             self._make_envs(step)
         elif not self._make_envs(0).set_state(state):
             self._notify("The evaluation's episodes cannot be rebuilt, so new ones begin.")
@@ -62,7 +62,7 @@ class RunEvaluator:
     def evaluate(self, step: int, stop: Callable[[], bool]) -> dict[str, float]:
         """Returns the scores at the global `step`, by tag. It raises `Interrupted` as soon as `stop` says so."""
         assert self._evaluator is not None
-        result, episodes = self._evaluator.run(not self._settings.eval_stochastic, self._settings.info_keys, stop)
+        result, episodes = self._evaluator.run(stop)
         self.state = self._evaluator.get_state()
         if result.capped and not self._cap_noticed:
             self._cap_noticed = True
@@ -79,6 +79,6 @@ class RunEvaluator:
 
     def _make_envs(self, step: int) -> Evaluator:
         self.close()
-        settings, seed = self._settings, derive_seed(self._seed, step, 1)
-        self._evaluator = Evaluator(self._policy, self._source, settings.eval_episodes, seed, settings.eval_max_steps)
+        rules, seed = Protocol.of(self._policy).rules, derive_seed(self._seed, step, 1)
+        self._evaluator = Evaluator(self._policy, self._source, rules, self._episodes, seed)
         return self._evaluator

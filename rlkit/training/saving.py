@@ -27,10 +27,10 @@ class RunState:
     met_stop_at: bool = False  # whether an evaluation has
     last_step: int = 0  # at which the run was to end
 
-    def forget_env(self) -> None:
-        """Drops what belongs to an earlier environment: its episodes, and that `stop_at` was met."""
+    def begin_stage(self, new_env: bool) -> None:
+        """Drops the evaluation's episodes and that `stop_at` was met, and for a `new_env` training's episodes too."""
         self.met_stop_at, self.evaluator = False, None
-        if self.workers and self.logger:
+        if new_env and self.workers and self.logger:
             self.workers["worker"], self.logger["recent"] = None, []
 
     def is_finished(self, last_step: int) -> bool:

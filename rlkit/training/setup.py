@@ -31,6 +31,7 @@ from rlkit.networks.torsos import USER_KINDS
 from rlkit.spaces.settings import ObservationSettings
 from rlkit.training import auto, offline
 from rlkit.training.goal_env import find_goal_env
+from rlkit.training.protocol import Protocol, describe_evaluation
 
 _AGENT_OBJECTS = ("torso", "losses", "metrics", "optimizer")
 _LITERATURE = {"atari_size": 84, "frame_stack": 4, "cnn": "nature"}
@@ -47,6 +48,7 @@ class Setup:
     origins: dict[str, Source]  # of each setting that does not have its field's default
     source: EnvSource
     eval_source: EnvSource | None
+    evaluation: dict[str, Any]  # as the record of the environment holds it
     spaces: tuple[Any, Any]
     images: bool
     objects: dict[str, Any]  # the Python-only arguments
@@ -57,6 +59,15 @@ class Setup:
     def config(self) -> dict[str, Any]:
         """Returns every setting, as `config.toml` holds it."""
         return fields.plain(self.run) | fields.plain(self.agent)
+
+    def env_record(self) -> dict[str, Any]:
+        """Returns the record of the environment and its evaluation, which the run and its policies store."""
+        return self.source.describe() | {"evaluation": self.evaluation}
+
+    @property
+    def protocol(self) -> Protocol:
+        """The run's tasks, and the rules by which it is scored."""
+        return Protocol.read(self.env_record())
 
     def agent_factory(self, **changes: Any) -> functools.partial[Agent]:
         """Returns what builds the agent, with these `changes` to its keywords."""
@@ -91,11 +102,16 @@ def resolve(
     return dataclasses.replace(setup, run=dataclasses.replace(setup.run, recipe=recipe_name))
 
 
-def resolve_stored(name: str, cls: type[Agent], env: EnvLike, values: dict[str, Any], objects: dict[str, Any]) -> Setup:
-    """Returns the setup of a run that is resumed. Its stored `values` are complete, so nothing is chosen anew."""
+def resolve_stored(
+    name: str, cls: type[Agent], env: EnvLike, values: dict[str, Any], objects: dict[str, Any], team: Sequence[str] = ()
+) -> Setup:
+    """Returns the setup of a run that is resumed. Its stored `values` are complete, so nothing is chosen anew.
+
+    The agents of a `team` keep the order that they had.
+    """
     refuse_unknown(values, fields.hints(RunSettings) | fields.hints(cls.Settings), name)
     sources, objects = _with_names_as_settings([Source("config.toml", values)], objects)
-    return _resolve(name, cls, env, sources, objects, is_new=False)
+    return _resolve(name, cls, env, sources, objects, is_new=False, team=team)
 
 
 def find_agent(agent: str | type[Agent]) -> tuple[str, type[Agent]]:
@@ -134,7 +150,13 @@ def idle_settings(setup: Setup) -> list[str]:
 
 
 def _resolve(
-    name: str, cls: type[Agent], env: EnvLike, sources: list[Source], objects: dict[str, Any], is_new: bool
+    name: str,
+    cls: type[Agent],
+    env: EnvLike,
+    sources: list[Source],
+    objects: dict[str, Any],
+    is_new: bool,
+    team: Sequence[str] = (),
 ) -> Setup:
     """The environment is made from the settings without the agent's defaults, since those depend on its spaces."""
     merged = merge(sources, (RunSettings, cls.Settings), objects)
@@ -143,7 +165,7 @@ def _resolve(
     _check_without_env(asked)
     asked_of_run = offline.with_offline_updates(fields.build(RunSettings, merged.of(RunSettings), name), asked)
     wrapping = asked_of_run.wrapping()
-    source = _env_source(env, wrapping, asked_of_run.train_wrappers)
+    source = _env_source(env, wrapping, asked_of_run.train_wrappers).in_order(team)
     with contextlib.closing(source.make_batch(1, 0)) as sample:
         spaces = (sample.observation_space, sample.action_space)
     if is_new and source.refusals:
@@ -163,7 +185,8 @@ def _resolve(
     uses_hindsight = isinstance(settings, HindsightSettings) and settings.her
     goal_env = find_goal_env(sample, encoder, wrapping) if uses_hindsight else None
     eval_env = objects.get("eval_env", asked_of_run.eval_env)
-    eval_source = source.for_evaluation() if eval_env is None else _env_source(eval_env, wrapping)
+    elsewhere = None if eval_env is None else _env_source(eval_env, wrapping).in_order(source.agents)
+    eval_source = elsewhere or source.for_evaluation()
     run = _fit_to_vector(run, source, eval_source)
     if run.eval_every is None:
         run = dataclasses.replace(run, eval_every=max(run.last_step // 20, 1000))
@@ -177,6 +200,7 @@ def _resolve(
         origins={key: origin for key, origin in merged.origins.items() if hasattr(run, key) or hasattr(settings, key)},
         source=source,
         eval_source=eval_source if run.eval_every else None,
+        evaluation=describe_evaluation(run, elsewhere),
         spaces=spaces,
         images=encoder.image_side > 0,
         objects=objects,

@@ -67,13 +67,23 @@ def test_an_edited_task_is_another_environment(train):
 @pytest.mark.parametrize(
     ("first", "second", "said", "changed"),
     [(easy, hard, None, True), (easy, hard, False, False), ("Easy-v0", hard, None, True),
-     (easy, lambda: easy(), None, False), (lambda: easy(), lambda: hard(), True, True)],
-    ids=range(5),
+     (easy, lambda: easy(), None, False), (lambda: easy(), lambda: easy(), True, True),
+     (lambda: easy(), lambda: hard(), None, True)],
+    ids=range(6),
 )  # fmt: skip
-def test_callables_are_told_apart_by_name_or_by_the_caller(first, second, said, changed, train):
+def test_callables_are_told_apart_by_name_by_what_they_make_or_by_the_caller(first, second, said, changed, train):
     train(first)
     rlkit.resume("run", env=second, new_env=said, steps=200)
-    assert bests() == ({"best-stage-1": 5, "best": 2} if changed else {"best": 5})
+    assert bests() == ({"best-stage-1": 5, "best": second().unwrapped.length} if changed else {"best": 5})
+
+
+@pytest.mark.parametrize(("key", "value"), [("eval_max_steps", "2"), ("eval_env", '"Hard-v0"')])
+def test_another_evaluation_chooses_the_best_anew_and_leaves_training_alone(key, value, train):
+    train("Easy-v0", steps=3, update_every=3)
+    config = Path("run/config.toml")
+    config.write_text(config.read_text().replace(f'{key} = "none"', f"{key} = {value}"))
+    run = rlkit.resume("run", steps=6)
+    assert bests() == {"best-stage-1": 5, "best": 2} and [episode["step"] for episode in run.episodes] == [5]
 
 
 def test_an_environment_that_does_not_fit_changes_nothing(train):

@@ -2,6 +2,7 @@ import itertools
 
 import gymnasium as gym
 import pytest
+from gymnasium.wrappers import TimeLimit
 
 import rlkit
 from rlkit.envs.probes import Constant, Cue
@@ -55,9 +56,18 @@ def test_a_time_limit_above_the_cap_is_kept():
     assert rlkit.evaluate(policy, episodes=1).lengths == [10_050]
 
 
-def test_an_id_is_wrapped_as_in_training_and_a_callable_is_not():
-    policy = policy_for(CONSTANT, wrappers=("TimeLimit(3)",))
-    assert (rlkit.evaluate(policy, CONSTANT).mean, rlkit.evaluate(policy, Constant).mean) == (3, 5)
+def test_a_time_limit_inside_a_callable_is_kept():
+    result = rlkit.evaluate(policy_for(Constant), lambda: TimeLimit(Constant(length=10**9), 10_001), episodes=1)
+    assert (result.lengths, result.capped) == ([10_001], 0)
+
+
+def test_every_environment_is_wrapped_as_in_training_and_only_once():
+    wrapping = {"wrappers": ("ClipReward(max_reward=0.5)",), "action_repeat": 3, "frame_stack": 2}
+    policy = policy_for(CONSTANT, kwargs={"length": 12}, **wrapping)
+    ready = [policy.make_env, lambda: policy.make_env(Constant), lambda: gym.Wrapper(policy.make_env())]
+    for env in (None, CONSTANT, Constant, lambda: Constant(length=12), *ready):
+        result = rlkit.evaluate(policy, env, episodes=2)
+        assert (result.returns, result.lengths) == ([12, 12], [4, 4])
 
 
 class OnlyTheCue(Cue):

@@ -43,7 +43,7 @@ def test_a_run_its_evaluation_and_a_suite_report_the_success_rate(small, cli, li
             "is_success": 0.5,
         }
     assert "success rate 100%" in cli("eval", "run").out
-    assert rlkit.evaluate(rlkit.load_policy("run"), lambda: Reaching("not a number")).info == {}
+    assert rlkit.evaluate(rlkit.load_policy("run"), lambda: Reaching("not a number")).info == {"distance": 3}
 
     entry = {"name": "a", "row": "a", "agent": "dqn", "variant": "", "label": "", "env": "Reaching-v0", "scale": None}
     table = summary_table(summarise([entry | {"settings": {}, "seeds": [1], "runs": [found]}])["cases"])

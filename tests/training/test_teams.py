@@ -210,6 +210,13 @@ def test_wrappers_change_what_is_learnt_from_and_not_the_score(monkeypatch):
         assert rlkit.evaluate(policy, max_steps=2).mean == pytest.approx((2 + 4 + 3) / 3)
 
 
+def test_a_team_that_the_policy_made_has_the_same_score(monkeypatch):
+    monkeypatch.setattr(sys.modules[Shifts.__module__], "Doubled", Doubled, raising=False)
+    wrapping = {"wrappers": ["rlkit.envs.team_probes:Doubled"], "frame_stack": 2}
+    policy = rlkit.train("dqn", SHIFTS, steps=8, **wrapping, **RUN, **REPLAY).policy
+    assert rlkit.evaluate(policy, policy.make_env).mean == pytest.approx(SCORE)
+
+
 def test_simple_spread_runs_by_either_interface_and_has_a_recipe():
     for factory in ("env", "parallel_env"):
         envs = EnvSource(f"mpe2.simple_spread_v4:{factory}").make_batch(2, 0)

@@ -24,6 +24,7 @@ from rlkit.training.api import resume, train
 from rlkit.training.evaluation import evaluate
 from rlkit.training.folder import RunFolder
 from rlkit.training.logs import read_lines
+from rlkit.training.protocol import Protocol
 
 EVALUATION_SEED = 2026  # added to the run's seed
 _CURVE_POINTS = 40
@@ -51,29 +52,32 @@ def score(case: dict[str, Any], seed: int, path: Path) -> Outcome:
     """
     _train(case, seed, path)
     description, config = RunFolder(path).description(), RunFolder(path).config()
-    max_steps = None if config["eval_max_steps"] == "none" else config["eval_max_steps"]
-    protocol = {"episodes": case["episodes"], "deterministic": not config["eval_stochastic"], "max_steps": max_steps}
     best_policy, last_policy = load_policy(path), load_policy(path, last=True)
-    best = last = evaluate(last_policy, seed=EVALUATION_SEED + seed, **protocol)
+    best = last = evaluate(last_policy, episodes=case["episodes"], seed=EVALUATION_SEED + seed)
     if best_policy.info["step"] != last_policy.info["step"]:
-        best = evaluate(best_policy, seed=EVALUATION_SEED + seed, **protocol)
+        best = evaluate(best_policy, episodes=case["episodes"], seed=EVALUATION_SEED + seed)
 
     scores = {"seed": seed, "best": round(best.mean, 4), "last": round(last.mean, 4)}
     success = last.info.get(SUCCESS, math.nan)
     if math.isfinite(success):
         scores["success"] = round(success, 4)
-    protocol |= {"recipe": config["recipe"], "stop_at": config["stop_at"]}
-    protocol |= description["env"].get("atari", {})
+    how = _summary(Protocol.of(last_policy)) | {"recipe": config["recipe"], "stop_at": config["stop_at"]}
     (last_metrics,) = collections.deque(read_lines(path / "metrics.jsonl"), maxlen=1)
     return {
         **scores,
         "steps": last_metrics.get("env_steps", last_metrics["step"]),
         "seconds": round(last_metrics["seconds"], 1),
-        "protocol": protocol,
+        "protocol": {"episodes": case["episodes"], **how, **description["env"].get("atari", {})},
         "machine": {"cpu": cpu_name(), "cores": cores(), "device": description.get("device")},
         "versions": description["versions"],
         "curve": read_curve(path, points=_CURVE_POINTS)._asdict(),
     }
+
+
+def _summary(protocol: Protocol) -> dict[str, Any]:
+    """Returns what a report says about a protocol, beside the row's environment and settings."""
+    elsewhere = {"eval_env": protocol.eval_task.id} if protocol.eval_task != protocol.task else {}
+    return elsewhere | {"deterministic": not protocol.rules.stochastic, "max_steps": protocol.rules.max_steps}
 
 
 def _train(case: dict[str, Any], seed: int, path: Path) -> None:
