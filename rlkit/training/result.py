@@ -43,9 +43,8 @@ class Run:
 
     @property
     def score(self) -> float | None:
-        """The mean return of the run's last evaluation, which is the final policy's. None if there was none."""
-        scores = [line["eval/return"] for line in self.metrics if "eval/return" in line]
-        return scores[-1] if scores else None
+        """The mean return that `policy` had in its evaluation, or None if it had none."""
+        return self.policy.info.get("return")
 
     @property
     def metrics(self) -> list[dict[str, Any]]:

@@ -59,7 +59,7 @@ def test_wandb_gets_the_config_and_the_scalars():
     lines = [{x.key or x.nested_key[0]: json.loads(x.value_json) for x in record.history.item} for record in records]
     assert [(line["step"], line["eval/return"]) for line in lines if "eval/return" in line] == evaluations(run)
 
-    assert run.score == evaluations(run)[-1][1] and len(evaluations(run)) == 3
+    assert run.score == max(score for _, score in evaluations(run)) and len(evaluations(run)) == 3
     assert pd.DataFrame(run.metrics)["step"].iloc[-1] == 200
     assert (pd.DataFrame(run.episodes).eval("`return` == length")).all() and run.episodes
     assert json.loads(Path("run/run.json").read_text())["device"] == "cpu:0"
