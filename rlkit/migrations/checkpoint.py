@@ -115,6 +115,7 @@ def _from_format_2(state: State, facts: RunFacts) -> State:
     return {"dataset": None, "evaluation": None} | state | {
         "agent": agent,
         "pool": pool,
+        "done": state["done"] | {"hooked": state["done"]["saved"]},
         "replay": state["replay"] and _buffer(state["replay"]),
         "logger": {"settled_info": []} | state["logger"],
     }  # fmt: skip

@@ -16,6 +16,8 @@ from rlkit.workers.pool import WorkerPool, WorkersFailed
 
 def learn_offline(trainer: Trainer, offline: OfflineTrainer, tasks: PeriodicTasks, updates: int) -> bool:
     """Makes offline updates until there have been so many `updates`, and says whether the run ends on the way."""
+    if trainer.offline_updates < updates and tasks.catch_up():
+        return True
     while trainer.offline_updates < updates:
         offline.learn(updates - trainer.offline_updates)
         if tasks.are_due() and tasks.run():
@@ -30,6 +32,8 @@ def learn_online(trainer: Trainer, workers: Workers, tasks: PeriodicTasks, steps
     act then lag by exactly one iteration. Either way, nothing is under way in this process between two iterations, so
     the end of any can be a checkpoint.
     """
+    if tasks.catch_up():
+        return
     with backend.asynchronous() if overlap else contextlib.nullcontext():
         try:
             while trainer.steps < steps:

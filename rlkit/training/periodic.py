@@ -83,7 +83,7 @@ class PeriodicTasks:
         stack.enter_context(self._blas)
         self._evaluator = self._open_evaluator(state, stack)
         self.logger, self._track = self._open_logs(state, stack)
-        run, done, step = setup.run, state.done, agent.trainer.global_step
+        run, done = setup.run, state.done
         self._evaluating = Interval(done["evaluated"], run.eval_every)
         if run.eval_every and done["evaluated"] < (run.offline_updates or 0):
             self._also_evaluate_after_offline_updates()
@@ -93,7 +93,8 @@ class PeriodicTasks:
             done["saved"], run.checkpoint_every, None if run.checkpoint_every else run.checkpoint_seconds
         )
         hooks: Sequence[Every] = setup.objects.get("hooks", ())
-        self._hooks = [(Interval(step, hook.steps), hook.function) for hook in hooks]
+        self._hooked = done["hooked"]  # the step up to which the hooks have run
+        self._hooks = [(Interval(self._hooked, hook.steps), hook.function) for hook in hooks]
         self._met_stop_at = False
         self._plan_ahead()
 
@@ -102,18 +103,27 @@ class PeriodicTasks:
         is_time = time.monotonic() >= self._next_time
         return is_time or self._trainer.global_step >= self._next_step or self._signals.received is not None
 
+    def catch_up(self) -> bool:
+        """Does what a stop kept from being done at the step that is resumed, and says whether the run ends here."""
+        step = self._trainer.global_step
+        owes_evaluation = step > self._logging.last_step and self._evaluating.is_due(step)
+        return (owes_evaluation or any(interval.is_due(step) for interval, _ in self._hooks)) and self.run()
+
     def run(self) -> bool:
         """Does what is due, and says whether the run ends here."""
         step = self._trainer.global_step
         final = step >= self._run.last_step
         self._notices.show_the_agents()
-        with contextlib.suppress(Interrupted):
+        interrupted = False
+        try:
             scores = {}
             if step > self._evaluating.last_step and (final or self._evaluating.is_due(step)):
                 scores = self._evaluate()
             final = final or self._met_stop_at
             if final or scores or self._logging.is_due(step) or step >= self.logger.next_histogram_step:
                 final = self._log(scores, final) or final
+        except Interrupted:
+            interrupted = True
         if self._snapshots.is_due(step):
             self._snapshots.restart(step)
             (self._folder.path / "snapshots").mkdir(exist_ok=True)
@@ -122,7 +132,8 @@ class PeriodicTasks:
         saves = final or signalled or self._saving.is_due(step)
         if saves:
             self._write_policy("last")
-        self._run_hooks()
+        if not interrupted:  # hooks may change the policy, so they wait for the evaluation that the resume makes up for
+            self._run_hooks()
         if saves:
             self._write_checkpoint()
         if signalled:
@@ -216,6 +227,7 @@ class PeriodicTasks:
                 interval.restart(step)
                 function(self._agent)
                 self._trainer.refresh()
+        self._hooked = step
 
     def _write_policy(self, name: str) -> None:
         policy = self._trainer.policy
@@ -229,7 +241,8 @@ class PeriodicTasks:
             workers=self._workers.get_state(),
             logger=self.logger.get_state(),
             evaluator=self._evaluator.state if self._evaluator else None,
-            done={name: interval.last_step for name, interval in intervals.items()} | {"saved": step},
+            done={name: interval.last_step for name, interval in intervals.items()}
+            | {"saved": step, "hooked": self._hooked},
             met_stop_at=self._met_stop_at,
             last_step=self._run.last_step,
         )

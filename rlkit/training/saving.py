@@ -13,6 +13,7 @@ from rlkit.migrations.checkpoint import RunFacts
 from rlkit.training.setup import Setup
 
 State = dict[str, Any]
+_TASKS = ("evaluated", "logged", "saved", "snapshot", "hooked")
 
 
 @dataclass
@@ -23,7 +24,7 @@ class RunState:
     logger: State | None = None
     evaluator: State | None = None
     # The global step at which each periodic task last ran.
-    done: dict[str, int] = field(default_factory=lambda: dict.fromkeys(("evaluated", "logged", "saved", "snapshot"), 0))
+    done: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_TASKS, 0))
     met_stop_at: bool = False  # whether an evaluation has
     last_step: int = 0  # at which the run was to end
 

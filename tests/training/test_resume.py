@@ -234,6 +234,37 @@ def test_a_resume_makes_up_for_an_interrupted_last_evaluation(train, lines, caps
     assert "is finished" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("stopped_in", [1, 2])
+def test_a_signal_in_an_evaluation_changes_no_evaluation(stopped_in, small):
+    countdown = []
+
+    class Stopping(gym.Wrapper):
+        def __init__(self):
+            super().__init__(gym.make("CartPole-v1"))
+
+        def step(self, action):
+            if countdown and len(seen) == stopped_in - 1:
+                signal.raise_signal(countdown.pop())
+            return super().step(action)
+
+    def flip(agent):
+        seen.append(agent.steps)
+        for variable in agent.variables.values():
+            variable.assign(-variable)
+
+    def evaluations(run):
+        return [(line["step"], line["eval/return"]) for line in run.metrics if "eval/return" in line]
+
+    seen, objects = [], {"eval_env": Stopping, "hooks": [rlkit.Every(100, flip)]}
+    settings = small | {"steps": 300, "eval_every": 100, "eval_episodes": 3}
+    whole = rlkit.train("dqn", "CartPole-v1", out="whole", **objects, **settings)
+    seen.clear()
+    countdown.append(signal.SIGTERM)
+    with pytest.raises(SystemExit):
+        rlkit.train("dqn", "CartPole-v1", out="broken", **objects, **settings)
+    assert evaluations(rlkit.resume("broken", **objects)) == evaluations(whole) and seen == [100, 200, 300]
+
+
 def test_a_disk_that_takes_no_more_leaves_the_last_checkpoint_whole(train):
     train("troubled:Pictures-v0", warmup=10_000, replay_size=10_000, cnn="tiny", keep_checkpoints=1)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
