@@ -17,6 +17,8 @@ from rlkit.training.logs import read_lines, unreadable
 RETURN = "train/return"
 _MOST_POINTS = 300
 
+Span = tuple[float, float]  # the steps after the first, up to the second
+
 
 class Curve(NamedTuple):
     """A curve is a run's values, with the step and the wall time of each. The three lists have one length."""
@@ -39,7 +41,7 @@ class NotLogged(SettingError):
     """A run has not logged the tag that was asked for."""
 
 
-def read_curve(run: Path, tag: str = RETURN, points: int = 100) -> Curve:
+def read_curve(run: Path, tag: str = RETURN, points: int = 100, spans: Sequence[Span] = ()) -> Curve:
     """Reads a learning curve, as the means of a tag within equal bins of steps.
 
     Args:
@@ -47,6 +49,7 @@ def read_curve(run: Path, tag: str = RETURN, points: int = 100) -> Curve:
         tag: The scalar to read. Training returns are read episode by episode. A run that is still offline has no
             training episodes, so its evaluations stand in for them.
         points: The number of bins. Empty ones are left out.
+        spans: The steps to read. By default, all.
 
     Raises:
         NotLogged: If the run has logged nothing, or lacks the tag.
@@ -58,11 +61,13 @@ def read_curve(run: Path, tag: str = RETURN, points: int = 100) -> Curve:
     if tag == RETURN:
         is_offline = len(env_steps) > 0 and env_steps[-1, 1] == 0
         logged = evaluations if is_offline else _columns(run / "episodes.jsonl", "return")[0]
-        if not len(logged):
-            return Curve([], [], [])
     elif not len(logged):
         tags = sorted({name for line in read_lines(metrics) for name in line if "/" in name})
         raise NotLogged(f"{run} has not logged {tag!r}. {suggest(tag, tags)}")
+    if spans:
+        logged = logged[np.any([(start < logged[:, 0]) & (logged[:, 0] <= end) for start, end in spans], 0)]
+    if not len(logged):
+        return Curve([], [], [])
     steps, values = logged.T
     bins = np.ceil(steps * points / max(steps.max(), 1)).clip(0).astype(int)
     counts = np.bincount(bins)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -31,6 +32,7 @@ _STYLE: Any = {
     "pdf.fonttype": 42,  # TrueType, since many venues refuse Type 3 fonts
 }
 _LETTERS_PER_INCH = 14
+_LETTERS_IN_A_TITLE = 44
 _INCHES_PER_LINE = 0.2
 
 
@@ -72,7 +74,7 @@ def curves(panels: Panels, axis: str = "steps", tag: str = RETURN, order: Sequen
             axes = figure.add_subplot(rows, columns, number)
             for label, runs in lines.items():
                 _draw_band(axes, runs, axis, colours[label])
-            name = printable(title.rpartition(":")[2])
+            name = textwrap.fill(printable(re.sub(r"^\S*:", "", title)), _LETTERS_IN_A_TITLE)  # without its module
             axes.set(title=name, xlabel="environment steps" if axis == "steps" else axis, ylabel=printable(tag))
             axes.set_xlim(left=0)
             axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))

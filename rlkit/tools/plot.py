@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,8 +15,10 @@ from rlkit.errors import FileError, SettingError, install_hint
 from rlkit.system.files import check_output, user_path
 from rlkit.system.terminal import say
 from rlkit.tools.curves import RETURN, Curve, NotLogged, read_curve, smoothed
+from rlkit.tools.panels import Panel, panels_of, task_facts, titles
 from rlkit.tools.variants import Settings, differing_keys, effective_settings, variant_label
 from rlkit.training.folder import RunFolder
+from rlkit.training.protocol import Protocol
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -49,7 +52,7 @@ def plot(
     tag: str = RETURN,
     smooth: float = 0.0,
 ) -> Figure:
-    """Draws learning curves with 95% bootstrap intervals, in a panel for each environment.
+    """Draws learning curves with 95% bootstrap intervals, in a panel for each task.
 
     Runs that share a label are averaged into one curve. Without labels, those are the seeds of the same settings.
 
@@ -83,12 +86,14 @@ def plot(
 
     curves = _read_curves(dict.fromkeys(run for group in groups for run in group), options)
     if options.labels:
-        labelled = [(run, label) for group, label in zip(groups, options.labels) for run in group if run in curves]
+        given = [(run, label) for group, label in zip(groups, options.labels) for run in group if run in curves]
+        labelled = [(run, panel, label) for run, label in dict.fromkeys(given) for panel in curves[run]]
     else:
         labelled = _label_by_settings(curves)
+    title_of = titles(panel for _, panel, _ in labelled)
     panels: dict[str, dict[str, list[Curve]]] = {}
-    for run, label in dict.fromkeys(labelled):
-        panels.setdefault(_env_name(run), {}).setdefault(label, []).append(curves[run])
+    for run, panel, label in labelled:
+        panels.setdefault(title_of[panel], {}).setdefault(label, []).append(curves[run][panel])
 
     figure = figures.curves(panels, "seconds" if options.by == "time" else "steps", options.tag)
     if figure is None:
@@ -115,12 +120,15 @@ def _find_runs(runs: Runs) -> list[Path]:
     return [run.resolve() for run in found]
 
 
-def _read_curves(runs: Iterable[Path], options: _Options) -> dict[Path, Curve]:
-    """Returns each run's smoothed curve. Runs that lack the tag are left out, and it is an error if all do."""
+def _read_curves(runs: Iterable[Path], options: _Options) -> dict[Path, dict[Panel, Curve]]:
+    """Returns each run's smoothed curves. Runs that lack the tag are left out, and it is an error if all do."""
     curves, lacking = {}, {}
     for run in runs:
         try:
-            curves[run] = smoothed(read_curve(run, options.tag), options.smooth)
+            curves[run] = {
+                panel: smoothed(read_curve(run, options.tag, spans=spans), options.smooth)
+                for panel, spans in panels_of(run, options.tag).items()
+            }
         except NotLogged as error:
             lacking[run] = error
     if not curves:
@@ -130,24 +138,32 @@ def _read_curves(runs: Iterable[Path], options: _Options) -> dict[Path, Curve]:
     return curves
 
 
-def _label_by_settings(runs: Iterable[Path]) -> list[tuple[Path, str]]:
-    """Pairs each run with a label that tells its agent and settings from the others on its environment."""
-    groups: dict[tuple[str, str], dict[Path, Settings]] = {}  # by environment and agent
-    for run in runs:
-        folder = RunFolder(run)
-        description = folder.description()
-        agent = "auto" if "auto" in description else description["agent"]
-        objects = [name for name in description["objects"] if name != "eval_env"]  # the arguments given in Python
-        groups.setdefault((_env_name(run), agent), {})[run] = effective_settings(folder.config()) | {"objects": objects}
+def _label_by_settings(panels: Mapping[Path, Iterable[Panel]]) -> list[tuple[Path, Panel, str]]:
+    """Gives each run, in each of its panels, a label that tells its agent and settings from the others there."""
+    groups: dict[tuple[Panel, str], dict[str, list[Path]]] = {}  # by panel and agent, and then by settings as JSON
+    settings_of: dict[str, Settings] = {}
+    for run in panels:
+        agent, settings = _variant(run)
+        text = json.dumps(settings, sort_keys=True, default=str)
+        settings_of[text] = settings
+        for panel in panels[run]:
+            groups.setdefault((panel, agent), {}).setdefault(text, []).append(run)
     labelled = []
-    for (_, agent), settings_of in groups.items():
-        variants: list[Settings] = []
-        for settings in settings_of.values():
-            if settings not in variants:
-                variants.append(settings)
-        for variant, label in zip(variants, _variant_labels(agent, variants)):
-            labelled += [(run, label) for run, settings in settings_of.items() if settings == variant]
+    for (panel, agent), variants in groups.items():
+        for runs, label in zip(variants.values(), _variant_labels(agent, [settings_of[text] for text in variants])):
+            labelled += [(run, panel, label) for run in runs]
     return labelled
+
+
+def _variant(run: Path) -> tuple[str, Settings]:
+    """Returns a run's agent, and all else that affects its learning. Runs that agree in both are seeds of one."""
+    folder = RunFolder(run)
+    description = folder.description()
+    facts = task_facts(Protocol.read(description["env"]).task) | {
+        "objects": [name for name in description["objects"] if name != "eval_env"],  # the arguments given in Python
+        "earlier_envs": sum(stage["new_env"] for stage in description["earlier_envs"]),
+    }
+    return "auto" if "auto" in description else description["agent"], effective_settings(folder.config()) | facts
 
 
 def _variant_labels(agent: str, variants: Sequence[Settings]) -> list[str]:
@@ -157,7 +173,3 @@ def _variant_labels(agent: str, variants: Sequence[Settings]) -> list[str]:
     if len(set(labels)) < len(labels):
         return [f"{label} #{number}" for number, label in enumerate(labels, 1)]
     return labels
-
-
-def _env_name(run: Path) -> str:
-    return RunFolder(run).description()["env"]["id"] or "own environment"

@@ -36,3 +36,12 @@ def differing_keys(variants: Sequence[Settings]) -> list[str]:
 def variant_label(agent: str, settings: Settings, keys: Iterable[str]) -> str:
     """Returns the name of the `agent`, followed by `key=value` for each of the `keys` that `settings` has."""
     return " ".join([agent, *(f"{key}={settings[key]}" for key in keys if key in settings)])
+
+
+def distinguished(named: Sequence[tuple[str, Settings]]) -> list[str]:
+    """Returns each name in `named`, followed by the settings in which the pairs of that name differ."""
+    groups: dict[str, list[Settings]] = {}
+    for name, settings in named:
+        groups.setdefault(name, []).append(settings)
+    keys = {name: differing_keys(group) for name, group in groups.items()}
+    return [variant_label(name, settings, keys[name]) for name, settings in named]

@@ -19,6 +19,9 @@ from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import FileError, SettingError
 from rlkit.policy.policy import Policy
 
+_TASK_SETTINGS = ("env_kwargs", "wrappers", "max_episode_steps", "action_repeat", "atari_start")
+SETTINGS = (*_TASK_SETTINGS, "eval_env", "eval_stochastic", "eval_max_steps")  # those of a run that change its scores
+
 
 @dataclass(frozen=True)
 class Task:
@@ -109,11 +112,6 @@ def _task(identity: Mapping[str, Any], settings: dict[str, Any]) -> Task:
 def _task_settings(record: Mapping[str, Any]) -> dict[str, Any]:
     """Leaves out what only changes the agent's view of the task, such as `frame_stack`."""
     wrapping = Wrapping.from_description(dict(record))
-    settings = {
-        "env_kwargs": wrapping.kwargs,
-        "wrappers": wrapping.wrappers,
-        "max_episode_steps": wrapping.max_episode_steps,
-        "action_repeat": wrapping.action_repeat,
-        "atari_start": wrapping.atari_start if "atari" in record else None,
-    }
+    values = vars(wrapping) | {"env_kwargs": wrapping.kwargs} | ({} if "atari" in record else {"atari_start": None})
+    settings = {key: values[key] for key in _TASK_SETTINGS}
     return dict(json.loads(json.dumps(settings, default=repr)))  # as a file gives them back

@@ -8,6 +8,7 @@ import tomli_w
 import rlkit
 from rlkit.tools import figures
 from rlkit.tools.curves import Curve, band, read_curve
+from rlkit.training.folder import RunFolder
 
 
 def write_run(path, returns, env="CartPole-v1", **config):
@@ -64,6 +65,53 @@ def test_seeds_share_a_curve_and_other_settings_do_not():
     ]
     figure.draw_without_rendering()
     assert not any(figure.legends[0].get_window_extent().overlaps(axes.get_tightbbox()) for axes in figure.axes)
+
+
+def describe(run, **entries):
+    """Gives a run these entries in a description of today's format."""
+    RunFolder(run).record(**entries)
+    return run
+
+
+def record(name=None, evaluation=(), fingerprint=None, **wrapping):
+    return {"id": None, "name": name, "fingerprint": fingerprint, "wrapping": wrapping, "evaluation": dict(evaluation)}
+
+
+def levels(figure):
+    return {
+        axes.get_title(): sorted({y for line in axes.lines for y in line.get_ydata().tolist()}) for axes in figure.axes
+    }
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "titles"),
+    [
+        (record("cheap"), record("rich"), ["cheap", "rich"]),
+        (record("a", fingerprint="1"), record("a", fingerprint="2"), ["a fingerprint=1", "a fingerprint=2"]),
+        (record("a", kwargs={"x": 1}), record("a"), ["a env_kwargs={'x': 1}", "a env_kwargs={}"]),
+    ],
+)
+def test_other_tasks_get_other_panels_even_under_one_label(first, second, titles):
+    runs = [describe(write_run("runs/a", [1]), env=first), describe(write_run("runs/b", [100]), env=second)]
+    assert levels(rlkit.plot(runs)) == levels(rlkit.plot({"ours": runs})) == dict(zip(titles, [[1], [100]]))
+
+
+def test_evaluations_meet_by_their_own_task_and_rules():
+    held_out = {"env": {"id": "Test-v0"}}
+    for score, env in enumerate(
+        [record("a", held_out), record("b", held_out), record("a", held_out | {"max_steps": 7})]
+    ):
+        run = describe(write_run(f"runs/{score}", [1]), env=env)
+        (run / "metrics.jsonl").write_text(json.dumps({"step": 10, "seconds": 1, "eval/return": score}) + "\n")
+    assert levels(rlkit.plot("runs")) == {"a": [1], "b": [1]}
+    shown = levels(rlkit.plot("runs", tag="eval/return"))
+    assert shown == {"Test-v0 eval_max_steps=None": [0, 1], "Test-v0 eval_max_steps=7": [2]}
+
+
+def test_each_stage_of_a_curriculum_is_drawn_with_its_own_task():
+    stages = [{"env": record("easy"), "until_step": 20, "new_env": True}]
+    run = describe(write_run("run", [8, 9, 1, 2]), env=record("hard"), earlier_envs=stages)
+    assert levels(rlkit.plot(run)) == {"easy": [8, 9], "hard": [1, 2]}
 
 
 def test_labels_pool_runs_and_smoothing_is_a_moving_average():

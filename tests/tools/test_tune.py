@@ -90,6 +90,9 @@ def test_a_killed_study_goes_on_and_repeats_no_finished_trial(formula):
         ("n_step = [1, 0]", "at least 1"),
         ('loss = { low = "huber", high = "squared" }', "List the choices"),
         ("steps = [10, 20]", "must share"),
+        ("max_episode_steps = { low = 10, high = 20 }", "changes the task"),
+        ("env_kwargs = [{}, { sutton_barto_reward = true }]", "changes the task"),
+        ('wrappers = [[], ["ClipReward(max_reward=0.5)"]]', "changes the task"),
         ("", "is empty"),
     ],
 )

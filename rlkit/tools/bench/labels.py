@@ -6,7 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from rlkit.tools.variants import differing_keys, variant_label, without_incidental
+from rlkit.config import fields
+from rlkit.config.run_settings import RunSettings
+from rlkit.tools.variants import differing_keys, distinguished, variant_label, without_incidental
+from rlkit.training.protocol import SETTINGS
 
 # A case as `results.json` holds it: the fields of `Case`, with its `key`, its `resolved` settings and its `runs`.
 Entry = dict[str, Any]
@@ -30,6 +33,16 @@ def labels(entries: Sequence[Entry]) -> list[str]:
         label if uses[label, entry["env"]] == 1 else f"{label} ({entry['name']})"
         for label, entry in zip(found, entries)
     ]
+
+
+def tasks(entries: Sequence[Entry]) -> list[str]:
+    """Returns a name for the task of each case in `entries`. Cases share one only if their scores compare."""
+    defaults = fields.plain(RunSettings())
+    named = []
+    for entry in entries:
+        settings = entry["resolved"] if isinstance(entry["resolved"], dict) else entry["settings"]
+        named.append((entry["env"], {key: settings.get(key, defaults[key]) for key in SETTINGS}))
+    return distinguished(named)
 
 
 def _distinguishing_keys(entries: Sequence[Entry], agent: str) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from rlkit.system.files import write_atomically
 from rlkit.tools import plot
 from rlkit.tools.bench import atari57, statistics
-from rlkit.tools.bench.labels import Entry
+from rlkit.tools.bench.labels import Entry, tasks
 from rlkit.tools.bench.statistics import POLICIES, estimate, scored_runs, scores, variants
 from rlkit.tools.curves import Curve
 from rlkit.tools.markdown import escaped, pairs, table, with_interval
@@ -138,8 +138,9 @@ def _figure_sections(entries: Sequence[Entry], scaled: ScaledScores, folder: Pat
         profiles = {label: statistics.performance_profile(strata, thresholds) for label, strata in scaled.items()}
         parts += section(figures.profiles(profiles, order), "profiles", "Performance profiles", _PROFILES)
     panels: dict[str, dict[str, list[Curve]]] = {}
-    for entry in entries:
-        panels.setdefault(entry["env"], {})[entry["label"]] = [Curve(**run["curve"]) for run in scored_runs(entry)]
+    scored = [entry for entry in entries if scored_runs(entry)]
+    for entry, task in zip(scored, tasks(scored)):
+        panels.setdefault(task, {})[entry["label"]] = [Curve(**run["curve"]) for run in scored_runs(entry)]
     if figure := figures.curves(panels, order=order):
         parts += section(figure, "curves", "Learning curves", _CURVES)
     return parts

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rlkit.tools.bench.labels import Entry, labels
+from rlkit.tools.bench.labels import Entry, labels, tasks
 from rlkit.tools.bootstrap import Statistic, bootstrap
 from rlkit.tools.curves import Band
 
@@ -140,7 +140,7 @@ def summarise(cases: Sequence[Entry]) -> dict[str, Any]:
 
 
 def comparisons(entries: Sequence[Entry]) -> list[dict[str, Any]]:
-    """Compares each variant's last policies with each earlier variant's, on the environments that both played.
+    """Compares each variant's last policies with each earlier variant's, on the tasks that both played.
 
     Args:
         entries: The labelled cases.
@@ -149,7 +149,10 @@ def comparisons(entries: Sequence[Entry]) -> list[dict[str, Any]]:
         For each pair, the later variant's `label`, the earlier one's as `over`, the number of shared `envs`, and the
         `probability` of improvement with its `interval`.
     """
-    by_label = {label: {entry["env"]: scores(entry) for entry in group} for label, group in variants(entries).items()}
+    scored = [entry for entry in entries if scored_runs(entry)]
+    by_label: dict[str, dict[str, list[float]]] = {}  # and then by task
+    for entry, task in zip(scored, tasks(scored)):
+        by_label.setdefault(entry["label"], {})[task] = scores(entry)
     baselines: dict[str, str] = {}  # each environment's first variant
     for label, by_env in by_label.items():
         for env in by_env:

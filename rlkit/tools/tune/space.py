@@ -49,6 +49,7 @@ class Space:
     def __init__(self, written: Mapping[str, Any], resolve_with: Callable[[dict[str, Any]], Setup]) -> None:
         self.written = fields.canonical_keys(written)
         self._resolve_with = resolve_with
+        self._task = resolve_with({}).protocol.task
         if not self.written:
             raise SettingError("The search space is empty. Add a line such as `n_step = [1, 3, 5]`.")
         self._suggesters: dict[str, Callable[[Trial], Any]] = {}
@@ -76,7 +77,7 @@ class Space:
             raise SettingError("All trials must share this setting. Give it beside the space.")
         if isinstance(value, list | tuple) and value:
             for choice in value:
-                self._resolve_with({key: choice})
+                self._check(key, choice)
             return lambda trial: trial.suggest_categorical(key, [_token(choice) for choice in value])
         if not isinstance(value, Mapping):
             raise SettingError(
@@ -85,8 +86,18 @@ class Space:
             )
         return self._range_suggester(key, fields.build(_Range, value, "A range"))
 
+    def _check(self, key: str, value: Any) -> Setup:
+        """Returns the setup of a trial with this value, unless it is wrong or makes the trial's task another."""
+        setup = self._resolve_with({key: value})
+        if setup.protocol.task.differs_from(self._task):
+            raise SettingError(
+                "It changes the task, so the trials' scores would not compare. Give one value beside the space. "
+                "To search over reward shaping, use train_wrappers, which scores leave out."
+            )
+        return setup
+
     def _range_suggester(self, key: str, given: _Range) -> Callable[[Trial], float]:
-        low, high = (self._resolve_with({key: end}).config()[key] for end in (given.low, given.high))
+        low, high = (self._check(key, end).config()[key] for end in (given.low, given.high))
         if type(low) not in (int, float) or type(high) not in (int, float):
             raise SettingError("A range needs a setting that is a number. List the choices instead.")
         if low >= high:

@@ -10,6 +10,7 @@ from rlkit.migrations.results import migrate
 from rlkit.tools import plot
 from rlkit.tools.bench import atari57, resolved
 from rlkit.tools.bench.labels import labels
+from rlkit.tools.bench.statistics import comparisons
 from rlkit.tools.bench.suite import make_suite
 from rlkit.tools.jobs import local
 from rlkit.tools.jobs.job import Job, Needs
@@ -35,6 +36,13 @@ def test_variants_stay_apart_and_are_compared():
     text = (result.path / "report.md").read_text()
     assert "| dqn gamma=0.2 | 2 | 0.15 | 0.15 | 0.15 | 0.85 |" in text and "| dqn gamma=0.8 | 2 | 0.6 |" in text
     assert "| dqn gamma=0.8 | dqn gamma=0.2 | 2 | 1 |" in text and "| gpu:0 |" in text
+
+
+def test_variants_are_compared_only_on_one_task():
+    grid = {"max_episode_steps": [10, 20], "gamma": [0.5, 0.6]}
+    rlkit.bench({"seeds": [1], "rows": {"a": {"agent": "dqn", "env": "CartPole-v1", "grid": grid}}})
+    pairs = [(pair["label"], pair["over"]) for pair in comparisons(stored()["cases"])]
+    assert pairs == [(f"dqn gamma=0.6 max_episode_steps={n}", f"dqn gamma=0.5 max_episode_steps={n}") for n in (10, 20)]
 
 
 def test_labels():
