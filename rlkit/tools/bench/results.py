@@ -32,7 +32,9 @@ def read_results(file: Path) -> dict[str, Any]:
         contents = migrate(contents)
         _require(contents, "suite")
         for entry in contents["cases"] + contents["retired"]:
-            _require(entry, "key", "runs", "resolved")
+            _require(entry, "key", "runs")
+            if not entry.get("resolved"):  # a score without its settings must never be given today's
+                entry["resolved"] = UNKNOWN if statistics.scored_runs(entry) else None
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise FileError(f"{file} is damaged ({error!r}). Restore it, or choose another --out.") from None
     return contents

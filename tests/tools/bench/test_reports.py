@@ -105,6 +105,15 @@ def test_scores_without_their_settings_are_kept_and_stay_marked(capsys):
         assert (stored("old")["format"], case["runs"], case["resolved"]) == (2, runs, "unknown")
 
 
+def test_a_score_whose_settings_are_lost_never_gets_those_of_today():
+    rlkit.bench(ONE)
+    contents = stored()
+    contents["cases"][0]["resolved"] = None
+    Path("runs/suite/results.json").write_text(json.dumps(contents))
+    rlkit.bench(ONE)
+    assert stored()["cases"] == [contents["cases"][0] | {"resolved": "unknown"}]
+
+
 def test_results_with_their_settings_open_whole(capsys):
     shutil.copytree(SAMPLES / "format-2/suite", "old")
     (before,) = stored("old")["cases"]
