@@ -1,14 +1,16 @@
-"""Reads a run's JSON Lines logs."""
+"""Reads JSON Lines logs, and mends one that was cut off in the middle of a line."""
 
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from rlkit.errors import FileError
 from rlkit.system import limits
+from rlkit.system.files import cannot_write
 
 
 def read_lines(file: Path) -> Iterator[dict[str, Any]]:
@@ -23,6 +25,16 @@ def read_lines(file: Path) -> Iterator[dict[str, Any]]:
             raise ValueError(f"a line is longer than {limits.in_units(limits.MOST_LINE_BYTES)}")
     except (OSError, ValueError, RecursionError) as error:
         raise unreadable(file, error) from None
+
+
+def drop_torn_line(file: Path) -> None:
+    """Cuts off the half line that a full disk or a power cut left in a `file`, which the next line would join."""
+    try:
+        data = file.read_bytes() if file.exists() else b""
+        if data and not data.endswith(b"\n"):
+            os.truncate(file, data.rfind(b"\n") + 1)
+    except OSError as error:
+        raise cannot_write(file, error) from None
 
 
 def unreadable(file: Path, error: Exception) -> FileError:

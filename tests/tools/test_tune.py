@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ import rlkit
 from rlkit.agents import DQN
 from rlkit.config import registry
 from rlkit.tools import plot
+from rlkit.tools.bench import resolved
 from rlkit.tools.tune.space import Space, default_space
 from rlkit.training.setup import resolve
 
@@ -76,6 +78,29 @@ def test_a_killed_study_goes_on_and_repeats_no_finished_trial(formula):
     assert [x["state"] for x in result.trials] == ["complete"] * 4 and len({x["gamma"] for x in result.trials}) == 4
     with pytest.raises(rlkit.Error, match="another study: steps was 100 and is 200"):
         rlkit.tune("dqn", "CartPole-v1", **options | {"steps": 200, "eval_every": 10})
+
+
+def test_a_torn_journal_loses_no_trial_and_needs_no_symbolic_links(formula, monkeypatch):
+    monkeypatch.delattr(os, "symlink")
+    options = COMMON | {"space": GAMMA, "prune": False}
+    before = rlkit.tune("dqn", "CartPole-v1", trials=2, **options).trials
+    journal = Path("study/study.log")
+    journal.write_bytes(journal.read_bytes()[:-20])  # within the line that has the second trial's score
+    Path("study/study.log.lock").touch()
+    for trials in (3, 3):
+        after = rlkit.tune("dqn", "CartPole-v1", trials=trials, **options).trials
+        assert after[:2] == before and [trial["state"] for trial in after] == ["complete"] * 3
+
+
+def test_a_study_of_another_version_is_refused_for_that_and_stays_whole(formula, monkeypatch):
+    options = COMMON | {"space": GAMMA, "trials": 1}
+    with monkeypatch.context() as earlier:
+        earlier.setattr(resolved, "__version__", "0.1.0")
+        before = rlkit.tune("dqn", "CartPole-v1", **options).trials
+    with pytest.raises(rlkit.Error, match=r"a study from rlkit 0\.1\.0, whose scores"):
+        rlkit.tune("dqn", "CartPole-v1", **options | {"space": {"n_step": [1]}})
+    monkeypatch.setattr(resolved, "__version__", "0.1.0")
+    assert rlkit.tune("dqn", "CartPole-v1", **options).trials == before
 
 
 @pytest.mark.parametrize(

@@ -46,5 +46,7 @@ def drive(pool: Pool, fill: Callable[[], None], handle: Callable[[Job, Evaluated
                 if len(pool) == 0:
                     return
                 for job, event in pool.poll():
-                    handle(job, event)
+                    has_failed = not isinstance(event, Evaluated) and "error" in event
+                    if not (has_failed and signals.received):  # a scheduler's signal reaches the jobs too
+                        handle(job, event)
         say("Stopped and saved. The same command continues.")

@@ -11,6 +11,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from rlkit.errors import Error
 from rlkit.experience.episodes import SUCCESS
 from rlkit.policy.loading import load_policy
@@ -23,7 +25,7 @@ from rlkit.tools.jobs.job import EVALUATIONS_FILE, SCORE_FILE, Outcome
 from rlkit.training.api import resume, train
 from rlkit.training.evaluation import evaluate
 from rlkit.training.folder import RunFolder
-from rlkit.training.logs import read_lines
+from rlkit.training.logs import drop_torn_line, read_lines
 from rlkit.training.protocol import Protocol
 
 EVALUATION_SEED = 2026  # added to the run's seed
@@ -36,8 +38,9 @@ def main() -> None:
     process.own_process()
     case, seed, path = json.loads(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
     try:
-        if not (path / SCORE_FILE).exists():
-            write_atomically(path / SCORE_FILE, json.dumps(score(case, seed, path)).encode())
+        with filelock.FileLock(path.with_suffix(".lock")):  # the process of a killed command may still be saving
+            if not (path / SCORE_FILE).exists():
+                write_atomically(path / SCORE_FILE, json.dumps(score(case, seed, path)).encode())
     except Error as error:
         sys.exit(str(error))
 
@@ -87,6 +90,7 @@ def _train(case: dict[str, Any], seed: int, path: Path) -> None:
                 file.write(json.dumps({"step": metrics["step"], "mean": metrics["eval/return"]}) + "\n")
 
     if (path / "run.json").exists():
+        drop_torn_line(path / EVALUATIONS_FILE)
         resume(path, callback=report_evaluation)
     else:
         train(case["agent"], case["env"], out=path, seed=seed, callback=report_evaluation, **case["settings"])

@@ -13,15 +13,15 @@ from typing import Any
 
 import optuna
 from optuna.storages import JournalStorage
-from optuna.storages.journal import JournalFileBackend
 from optuna.trial import TrialState
 
 from rlkit.errors import FileError
-from rlkit.system.files import cannot_write, claim_folder, lock_folder
+from rlkit.system.files import claim_folder, lock_folder
 from rlkit.system.terminal import say
 from rlkit.tools.bench.resolved import Resolved, describe_changes
 from rlkit.tools.jobs.job import Evaluated, Job, Needs, Outcome, Pool, in_words
 from rlkit.tools.jobs.pools import drive
+from rlkit.tools.tune.journal import Journal
 from rlkit.tools.tune.space import Space
 
 _NAME, _JOURNAL = "rlkit", "study.log"
@@ -33,10 +33,6 @@ def study_folder(folder: Path) -> Iterator[None]:
     """Makes and locks a study's `folder`, and silences Optuna's log, for the length of the block."""
     claim_folder(folder, _JOURNAL, "a study")
     with lock_folder(folder, f"Another process is tuning in {folder}. Wait for it, or stop it."):
-        try:
-            (folder / f"{_JOURNAL}.lock").unlink(missing_ok=True)  # Optuna's own, if it was killed during a write
-        except OSError as error:
-            raise cannot_write(folder, error) from None
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         try:
@@ -68,7 +64,7 @@ class Study:
         self._every = every
         halving = optuna.pruners.SuccessiveHalvingPruner(max(int(steps * _FIRST_RUNG), 1), reduction_factor=2)
         try:
-            self._storage = JournalStorage(JournalFileBackend(str(folder / _JOURNAL)))
+            self._storage = JournalStorage(Journal(folder / _JOURNAL))
             self._study = optuna.create_study(
                 storage=self._storage,
                 study_name=_NAME,
@@ -96,6 +92,11 @@ class Study:
         if "search" not in self._study.user_attrs:
             self._study.set_user_attr("search", {"question": question, "resolved": resolved})
         before = self._study.user_attrs["search"]
+        if (version := before["resolved"]["rlkit"]) != resolved["rlkit"]:
+            raise FileError(
+                f"{self._folder} holds a study from rlkit {version}, whose scores do not compare with those of "
+                f"{resolved['rlkit']}. Its trials are untouched. Finish it with {version}, or choose another --out."
+            )
         changes = describe_changes(before["question"], question) or describe_changes(before["resolved"], resolved)
         if changes:
             raise FileError(f"{self._folder} holds another study: {changes}. Choose another folder with --out.")
