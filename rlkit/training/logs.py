@@ -30,9 +30,13 @@ def read_lines(file: Path) -> Iterator[dict[str, Any]]:
 def drop_torn_line(file: Path) -> None:
     """Cuts off the half line that a full disk or a power cut left in a `file`, which the next line would join."""
     try:
-        data = file.read_bytes() if file.exists() else b""
-        if data and not data.endswith(b"\n"):
-            os.truncate(file, data.rfind(b"\n") + 1)
+        with file.open("r+b") as log:
+            log.seek(max(log.seek(0, os.SEEK_END) - 1, 0))
+            if log.read() not in (b"", b"\n"):
+                log.seek(0)
+                log.truncate(log.read().rfind(b"\n") + 1)
+    except FileNotFoundError:
+        pass
     except OSError as error:
         raise cannot_write(file, error) from None
 

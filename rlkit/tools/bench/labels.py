@@ -52,6 +52,9 @@ def _distinguishing_keys(entries: Sequence[Entry], agent: str) -> list[str]:
     """
     cases = [entry for entry in entries if entry["agent"] == agent]
     keys = set(differing_keys([without_incidental(case["settings"]) for case in cases]))
-    for env in {case["env"] for case in cases}:
-        keys.update(differing_keys([case["settings"] for case in cases if case["env"] == env]))
+    by_env: dict[str, list[dict[str, Any]]] = {}
+    for case in cases:
+        by_env.setdefault(case["env"], []).append(case["settings"])
+    for settings in by_env.values():
+        keys.update(differing_keys(settings))
     return sorted(keys)

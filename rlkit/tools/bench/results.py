@@ -1,13 +1,17 @@
-"""Keeps a suite's results. `results.json` alone says what is done, so it can be kept without the runs."""
+"""Keeps a suite's results. `results.json` alone says what is done, so it can be kept without the runs.
+
+A run that ends is only appended to `pending.jsonl`, which costs the same in a suite of any size. Whatever writes
+`results.json` next takes those in.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import itertools
 import json
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +24,7 @@ from rlkit.tools.bench.labels import Entry
 from rlkit.tools.bench.resolved import Resolved, describe_changes
 from rlkit.tools.bench.suite import Case, Suite
 from rlkit.tools.jobs.job import Outcome
+from rlkit.training.logs import drop_torn_line, read_lines
 
 _LIST_OF_NUMBERS = re.compile(r"\[\n[-+.,\de\s]+\]")
 
@@ -51,15 +56,16 @@ class Results:
     def __init__(self, folder: Path, suite: Suite) -> None:
         self._folder = folder
         self._suite = suite
-        self._file = folder / "results.json"
+        self._file, self._pending = folder / "results.json", folder / "pending.jsonl"
         claim_folder(folder, self._file.name, "a suite's results")
         with lock_folder(folder):
             self._entries = self._load()
             self._save()
 
-    def has(self, case: Case, seed: int) -> bool:
-        """Returns whether `case` had a score for `seed` when the file was last read."""
-        return any(run["seed"] == seed for run in statistics.scored_runs(self._entries[case.key]))
+    def missing_seeds(self, case: Case) -> list[int]:
+        """Returns the seeds of `case` that had no score when the file was last read."""
+        done = {run["seed"] for run in statistics.scored_runs(self._entries[case.key])}
+        return [seed for seed in case.seeds if seed not in done]
 
     def reconcile(self, resolved: Mapping[str, Resolved], keep_stale: bool) -> list[str]:
         """Stores what each case resolves to, and retires the runs of those that resolved to something else before.
@@ -74,7 +80,8 @@ class Results:
             A notice for each case that has changed or whose settings are unknown.
         """
         notices = []
-        with self._editing():
+        with lock_folder(self._folder):
+            self._entries = self._load()
             for key, now in resolved.items():
                 entry = self._entries[key]
                 name, before = entry["name"], entry["resolved"]
@@ -89,14 +96,20 @@ class Results:
                         self._retire(entry)
                         entry["resolved"] = now
                         notices.append(f"{name}: {changes}. It starts afresh, and its earlier runs are retired.")
+            self._save()
         return notices
 
     def record(self, case: Case, run: Outcome) -> None:
         """Stores the score or the error of a `run` of `case`, in place of any earlier one with the same seed."""
-        with self._editing():
-            entry = self._entries[case.key]
-            others = [old for old in entry["runs"] if old["seed"] != run["seed"]]
-            entry["runs"] = sorted([*others, run], key=lambda each: each["seed"])
+        line = json.dumps({"case": self._entries[case.key] | {"runs": [], "seeds": []}, "run": run}, default=str)
+        with lock_folder(self._folder):
+            drop_torn_line(self._pending)
+            try:
+                with self._pending.open("a", encoding="utf-8") as file:
+                    print(line, file=file, flush=True)
+                    os.fsync(file.fileno())
+            except OSError as error:
+                raise cannot_write(self._pending, error) from None
 
     def write_report(self) -> list[Entry]:
         """Writes the report, and returns the entry of each of the suite's cases, with its statistics."""
@@ -105,14 +118,6 @@ class Results:
             contents = self._save()
             report.write(contents, self._folder)
         return contents["cases"]
-
-    @contextlib.contextmanager
-    def _editing(self) -> Iterator[None]:
-        """Under the lock, reads the entries again before the block, and writes them back after it."""
-        with lock_folder(self._folder):
-            self._entries = self._load()
-            yield
-            self._save()
 
     def _load(self) -> dict[str, Entry]:
         """Returns the stored entries by key, with one for each of the suite's cases."""
@@ -127,7 +132,20 @@ class Results:
                 entries[case.key] |= dataclasses.asdict(case)
             else:
                 entries[case.key] = dataclasses.asdict(case) | {"key": case.key, "runs": [], "resolved": None}
+        self._add_pending(entries)
         return entries
+
+    def _add_pending(self, entries: dict[str, Entry]) -> None:
+        by_seed: dict[str, dict[int, Outcome]] = {}  # the runs of each case that has new ones
+        for line in read_lines(self._pending):
+            key = line["case"]["key"]
+            if key not in by_seed:
+                entry = entries.setdefault(key, line["case"])  # a command with other rows may have dropped it
+                entry["resolved"] = entry["resolved"] or line["case"]["resolved"]
+                by_seed[key] = {run["seed"]: run for run in entry["runs"]}
+            by_seed[key][line["run"]["seed"]] = line["run"]
+        for key, runs in by_seed.items():
+            entries[key]["runs"] = [runs[seed] for seed in sorted(runs)]
 
     def _save(self) -> dict[str, Any]:
         """Writes the entries with their statistics, and returns what was written."""
@@ -139,6 +157,7 @@ class Results:
         text = json.dumps(contents, indent=1, default=str)
         text = _LIST_OF_NUMBERS.sub(lambda match: "".join(match[0].split()), text)  # each on one line
         write_atomically(self._file, f"{text}\n".encode())
+        self._pending.unlink(missing_ok=True)
         return contents
 
     def _retire(self, entry: Entry) -> None:

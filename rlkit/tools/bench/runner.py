@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 import os
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,7 +26,8 @@ from rlkit.tools.jobs.pools import drive, open_pool
 from rlkit.training.folder import to_toml
 from rlkit.training.setup import resolve
 
-_SECONDS_BETWEEN_REPORTS = 120  # drawing 57 games takes a while
+_SECONDS_BETWEEN_REPORTS = 120  # at least
+_TIME_FRACTION_FOR_REPORTS = 0.01  # at most, since a report takes longer the more runs it has
 _CASE_KEYS = ("name", "label", "agent", "env")
 _RUN_KEYS = ("seed", "last", "best", "success", "steps", "seconds", "error")
 
@@ -144,24 +146,22 @@ def run_cases(
     for notice in results.reconcile({case.key: resolved for case, resolved, _ in checked}, keep_stale):
         say(notice)
     cases: dict[Job, Case] = {}
+    waiting: dict[Needs, deque[Job]] = {}
     for case, _, needs in checked:
-        for seed in case.seeds:
-            if not results.has(case, seed):
-                name, path = f"{case.name}, seed {seed}", folder / "runs" / case.key / f"seed-{seed}"
-                cases[Job(name, case.agent, case.env, case.settings, seed, case.episodes, path, needs)] = case
-    waiting = list(cases)
+        for seed in results.missing_seeds(case):
+            name, path = f"{case.name}, seed {seed}", folder / "runs" / case.key / f"seed-{seed}"
+            job = Job(name, case.agent, case.env, case.settings, seed, case.episodes, path, needs)
+            cases[job] = case
+            waiting.setdefault(needs, deque()).append(job)
     report_due = time.monotonic() + _SECONDS_BETWEEN_REPORTS
-    say(f"{len(waiting)} runs to do on {pool.place}, in {folder}")
+    say(f"{len(cases)} runs to do on {pool.place}, in {folder}")
     if not plot.can_plot():
         say(f"The report will have no picture. {plot.MISSING}")
 
     def start_jobs() -> None:
-        if not pool.has_room(Needs(1, False)):  # no job is smaller, so the long list need not be searched
-            return
-        for job in list(waiting):
-            if pool.has_room(job.needs):
-                waiting.remove(job)
-                pool.start(job)
+        for needs, jobs in waiting.items():
+            while jobs and pool.has_room(needs):
+                pool.start(jobs.popleft())
 
     def handle_event(job: Job, event: Evaluated | Outcome) -> None:
         nonlocal report_due
@@ -169,9 +169,10 @@ def run_cases(
             return
         results.record(cases[job], event)
         say(in_words(job, event))
-        if time.monotonic() >= report_due:
+        if (began := time.monotonic()) >= report_due:
             results.write_report()
-            report_due = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+            now = time.monotonic()
+            report_due = now + max((now - began) / _TIME_FRACTION_FOR_REPORTS, _SECONDS_BETWEEN_REPORTS)
 
     try:
         drive(pool, start_jobs, handle_event)

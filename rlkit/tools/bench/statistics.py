@@ -7,7 +7,7 @@ bootstrap, which resamples the seeds within each stratum. There is none where no
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from rlkit.tools.curves import Band
 
 Strata = Sequence[Sequence[float]]
 POLICIES = ("last", "best")
-_MOST_COMPARED = 6  # with more variants, each is compared only with an environment's first
+_MOST_COMPARED = 6  # with more variants, each is compared only with a task's first
 
 
 def _interquartile_mean(strata: Sequence[np.ndarray]) -> np.ndarray:
@@ -153,16 +153,20 @@ def comparisons(entries: Sequence[Entry]) -> list[dict[str, Any]]:
     by_label: dict[str, dict[str, list[float]]] = {}  # and then by task
     for entry, task in zip(scored, tasks(scored)):
         by_label.setdefault(entry["label"], {})[task] = scores(entry)
-    baselines: dict[str, str] = {}  # each environment's first variant
-    for label, by_env in by_label.items():
-        for env in by_env:
-            baselines.setdefault(env, label)
     results = []
-    for earlier, later in itertools.combinations(by_label, 2):
+    for earlier, later in _pairs(by_label):
         ours, theirs = by_label[later], by_label[earlier]
-        shared = [env for env in ours if env in theirs]
-        is_baseline = any(baselines[env] == earlier for env in shared)
-        if shared and (is_baseline or len(by_label) <= _MOST_COMPARED):
-            probability = probability_of_improvement([ours[env] for env in shared], [theirs[env] for env in shared])
+        if shared := [task for task in ours if task in theirs]:
+            probability = probability_of_improvement([ours[task] for task in shared], [theirs[task] for task in shared])
             results.append({"label": later, "over": earlier, "envs": len(shared), **probability})
     return results
+
+
+def _pairs(tasks_by_label: Mapping[str, Iterable[str]]) -> list[tuple[str, str]]:
+    """Returns the pairs of labels to compare, in order, with the earlier label first."""
+    names = list(tasks_by_label)
+    if len(names) <= _MOST_COMPARED:
+        return list(itertools.combinations(names, 2))
+    first: dict[str, int] = {}  # the place of each task's first label
+    pairs = {(first.setdefault(task, n), n) for n, name in enumerate(names) for task in tasks_by_label[name]}
+    return [(names[earlier], names[later]) for earlier, later in sorted(pairs) if earlier != later]
