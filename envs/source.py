@@ -150,6 +150,10 @@ class EnvSource:
         """Returns the same source, for batches that run at the same time as another. That shows it to be no device."""
         return self._with_options(has_other_copies=True)
 
+    def with_global_state(self) -> EnvSource:
+        """Returns the same source with a team's global state in its observations, if training has it there."""
+        return self._with_options(for_training=True) if self.wrapping.global_state else self
+
     def capped(self, steps: int | None) -> EnvSource:
         """Returns the same source with a limit on episodes.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rlkit.agent.trainer import Trainer
 from rlkit.errors import SettingError
 from rlkit.experience.cloning import Cloning
-from rlkit.experience.dataset import Dataset
+from rlkit.experience.datasets.dataset import Dataset
 from rlkit.experience.mixed_replay import MixedReplay
 from rlkit.experience.replay import Replay
 
@@ -42,8 +42,10 @@ class OfflineTrainer:
                 "This agent cannot learn from a dataset: its Plan has neither a Replay nor a cloning objective. "
                 "Give it one, or use dqn, td3, sac or ppo."
             )
+        # A dataset without rewards says nothing about their scale.
+        measured = trainer.normalizer if dataset.rewards.any() else trainer.normalizer.observations
         for rollout in dataset.rollouts():
-            trainer.normalizer.merge(trainer.normalizer.measure(rollout))
+            trainer.normalizer.merge(measured.measure(rollout))
         if has_offline_updates:
             trainer.exploration = trainer.exploration.without_random_start()
         trainer.refresh()

@@ -33,7 +33,7 @@ class BudgetSettings(Group):
 class DatasetSettings(Group):
     """Learning from a dataset."""
 
-    dataset: str | None = setting(None, "Recorded episodes to learn from: FILE.npz with D4RL's keys, or minari:ID.")
+    dataset: str | None = setting(None, "Recorded episodes to learn from: FILE.npz, FILE.hdf5 or minari:ID.")
     dataset_fraction: float = setting(
         0.5, "The fraction of each replayed batch that comes from the dataset, while learning online.", low=0, high=1
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from rlkit.envs.batch import derive_seed
-from rlkit.experience.dataset import Dataset
+from rlkit.experience.datasets.dataset import Dataset
 from rlkit.experience.rollout import Fields
 from rlkit.experience.source import Burst, Context
 

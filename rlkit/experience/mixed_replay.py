@@ -11,7 +11,7 @@ import numpy as np
 
 from rlkit.envs.batch import derive_seed
 from rlkit.errors import SettingError
-from rlkit.experience.dataset import Dataset
+from rlkit.experience.datasets.dataset import Dataset
 from rlkit.experience.replay import Replay
 from rlkit.experience.rollout import Fields, Rollout, absent_value
 from rlkit.experience.source import Burst, Experience

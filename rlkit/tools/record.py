@@ -18,9 +18,10 @@ from rlkit.envs.batch import EnvBatch, Step, derive_seed
 from rlkit.envs.masks import leaves_of
 from rlkit.envs.source import EnvLike
 from rlkit.errors import SettingError, SpaceError
-from rlkit.experience import dataset_files
 from rlkit.experience.collector import Collector, to_rewards
-from rlkit.experience.dataset_files import key_of
+from rlkit.experience.datasets import files
+from rlkit.experience.datasets.minari_files import MINARI
+from rlkit.experience.datasets.table import key_of
 from rlkit.experience.rollout import NEXT, Record, by_key, under
 from rlkit.policy.exploration import Actor, Exploration, Greedy
 from rlkit.policy.loading import load_policy
@@ -74,13 +75,13 @@ def record(
     options = build(_Options, {"episodes": episodes, "steps": steps, "seed": seed, "noise": noise}, "record")
     if options.episodes and options.steps:
         raise SettingError("episodes and steps each say how much to record. Give one of the two.")
-    name = dataset_files.locate(dataset)
-    dataset_files.check_new(name)
+    name = files.locate(dataset)
+    files.check_new(name)
     policy = run if isinstance(run, Policy) else load_policy(run, last=last)
     if options.noise > 1 and choices_of(policy.model.action_encoder):
         raise SettingError(f"noise is {options.noise:g}, but for discrete actions it is a probability. Give at most 1.")
     rules = Protocol.of(policy).rules.overridden("record", stochastic=stochastic, max_steps=max_steps)
-    source = source_for(policy, env).capped(rules.max_steps)
+    source = source_for(policy, env).with_global_state().capped(rules.max_steps)
     if source.vector is not None:
         raise SettingError("record makes its own environment. Pass an id or a callable.")
     batch = source.make_batch(1, derive_seed(options.seed, 0, 0, 1))
@@ -89,13 +90,13 @@ def record(
         left_out = [
             path for path, part in leaves_of(spaces.describe(batch.observation_space)) if part["kind"] == "other"
         ]
-        if name.startswith(dataset_files.MINARI) and left_out:
+        if name.startswith(MINARI) and left_out:
             key = key_of("observations", left_out[0])
             raise SpaceError(f"rlkit cannot record {key}, and Minari needs every part. Use an .npz file.")
         collector = _RawCollector(batch, policy.model, _Noisy(rules.stochastic, options.noise), options.seed)
         collected = _collect(collector, options)
     table, cut = _to_table(collected)
-    dataset_files.write_table(name, table, batch.observation_space, batch.action_space)
+    files.write_table(name, table, source, (batch.observation_space, batch.action_space))
     rewards = np.split(table["rewards"], np.flatnonzero(table["terminals"] | table["timeouts"])[:-1] + 1)
     lengths = [len(episode) for episode in rewards]
     return Evaluation([float(episode.sum()) for episode in rewards], lengths, cut + lengths.count(source.cap or 0))

@@ -60,7 +60,8 @@ def train(
         metrics: Further numbers to log, as functions of the same.
         callback: A function that gets each line of metrics, and stops the run by returning True.
         hooks: Functions of the agent, each in an `Every`.
-        **settings: Settings of the run and of the agent, which win over the file. `optimizer` may be a Keras one.
+        **settings: Settings of the run and of the agent, which win over the file. `optimizer` may be a Keras one,
+            and `dataset` a dict of arrays.
     """
     forks.check_not_forked()
     in_file = config_migrations.migrate(read_config(user_path(config)), setting_names(agent)) if config else {}
@@ -117,6 +118,7 @@ def resume(
     losses: Mapping[str, UserTerm] | None = None,
     metrics: Mapping[str, UserTerm] | None = None,
     optimizer: Any = None,
+    dataset: Mapping[str, Any] | PathLike | None = None,
     callback: Callback | None = None,
     hooks: Sequence[Every] | None = None,
 ) -> Run:
@@ -137,6 +139,7 @@ def resume(
         losses: As for `train`.
         metrics: As for `train`.
         optimizer: The Keras optimizer that `train` got.
+        dataset: The dict of arrays that `train` got, or the place to which its dataset has moved.
         callback: As for `train`.
         hooks: As for `train`.
     """
@@ -146,14 +149,15 @@ def resume(
     objects = _objects(torso, losses, metrics, optimizer, eval_env, callback, hooks)
     env_is_named = env is not None
     env = description["env"]["id"] if env is None else env
-    given = objects | {"env": env, "agent": agent}
+    given = objects | {"env": env, "agent": agent, "dataset": dataset}
     if missing := [name for name in (*description["objects"], "env") if given.get(name) is None]:
         again = ", ".join(f"{name}=..." for name in missing)
         raise SettingError(f"This run was given Python objects. Pass them again: rlkit.resume({str(path)!r}, {again}).")
     with folder.locked():
         name, cls = find_agent(agent or description["agent"])
         before = folder.config(cls.Settings)
-        changes = {"steps": steps, "offline_updates": offline_updates, "workers": workers, "ray": ray}
+        changes: dict[str, Any] = {"steps": steps, "offline_updates": offline_updates, "workers": workers, "ray": ray}
+        changes["dataset"] = dataset
         values = before | {key: value for key, value in changes.items() if value is not None}
         setup = resolve_stored(name, cls, env, values, objects, description["env"].get("agents", ()))
         with opened(setup) as (runtime, progress):

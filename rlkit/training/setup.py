@@ -23,8 +23,8 @@ from rlkit.envs.registry import registered_spec
 from rlkit.envs.source import EnvLike, EnvSource
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import EnvError, SettingError
-from rlkit.experience.dataset import Dataset
-from rlkit.experience.dataset_files import locate
+from rlkit.experience.datasets.dataset import Dataset
+from rlkit.experience.datasets.files import IN_PYTHON, locate
 from rlkit.experience.settings import HindsightSettings
 from rlkit.networks.description import read_layer
 from rlkit.networks.torsos import USER_KINDS
@@ -171,8 +171,9 @@ def _resolve(
     if is_new and source.refusals:
         raise EnvError(source.refusals[0])
 
-    if asked_of_run.offline_updates and not asked.init_from:
-        sources = [Source.tuned("dataset", {"normalize_obs": True}), *sources]
+    dataset = objects.get("dataset", asked_of_run.dataset)
+    if is_new and asked_of_run.offline_updates:
+        sources = [Source.tuned("dataset", offline.default_settings(dataset, asked_of_run, asked)), *sources]
     if is_new and source.frames > 1 and asked.image_layout == "auto":
         sources = [*sources, Source.tuned("frame stack", {"image_layout": "stacked"})]
     settings, encoder, merged = fit_settings(cls, *spaces, sources, objects)
@@ -205,7 +206,7 @@ def _resolve(
         images=encoder.image_side > 0,
         objects=objects,
         goal_env=goal_env,
-        dataset=offline.read_dataset(run.dataset, source, spaces, encoder, uses_hindsight) if run.dataset else None,
+        dataset=offline.read_dataset(dataset, run, settings, source, sample, encoder, is_new) if run.dataset else None,
     )
 
 
@@ -218,7 +219,8 @@ def _resolve_auto(env: EnvLike, sources: list[Source], objects: dict[str, Any]) 
     seeing = fields.build(ObservationSettings, merged.of(ObservationSettings), auto.NAME)
     source = _env_source(env, run.wrapping(), run.train_wrappers)
     layout = "stacked" if source.frames > 1 and seeing.image_layout == "auto" else seeing.image_layout
-    choice = auto.choose(source, run.steps, run.seed, seeing.obs_keys, layout) if run.steps else offline.choose(source)
+    choice = offline.choose(objects.get("dataset", run.dataset), source, run.steps) if run.dataset else None
+    choice = choice or auto.choose(source, run.steps, run.seed, seeing.obs_keys, layout)
     said = f"auto chose {choice.agent}, for {choice.reason}"
     sources = [Source.tuned(auto.NAME, choice.settings), *_preset(env, merged.values), *sources]
     try:
@@ -235,13 +237,15 @@ def _is_auto(agent: str | type[Agent]) -> bool:
 def _with_names_as_settings(sources: list[Source], objects: dict[str, Any]) -> tuple[list[Source], dict[str, Any]]:
     """Makes an `eval_env` that is a name a setting, which the run records, and makes a dataset's path absolute.
 
-    That must be done before any environment can change the working directory.
+    That must be done before any environment can change the working directory. A dataset of arrays is an object.
     """
     settings, objects = {}, dict(objects)
     if isinstance(objects.get("eval_env"), str):
         settings["eval_env"] = objects.pop("eval_env")
     dataset = merge(sources).values.get("dataset")
-    if dataset is not None and str(dataset).lower() != "none":
+    if isinstance(dataset, Mapping):
+        objects["dataset"], settings["dataset"] = dataset, IN_PYTHON
+    elif dataset is not None and str(dataset).lower() != "none":
         settings["dataset"] = locate(dataset)
     return [*sources, Source("flags or keywords", settings)], objects
 

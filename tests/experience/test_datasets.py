@@ -14,7 +14,8 @@ from rlkit.envs.spaces import describe
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import FileError, SettingError, SpaceError
 from rlkit.experience.cloning import Cloning
-from rlkit.experience.dataset import make_dataset
+from rlkit.experience.datasets.episodes import make_dataset
+from rlkit.experience.datasets.files import read_table
 from rlkit.experience.mixed_replay import MixedReplay
 from rlkit.experience.replay import Replay
 from rlkit.experience.source import Context
@@ -103,7 +104,7 @@ def table_of(steps):
 
 
 def dataset_of(table):
-    return make_dataset("data", table, Encoder(OBSERVED), ACTED)
+    return make_dataset(read_table(table, ACTED), Encoder(OBSERVED), ACTED)
 
 
 def read(source, env, agent="dqn", **settings):
@@ -141,7 +142,7 @@ def mixed(dataset, fraction=0.25, memory=False, **options):
 @pytest.mark.parametrize("n_step", [1, 3])
 @pytest.mark.parametrize("form", ["whole", "no next_observations", "no timeouts", "shuffled"])
 def test_offline_batches_are_those_of_a_naive_list(form, n_step, monkeypatch):
-    monkeypatch.setattr("rlkit.experience.dataset._ROWS_IN_A_ROLLOUT", 7)
+    monkeypatch.setattr("rlkit.experience.datasets.dataset._ROWS_IN_A_ROLLOUT", 7)
     steps = counting(12)[:-1]  # the last episode is unfinished
     if form == "shuffled":
         steps = [steps[row] for row in np.random.default_rng(0).permutation(len(steps))]

@@ -123,3 +123,17 @@ def test_a_run_resumes_exactly_from_either_phase_and_only_with_its_dataset(agent
     resumed = rlkit.resume("parted").agent
     assert all(np.array_equal(x.numpy(), resumed.variables[path].numpy()) for path, x in whole.agent.variables.items())
     assert lines("parted/episodes.jsonl") == whole.episodes
+
+
+def test_a_dict_of_arrays_is_passed_again_to_resume():
+    cues = np.array([[1.0], [-1.0]] * 4)
+    data = {"obs": cues, "actions": cues[:, 0] > 0, "dones": np.ones(8)}
+    run = rlkit.train(
+        "auto", CUE, dataset=data, steps=0, offline_updates=1, eager=True, eval_every=0, out="run", **QUIET
+    )
+    assert run.agent.trainer.normalizer.rewards.moments is None  # it has no rewards to take their scale from
+    with pytest.raises(SettingError, match=r"Pass them again: .*dataset=\.\.\."):
+        rlkit.resume("run", offline_updates=2)
+    with pytest.raises(SettingError, match="was a dict of arrays"):
+        rlkit.train("ppo", CUE, config="run/config.toml")
+    assert rlkit.resume("run", offline_updates=2, dataset=data).agent.updates == 2

@@ -1,0 +1,1 @@
+"""Datasets: from the files that people have to checked episodes, and back."""
