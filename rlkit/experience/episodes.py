@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from rlkit.envs.batch import Ends, Infos, TeamEpisode
+from rlkit.envs.infos import ListInfos
 from rlkit.envs.rewards import TASK_RETURN
 from rlkit.errors import SpaceError
 
 SUCCESS = "is_success"  # the key of an info that says whether a goal was reached
+SUCCESS_KEYS = (SUCCESS, "success")  # Gymnasium-Robotics' mazes and Meta-World have the second
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class EpisodeCounter:
     def _info(self, infos: Infos, rows: np.ndarray) -> dict[str, np.ndarray]:
         columns = {}
         for key in dict.fromkeys((*self._info_keys, SUCCESS)):
-            present, values = infos.read(key, rows)
+            present, values = _read(infos, key, rows)
             if len(values) and (numbers := self._numbers(key, values)) is not None:
                 columns[key] = np.full(len(rows), np.nan)
                 columns[key][present] = numbers
@@ -102,8 +104,8 @@ class EpisodeCounter:
         """A team's number for a key is the mean over the agents whose last info has it."""
         info = {}
         for key in dict.fromkeys((*self._info_keys, SUCCESS)):
-            values = [each[key] for each in episode.infos if key in each]
-            if values and (numbers := self._numbers(key, values)) is not None:
+            _, values = _read(ListInfos(episode.infos), key, np.arange(len(episode.infos)))
+            if len(values) and (numbers := self._numbers(key, values)) is not None:
                 info[key] = numbers.mean(keepdims=True)
         env, at, score, length = (np.array([x]) for x in (episode.env, step, episode.score, episode.length))
         return Episodes(env, at, score, length, info)
@@ -116,6 +118,15 @@ class EpisodeCounter:
         if key in self._info_keys:
             raise SpaceError(f"info_keys must name numbers, but found {key!r}: {values[0]!r:.80}")
         return None
+
+
+def _read(infos: Infos, key: str, rows: np.ndarray) -> tuple[np.ndarray, Any]:
+    """Looks a key up as `Infos.read` does, and `is_success` under the first of its spellings that any row has."""
+    for spelling in SUCCESS_KEYS if key == SUCCESS else (key,):
+        present, values = infos.read(spelling, rows)
+        if len(values):
+            break
+    return present, values
 
 
 def to_numbers(values: Any) -> np.ndarray:

@@ -7,7 +7,10 @@ import gymnasium as gym
 import pytest
 
 import rlkit
+from rlkit.envs.batch import LastStep, TeamEpisode, gather_ends
+from rlkit.envs.infos import ListInfos
 from rlkit.envs.probes import Constant
+from rlkit.experience.episodes import EpisodeCounter
 from rlkit.tools.bench.report import summary_table
 from rlkit.tools.bench.statistics import summarise
 from rlkit.tools.jobs.program import score
@@ -48,3 +51,17 @@ def test_a_run_its_evaluation_and_a_suite_report_the_success_rate(small, cli, li
     entry = {"name": "a", "row": "a", "agent": "dqn", "variant": "", "label": "", "env": "Reaching-v0", "scale": None}
     table = summary_table(summarise([entry | {"settings": {}, "seeds": [1], "runs": [found]}])["cases"])
     assert "Median success of last" in table and "50.0%" in table
+
+
+@pytest.mark.parametrize(
+    ("info", "expected"),
+    [
+        ({"success": True}, {"is_success": 1}),
+        ({"success": 1, "is_success": 0}, {"is_success": 0}),
+        ({"success": "a"}, {}),
+    ],
+)
+def test_success_stands_in_for_is_success(info, expected):
+    ends = gather_ends(1, [LastStep(0, True, None, None)])
+    for each in (ends, ends._replace(team_episodes=[TeamEpisode(0, 0.0, 1, [info, info])])):
+        assert EpisodeCounter(1).end(each, ListInfos([info]), 1).info_means() == expected
