@@ -67,6 +67,7 @@ class EnvBatch(ABC):
     num_envs: int  # the number of rows, N
     observation_space: gym.Space[Any]  # of one row
     action_space: gym.Space[Any]
+    envs: Sequence[gym.Env[Any, Any]] = ()  # the copies, where rlkit steps them one by one
     gives_global_state = False  # whether observations hold a team's global state
 
     @abstractmethod

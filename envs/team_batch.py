@@ -162,7 +162,7 @@ class TeamBatch(EnvBatch):
         self._copies, self._size = copies, len(first.team.possible_agents)
         self.name, self.num_envs = copies.name, copies.num_envs * self._size
         self.observation_space, self.action_space = first.agent_spaces
-        self.gives_global_state = first.global_state
+        self.envs, self.gives_global_state = copies.envs, first.global_state
         self._masked = False
         if any(len(rows.action_space) != self._size for rows in copies.envs):  # type: ignore[arg-type]
             copies.close()

@@ -23,6 +23,7 @@ from rlkit.config.sources import Source
 from rlkit.config.synonyms import refuse_unknown
 from rlkit.envs import spaces
 from rlkit.envs.batch import derive_seed
+from rlkit.envs.goals import GoalTap
 from rlkit.errors import SettingError
 from rlkit.experience.buffer import ReplayBuffer
 from rlkit.experience.on_policy import AsyncGradients
@@ -58,7 +59,7 @@ class Agent:
         torso: A Keras model that reads the observation, in place of the torso that the settings describe.
         losses: Further terms to minimise, by name. Each is a function of the batch and the networks' outputs.
         metrics: Further numbers to log, as functions of the same.
-        goal_env: The environment whose `compute_reward` hindsight replay calls.
+        goal_env: The environment that your own loop steps, whose `compute_reward` hindsight replay calls.
         **values: The fields of its `Settings`. `optimizer` may also be a Keras optimizer.
     """
 
@@ -280,7 +281,9 @@ class Agent:
         if self._own_loop is None:
             trainer, seed = self.trainer, derive_seed(self.seed, self.steps)
             length = trainer.source.start(1, 1, 1)  # one environment, one worker, whole observations
-            self._own_loop = OwnLoop(trainer.policy.model, trainer.exploration, length, seed, self.plan.info_keys)
+            tapped_info = trainer.source.tapped_info
+            tap = None if tapped_info is None else GoalTap(trainer.source.context.goal_env, tapped_info)
+            self._own_loop = OwnLoop(trainer.policy.model, trainer.exploration, length, seed, self.plan.info_keys, tap)
         return self._own_loop
 
     def _check_plan(self) -> Experience:

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlkit.envs.goals import GoalTap
 from rlkit.envs.infos import ListInfos
 from rlkit.envs.team_inputs import GLOBAL_STATE
 from rlkit.errors import SpaceError
 from rlkit.experience.collector import Recorder, moment, read_info, to_rewards
+from rlkit.experience.hindsight.steps import to_record
 from rlkit.experience.rollout import EXTRAS, Rollout
 from rlkit.policy.exploration import Actor, Exploration, Greedy
 from rlkit.policy.model import ActingModel
@@ -50,13 +52,20 @@ class OwnLoop:
         length: The steps in a rollout.
         seed: The seed of the exploration.
         step_info: The entries of each step's `info` that go into the record.
+        tap: For hindsight, what notes the steps of the user's environment.
     """
 
     def __init__(
-        self, model: ActingModel, exploration: Exploration, length: int, seed: int, step_info: Sequence[str] = ()
+        self,
+        model: ActingModel,
+        exploration: Exploration,
+        length: int,
+        seed: int,
+        step_info: Sequence[str] = (),
+        tap: GoalTap | None = None,
     ) -> None:
         self._model, self._exploration, self._length, self._step_info = model, exploration, length, step_info
-        self._actor = Actor(model, 1, seed)
+        self._actor, self._tap = Actor(model, 1, seed), tap
         self._recorder = Recorder(1, _WORKER)
         self._state = model.initial_state(1)  # after the steps observed
         self._acted: _Acted | None = None
@@ -96,6 +105,8 @@ class OwnLoop:
         except SpaceError as error:
             raise SpaceError(f"The {error}.") from None
         outcome["action"] = self._model.action_encoder.encode(action)[None]
+        if self._tap and self._tap.observation is next_obs:  # otherwise this step was taken elsewhere
+            outcome |= to_record(self._tap.notes)
         if self._expected and self._expected.shows(inputs):
             masks = self._expected.masks
         elif self._expected:  # the user reset the environment in mid-episode, which counts as a truncation

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlkit.experience.frames import FrameStore
-from rlkit.experience.rollout import NEXT, ArraySpec, Record, Rollout, absent_value
+from rlkit.experience.rollout import GOALS, NEXT, ArraySpec, Record, Rollout, absent_value
 
 _ROWS_TO_PROJECT = 1000  # enough to tell how long episodes are
 # The links between transitions hold the first three, and the following transition the last.
@@ -47,6 +47,9 @@ class ReplayBuffer:
     def __len__(self) -> int:
         return self.total - self._oldest
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._columns or key in self._images
+
     @property
     def live(self) -> range:
         """The numbers of the transitions held."""
@@ -54,8 +57,8 @@ class ReplayBuffer:
 
     @property
     def keys(self) -> list[str]:
-        """The keys of the record that `read` can give."""
-        return [*self._images, *(key for key in self._columns if key != "previous")]
+        """The keys of the record that go into a batch."""
+        return [*self._images, *(key for key in self._columns if key != "previous" and not key.startswith(GOALS))]
 
     def projected_row_bytes(self, rollout: Rollout) -> int:
         """Returns `row_bytes` with what only the data show: a rollout's new keys, and episodes' first observations."""

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from rlkit.envs.batch import Ends, EnvBatch, Infos, Step
+from rlkit.envs.goals import GoalTap
 from rlkit.errors import EnvError, SpaceError
 from rlkit.experience.episodes import EpisodeCounter, Episodes, to_numbers
+from rlkit.experience.hindsight.steps import to_record
 from rlkit.experience.rollout import EXTRAS, NEXT, OBS, Record, Rollout, absent_value, by_key
 from rlkit.policy.exploration import Actor, Exploration
 from rlkit.policy.model import ActingModel
@@ -28,6 +30,7 @@ class Collector:
         worker: The number that its rollouts carry.
         step_info: The entries of each step's `info` that go into the record, as `extras/info/KEY`.
         episode_info: The numbers to keep from the info of each episode's last step, besides `is_success`.
+        tapped_info: If given, a `GoalTap` notes each step with these entries of its `info`, as `goals/NAME`.
     """
 
     def __init__(
@@ -40,6 +43,7 @@ class Collector:
         worker: int = 0,
         step_info: Sequence[str] = (),
         episode_info: Sequence[str] = (),
+        tapped_info: Sequence[str] | None = None,
     ) -> None:
         self.envs, self.action_encoder = envs, model.action_encoder
         self._exploration, self._step_info, self._encoder = exploration, step_info, model.encoder
@@ -49,6 +53,7 @@ class Collector:
         self._actor = Actor(model, envs.num_envs, seed)
         self._recorder = Recorder(envs.num_envs, worker)
         self._counter = EpisodeCounter(envs.num_envs, episode_info)
+        self._taps = [] if tapped_info is None else [GoalTap(env, tapped_info) for env in envs.envs]
         self._inputs: Arrays = {}  # what the policy acts on next
         self._seen: Record = {}  # the same, as a part of the record
 
@@ -94,6 +99,8 @@ class Collector:
         if self._step_info:
             valid = np.ones(len(action), bool) if result.ends is None else result.ends.valid
             outcome |= read_info(result.infos, self._step_info, valid)
+        if self._taps:
+            outcome |= to_record([note for tap in self._taps for note in tap.notes])
         return outcome
 
     def get_state(self) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class MixedReplay(Experience):
 
     def __init__(self, replay: Replay, dataset: Dataset, fraction: float, offline: bool) -> None:
         self._fresh, self._offline, self.context = replay, offline, replay.context
+        self.tapped_info = replay.tapped_info
         multiple = replay.layout.rows
         windows = max(replay.batch_size // multiple, 1)
         if fraction and windows == 1:

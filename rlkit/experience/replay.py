@@ -14,7 +14,7 @@ from rlkit.config.schedules import Schedule
 from rlkit.envs.batch import derive_seed
 from rlkit.errors import SettingError
 from rlkit.experience.buffer import ReplayBuffer
-from rlkit.experience.hindsight import Hindsight
+from rlkit.experience.hindsight.relabelling import Hindsight
 from rlkit.experience.prioritized import PrioritizedBuffer
 from rlkit.experience.ram import check_fits
 from rlkit.experience.rollout import Fields, Rollout, map_fields
@@ -44,6 +44,7 @@ class Replay(Experience):
         burn_in: The steps before each sequence that only bring the stored recurrent state up to date.
         her_goals: If given, this is hindsight replay, with this choice of the new goal.
         her_fraction: The fraction of each batch that hindsight replay relabels.
+        her_optional: Whether to go on without hindsight if real rewards show that it cannot be right.
         n_step_schedule: A schedule in place of `n_step`.
         gamma_schedule: A schedule in place of the agent's γ.
         schedule_period: The steps after which those two schedules start again.
@@ -65,6 +66,7 @@ class Replay(Experience):
         burn_in: int = 0,
         her_goals: GoalStrategy | None = None,
         her_fraction: float = 0.8,
+        her_optional: bool = False,
         n_step_schedule: Schedule | None = None,
         gamma_schedule: Schedule | None = None,
         schedule_period: int | None = None,
@@ -72,7 +74,8 @@ class Replay(Experience):
         self.size, self.batch_size, self.n_step, self.random_shift = size, batch_size, n_step, random_shift
         self.warmup, self.update_every, self.updates = warmup, update_every, updates
         self.priority_alpha, self.priority_beta = priority_alpha, Schedule.parse(priority_beta)
-        self.sequence_length, self.her_goals, self.her_fraction = sequence_length, her_goals, her_fraction
+        self.sequence_length = sequence_length
+        self.her_goals, self.her_fraction, self.her_optional = her_goals, her_fraction, her_optional
         self.n_step_schedule, self.gamma_schedule = n_step_schedule, gamma_schedule
         self.schedule_period = schedule_period
         self.layout: TransitionLayout | SequenceLayout = TransitionLayout()
@@ -103,6 +106,7 @@ class Replay(Experience):
             burn_in=settings.burn_in,
             her_goals=settings.her_goals if settings.her else None,
             her_fraction=settings.her_fraction,
+            her_optional=settings.her_optional,
             n_step_schedule=settings.n_step_schedule,
             gamma_schedule=settings.gamma_schedule,
             schedule_period=settings.reset_every,
@@ -124,7 +128,8 @@ class Replay(Experience):
         if self.gamma_schedule:
             context.normalizer.rewards.value_range.gamma = max(self.gamma_schedule.extremes)
         if self.her_goals:
-            self._hindsight = Hindsight(_find_goals(context), self.her_goals, self.her_fraction)
+            self._hindsight = self._make_hindsight(self.her_goals)
+            self.tapped_info = self._hindsight.tapped_info
 
     def start(self, num_envs: int, workers: int, frames: int) -> int:
         length = math.ceil(self.update_every / num_envs)
@@ -195,12 +200,15 @@ class Replay(Experience):
             self.buffer.reprioritize(indices.ravel(), errors.ravel())
 
     def get_state(self) -> dict[str, Any]:
-        return {"rng": self.rng.bit_generator.state, "credit": self._steps_owed()}
+        state = {"rng": self.rng.bit_generator.state, "credit": self._steps_owed()}
+        return state | ({"hindsight": self._hindsight.get_state()} if self._hindsight else {})
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.rng.bit_generator.state = state["rng"]
         self._credit = min(state["credit"], self.buffer.total) if self.buffer else 0
         self._due = deque()
+        if self._hindsight and "hindsight" in state:  # her may have been turned on since
+            self._hindsight.set_state(state["hindsight"])
 
     def _n_step_now(self) -> NStep:
         n, gamma = self.n_step, self.context.gamma
@@ -232,11 +240,11 @@ class Replay(Experience):
             return ReplayBuffer(capacity, self.context.spec, frames)
         return PrioritizedBuffer(capacity, self.context.spec, frames, self.priority_alpha)
 
-
-def _find_goals(context: Context) -> Goals:
-    if context.goal_env is None:
-        raise SettingError("her needs the environment's compute_reward. Pass the environment as goal_env.")
-    goals = Goals(context.model.encoder, context.goal_env)
-    if goals.input == "vector":  # an achieved goal is read as a desired one, so both need one scale
-        context.normalizer.observations.pool(goals.achieved, goals.desired)
-    return goals
+    def _make_hindsight(self, strategy: GoalStrategy) -> Hindsight:
+        context = self.context
+        if context.goal_env is None:
+            raise SettingError("her needs the environment's compute_reward. Pass the environment as goal_env.")
+        goals = Goals(context.model.encoder, context.model.spec.observation_space)
+        if columns := goals.columns.get("vector"):  # an achieved goal is read as a desired one, so both need one scale
+            context.normalizer.observations.pool(columns.achieved, columns.desired)
+        return Hindsight(goals, context.goal_env, strategy, self.her_fraction, self.her_optional, context.notify)

@@ -11,6 +11,7 @@ A record is a dict of arrays with the same leading axes, which in a rollout are 
 | `is_first`, `is_last` | Whether the step is its episode's first, or its last |
 | `is_terminal` | Whether nothing is bootstrapped after it. A lost life is terminal, and not the episode's last step |
 | `valid` | False for a step that is no transition, such as one that a vector environment spent on a reset |
+| `goals/NAME` | For hindsight, the step as it was beneath the wrappers (see `envs/goals.py`). No batch has these |
 | `extras/NAME` | Anything else, such as an entry of `info` or an output that acted. A loss finds it in `batch.extras` |
 
 The record is open: workers and the replay buffer carry a key without knowing what it means.
@@ -27,7 +28,7 @@ import numpy as np
 Record = dict[str, np.ndarray]
 Fields = dict[str, Any]  # a batch's fields by name. Each is an array, or a dict of arrays as `obs` and `extras` are
 
-OBS, NEXT, EXTRAS = "obs/", "next/", "extras/"
+OBS, NEXT, EXTRAS, GOALS = "obs/", "next/", "extras/", "goals/"
 _NESTED_FIELDS = {OBS: "obs", NEXT + OBS: "next_obs", EXTRAS: "extras"}
 
 

@@ -72,3 +72,6 @@ class HindsightSettings(Group):
         "future", "HER's new goal: one achieved later in the episode, at its end, or anywhere in it."
     )
     her_fraction: float = setting(0.8, "The fraction of each batch that HER relabels.", low=0, high=1)
+    her_optional: bool = setting(
+        False, "If real rewards show that HER cannot be right, go on without it. Otherwise that is an error."
+    )

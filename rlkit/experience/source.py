@@ -91,6 +91,7 @@ class Experience(ABC):
     sequences: ClassVar[bool] = False  # whether losses get `Sequences` and not `Transitions`
     on_policy: ClassVar[bool] = False  # whether it must be learnt from before it takes the next rollout
     buffer: ReplayBuffer | None = None  # checkpoints store its rows apart from the state
+    tapped_info: tuple[str, ...] | None = None  # for hindsight: if given, a `GoalTap` notes each step, with this info
     context: Context
 
     def attach(self, context: Context) -> None:

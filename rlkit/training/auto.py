@@ -15,6 +15,7 @@ from rlkit.envs.sequential import SequentialBatch
 from rlkit.envs.source import EnvSource
 from rlkit.errors import Error
 from rlkit.spaces.actions import BoxActions
+from rlkit.spaces.goals import missing_goals
 from rlkit.spaces.observations import Encoder
 from rlkit.training.goal_env import find_goal_env
 
@@ -23,7 +24,7 @@ AGENTS = ("sac", "dqn", "ppo")
 _MOST_TRIAL_STEPS, _TRIAL_EPISODES = 2500, 5
 _PPO_LR = "linear:3e-4,3e-5,100%"
 # No atoms, since their support is fitted to the real returns, and those for hindsight goals can lie anywhere.
-_HINDSIGHT = {"her": True, "n_step": 1, "gamma": 0.95, "atoms": None}
+_HINDSIGHT = {"her": True, "her_optional": True, "n_step": 1, "atoms": None}
 _LEAST_CONVOLVED = 10  # pixels: a smaller grid is read as a vector, which is quicker
 _REPLAY_BYTES = 2 * 10**9
 _AMPLE_STEPS = 100_000  # for each dimension of the action
@@ -64,11 +65,18 @@ def choose(source: EnvSource, steps: int, seed: int, obs_keys: tuple[str, ...], 
         else:
             reason = "actions without bounds" if actions["kind"] == "box" else "several actions at once"
             return Choice("ppo", {"lr": _PPO_LR}, reason)
-        try:
-            find_goal_env(envs, encoder, source.wrapping)
-        except Error:
-            return choice
-    return Choice(choice.agent, choice.settings | _HINDSIGHT, f"{choice.reason}, with hindsight replay for its goals")
+        return choice if missing_goals(encoder) else _with_hindsight(choice, source, envs, encoder)
+
+
+def _with_hindsight(choice: Choice, source: EnvSource, envs: EnvBatch, encoder: Encoder) -> Choice:
+    """Adds hindsight replay, with a horizon as long as the time limit, or says why not."""
+    try:
+        find_goal_env(envs, encoder, source.wrapping)
+    except Error as error:
+        return choice._replace(reason=f"{choice.reason}, without hindsight replay: {str(error).rstrip('.')}")
+    gamma = round(float(np.clip(1 - 1 / (_time_limit(source, envs) or 1), 0.95, 0.999)), 4)
+    settings = choice.settings | _HINDSIGHT | {"gamma": gamma}
+    return Choice(choice.agent, settings, f"{choice.reason}, with hindsight replay for its goals")
 
 
 def _continuous(steps: int, action_width: int, images: bool, episodes: _Episodes) -> Choice:
@@ -158,7 +166,7 @@ def _discount(limit: int, low: float, high: float) -> float:
 def _time_limit(source: EnvSource, envs: EnvBatch) -> int | None:
     """Returns the declared limit of an episode, in the agent's steps."""
     env = envs.envs[0] if isinstance(envs, SequentialBatch) else source.vector
-    limit = None if env is None else inspection.time_limit(env)
+    limit = source.wrapping.max_episode_steps if env is None else inspection.time_limit(env)
     return limit and math.ceil(limit / source.wrapping.action_repeat)
 
 

@@ -221,6 +221,8 @@ def _resolve_auto(env: EnvLike, sources: list[Source], objects: dict[str, Any]) 
     layout = "stacked" if source.frames > 1 and seeing.image_layout == "auto" else seeing.image_layout
     choice = offline.choose(objects.get("dataset", run.dataset), source, run.steps) if run.dataset else None
     choice = choice or auto.choose(source, run.steps, run.seed, seeing.obs_keys, layout)
+    if "her" in merged.values:  # then it is the user's choice, which is never dropped
+        choice.settings.pop("her_optional", None)
     said = f"auto chose {choice.agent}, for {choice.reason}"
     sources = [Source.tuned(auto.NAME, choice.settings), *_preset(env, merged.values), *sources]
     try:

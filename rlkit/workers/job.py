@@ -56,6 +56,7 @@ class Assignment:
     exploration: Exploration
     step_info: tuple[str, ...] = ()  # as for a Collector
     episode_info: tuple[str, ...] = ()
+    tapped_info: tuple[str, ...] | None = None
     keras_objects: dict[str, Any] = field(default_factory=dict)  # the registered classes that a user's torso may need
     env_specs: dict[str, bytes] = field(default_factory=dict)  # the registered ids that a user's factory may need
 
@@ -70,6 +71,7 @@ class Assignment:
             worker=index,
             step_info=self.step_info,
             episode_info=self.episode_info,
+            tapped_info=self.tapped_info,
         )
 
     def register(self) -> None:

@@ -48,6 +48,7 @@ def make(space, env, normalize=False, **settings):
     model = SimpleNamespace(
         encoder=encoder, action_encoder=action_encoder_for(describe(spaces.Discrete(2))), network=network
     )
+    model.spec = SimpleNamespace(observation_space=describe(whole))
     observations = ObservationNormalizer(encoder, ObservationSettings(normalize_obs=normalize))
     normalizer = Normalizer(observations, RewardNormalizer(RewardSettings(GAMMA)))
     replay = Replay(CAPACITY, 1, **settings)
@@ -217,10 +218,13 @@ def bits(**changes):
 @pytest.mark.parametrize(
     ("env", "more", "error", "message"),
     [
-        ("CartPole-v1", {}, SpaceError, "lacks .*achieved_goal and .*desired_goal and compute_reward"),
+        ("CartPole-v1", {}, SpaceError, "lacks .*achieved_goal and .*desired_goal"),
         (lambda: bits(compute_reward=None), {}, SpaceError, r"lacks compute_reward\."),
         (bits, {"obs_keys": ["achieved_goal"]}, SpaceError, r"lacks the observation's entry desired_goal\."),
-        (lambda: bits(compute_reward=lambda a, b, info: info["cost"]), {}, EnvError, "empty info.*cost"),
+        (lambda: bits(compute_reward=lambda a, b, info: a.cost), {}, EnvError, "compute_reward.*failed.*cost"),
+        (lambda: bits(compute_reward=lambda a, b, info: 0), {}, EnvError, "compute_reward gives the same"),
+        (lambda: bits(compute_reward=lambda a, b, info: info.get("success")), {}, EnvError, r"info\['success'\]"),
+        (lambda: gym.wrappers.NormalizeReward(bits()), {}, EnvError, "NormalizeReward keeps running statistics"),
         (bits, {"action_repeat": 2}, SettingError, "cannot go with action_repeat"),
         (lambda: None, {}, SettingError, "vector environment"),
     ],

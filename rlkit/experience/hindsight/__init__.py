@@ -1,0 +1,1 @@
+"""Hindsight experience replay (HER; Andrychowicz et al., 2017)."""
