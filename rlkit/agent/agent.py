@@ -41,6 +41,7 @@ from rlkit.policy.policy import Policy
 from rlkit.policy.spec import PolicySpec
 from rlkit.scopes import Scope
 from rlkit.spaces.actions import action_encoder_for
+from rlkit.spaces.left_out import warn_of_left_out
 from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer, RewardNormalizer
 from rlkit.spaces.settings import ObservationSettings, RewardSettings
 from rlkit.system import backend
@@ -95,6 +96,7 @@ class Agent:
         self.action_encoder = action_encoder_for(self._spaces[1])
         self.num_actions = self.action_encoder.width  # discrete actions, summed over the choices; or dimensions
         self.notices = list(self.encoder.notices)
+        warn_of_left_out(self.encoder)
         self.normalizer = Normalizer(
             ObservationNormalizer(self.encoder, pick(ObservationSettings, s)), RewardNormalizer(pick(RewardSettings, s))
         )

@@ -13,6 +13,7 @@ from rlkit.envs import spaces
 from rlkit.envs.masks import leaves_of
 from rlkit.errors import SettingError, SpaceError
 from rlkit.spaces.actions import BoxActions
+from rlkit.spaces.left_out import refuse_left_out
 from rlkit.spaces.observations import STATE_INPUT, Encoder, Space
 from rlkit.system.machine import has_bfloat16
 
@@ -41,6 +42,7 @@ def fit_settings(
     _check_actions(cls, acted, action_space)
     given = fields.build(cls.Settings, merge(sources, classes, objects).of(cls.Settings), name)
     encoder = Encoder(spaces.describe(observation_space), given.obs_keys, given.image_layout, global_state=True)
+    refuse_left_out(encoder)
     if STATE_INPUT in encoder.inputs and not cls.reads_global_state:
         raise SettingError(f"{name} has no value function that reads global_state. Use ppo or a3c, or turn it off.")
     defaults = cls.defaults(encoder.image_side > 0, acted["kind"] == "box")

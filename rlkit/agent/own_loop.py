@@ -18,6 +18,7 @@ from rlkit.experience.rollout import EXTRAS, Rollout
 from rlkit.policy.exploration import Actor, Exploration, Greedy
 from rlkit.policy.model import ActingModel
 from rlkit.spaces.actions import NestedActions
+from rlkit.spaces.left_out import ConstantTexts
 from rlkit.spaces.observations import Arrays
 
 _WORKER = -1  # the number that its rollouts carry, apart from any worker's
@@ -67,6 +68,7 @@ class OwnLoop:
         self._model, self._exploration, self._length, self._step_info = model, exploration, length, step_info
         self._actor, self._tap = Actor(model, 1, seed), tap
         self._recorder = Recorder(1, _WORKER)
+        self._texts = ConstantTexts(model.encoder)
         self._state = model.initial_state(1)  # after the steps observed
         self._acted: _Acted | None = None
         self._expected: _Seen | None = None  # what the next step starts from, within an episode
@@ -101,6 +103,7 @@ class OwnLoop:
         after = self._encode(next_obs, next_mask)
         inputs, masks = self._as_seen(obs, next_obs), None
         try:
+            self._texts.check([obs, next_obs])
             outcome = {"reward": to_rewards([reward])} | read_info(ListInfos([info or {}]), self._step_info, _YES)
         except SpaceError as error:
             raise SpaceError(f"The {error}.") from None

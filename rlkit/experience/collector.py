@@ -16,6 +16,7 @@ from rlkit.experience.hindsight.steps import to_record
 from rlkit.experience.rollout import EXTRAS, NEXT, OBS, Record, Rollout, absent_value, by_key
 from rlkit.policy.exploration import Actor, Exploration
 from rlkit.policy.model import ActingModel
+from rlkit.spaces.left_out import ConstantTexts
 from rlkit.spaces.observations import Arrays, Encoder
 
 
@@ -31,6 +32,7 @@ class Collector:
         step_info: The entries of each step's `info` that go into the record, as `extras/info/KEY`.
         episode_info: The numbers to keep from the info of each episode's last step, besides `is_success`.
         tapped_info: If given, a `GoalTap` notes each step with these entries of its `info`, as `goals/NAME`.
+        for_training: Whether the rollouts are learnt from, so that a text which the policy does not read must not vary.
     """
 
     def __init__(
@@ -44,12 +46,14 @@ class Collector:
         step_info: Sequence[str] = (),
         episode_info: Sequence[str] = (),
         tapped_info: Sequence[str] | None = None,
+        for_training: bool = False,
     ) -> None:
         self.envs, self.action_encoder = envs, model.action_encoder
         self._exploration, self._step_info, self._encoder = exploration, step_info, model.encoder
         if envs.gives_global_state:  # which the policy does not read, and its critic does
             spec = model.spec
             self._encoder = Encoder(spec.observation_space, spec.obs_keys, spec.image_layout, global_state=True)
+        self._texts = ConstantTexts(model.encoder) if for_training and model.encoder.left_out else None
         self._actor = Actor(model, envs.num_envs, seed)
         self._recorder = Recorder(envs.num_envs, worker)
         self._counter = EpisodeCounter(envs.num_envs, episode_info)
@@ -89,6 +93,8 @@ class Collector:
     def observe(self, observations: Any, masks: Any, state: np.ndarray | None) -> tuple[Arrays, Record]:
         """Returns the policy's inputs, and the keys of the record that describe the moment before or after a step."""
         inputs = self._encoder(observations)
+        if self._texts:
+            self._texts.check(observations)
         return inputs, moment(inputs, self.action_encoder.masks(masks, must_act=True), state)
 
     def outcome(self, action: np.ndarray, result: Step) -> Record:

@@ -81,6 +81,7 @@ class Encoder:
     Attributes:
         leaves: Each array within an observation that is read.
         inputs: The arrays that the encoder gives, by name.
+        left_out: The path of each entry that cannot be encoded, with the name of its space's class.
         notices: Sentences for the user about what is left out, and how images are read.
         vocabulary: The number of discrete values that go through the embedding.
     """
@@ -90,6 +91,7 @@ class Encoder:
     ) -> None:
         self.leaves: list[Leaf] = []
         self.inputs: dict[str, Input] = {}
+        self.left_out: dict[tuple[Any, ...], str] = {}
         self.notices: list[str] = []
         self.vocabulary = 0
         parts = list(leaves_of(space))
@@ -142,7 +144,9 @@ class Encoder:
     def _add_state(self, parts: list[tuple[tuple[Any, ...], Space]]) -> None:
         """Adds the global state as one flat vector, in which discrete values are one-hot."""
         for path, space in parts:
-            if "shape" in space and 0 not in space["shape"]:
+            if space["kind"] == "other":
+                raise SpaceError(f"global_state cannot encode the {space['name']} in state(). Give it as numbers.")
+            if 0 not in space["shape"]:
                 offsets = _offsets(space) if "sizes" in space else None
                 dtype = "float32" if offsets is None else "int64"
                 self.leaves.append(Leaf(path, space, tuple(space["shape"]), STATE_INPUT, dtype, offsets=offsets))
@@ -155,8 +159,9 @@ class Encoder:
         self.inputs[STATE_INPUT] = Input((width,), "float32")
 
     def _add(self, path: tuple[Any, ...], space: Space, layout: str) -> None:
-        label = "/".join(map(str, own_path(path))) or "observation"
+        label = entry_name(path)
         if space["kind"] == "other":
+            self.left_out[path] = space["name"]
             self.notices.append(f"Left out {label}: a {space['name']} space cannot be encoded.")
             return
         shape = tuple(space["shape"])
@@ -192,6 +197,18 @@ class Encoder:
             f"Reading {label} {shape} as a {height}x{width} image with {channels} channels "
             f"({layout}); image_layout overrides this."
         )
+
+
+def entry_name(path: tuple[Any, ...]) -> str:
+    """Returns what settings such as `obs_keys` call the entry at `path`."""
+    return "/".join(map(str, own_path(path))) or "observation"
+
+
+def entry_values(path: tuple[Any, ...], observations: Any) -> Any:
+    """Returns the entry at `path` of each of a list of observations, or of a nested batch."""
+    for key in path:
+        observations = [item[key] for item in observations] if isinstance(observations, list) else observations[key]
+    return observations
 
 
 def _offsets(space: Space) -> np.ndarray:
@@ -260,9 +277,7 @@ def _encode(leaf: Leaf, observations: Any) -> np.ndarray:
 def _receive(leaf: Leaf, observations: Any) -> np.ndarray:
     """Returns a checked copy of one leaf of each observation, stacked."""
     try:
-        for key in leaf.path:
-            is_list = isinstance(observations, list)
-            observations = [item[key] for item in observations] if is_list else observations[key]
+        observations = entry_values(leaf.path, observations)
     except (KeyError, IndexError, TypeError):
         raise SpaceError(f"{leaf.label} is missing") from None
     whole = leaf.dtype != "float32"

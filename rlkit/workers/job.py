@@ -72,6 +72,7 @@ class Assignment:
             step_info=self.step_info,
             episode_info=self.episode_info,
             tapped_info=self.tapped_info,
+            for_training=True,
         )
 
     def register(self) -> None:

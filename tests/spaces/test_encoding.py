@@ -69,6 +69,7 @@ def test_nested_observations_are_read_by_key():
     other = {"c": 3, "b": {"y": 7.0, "x": [1, 100]}, "a": [1, 0]}
     np.testing.assert_equal(encoder([one, other]), {"vector": [[1, 0, 0, 1, 7]] * 2, "index": [[99, 103]] * 2})
     assert [notice.split(":")[0] for notice in encoder.notices] == ["Left out mission", "Left out nothing"]
+    assert encoder.left_out == {("mission",): "Text"}
     with pytest.raises(SpaceError, match=r"observation\['b'\]\['y'\] is missing"):
         encoder([one | {"b": {"x": (1, 1)}}])
 

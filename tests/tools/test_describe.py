@@ -19,7 +19,7 @@ class Mixed(gym.Env):
         {
             "camera": spaces.Box(0, 255, (3, 6, 7), np.uint8),
             "cell": spaces.Discrete(100, start=5),
-            "name": spaces.Text(3),
+            "name": spaces.Text(1, charset="a"),
             "rest": spaces.Tuple([spaces.MultiBinary(2), spaces.MultiDiscrete([2, 3]), spaces.Box(-np.inf, 1, ())]),
         }
     )

@@ -150,7 +150,7 @@ def test_compiled_updates_reach_every_part_of_a_mixed_observation(name, acted, m
         camera=spaces.Box(0, 255, (7, 7, 3), np.uint8),
         body=spaces.Tuple([spaces.Box(-1, 1, (3,), np.float64), spaces.Discrete(4, start=10)]),
         room=spaces.Discrete(500, start=1),
-        mission=spaces.Text(5),
+        mission=spaces.Text(1, charset="a"),
     )
     run = rlkit.train(name, lambda: Strict(observed, acted), steps=64, out="run", **QUICK[name], **RUN, **more)
     start = type(run.agent)(
