@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from rlkit.envs.batch import Actions, Ends, EnvBatch, Step
@@ -18,6 +19,7 @@ from rlkit.envs.masking import MaskFinder
 from rlkit.envs.masks import KEY, METHOD
 from rlkit.envs.process import reporting_exits
 from rlkit.envs.rows import Values, interleave, is_numeric, map_leaves, take
+from rlkit.envs.same_step import OverwriteWatch, copying_final_observations
 from rlkit.errors import EnvError
 
 _ALLOW_ALL = 2  # as an entry of a mask: legal for a choice, and free for a bit of a MultiBinary action
@@ -51,23 +53,36 @@ class VectorBatch(EnvBatch):
         self._all_rows = np.arange(self.num_envs)
         self._no_rows = np.zeros(self.num_envs, bool)
         self._resetting = self._no_rows  # the rows that will spend the next step on a reset
+        self._changes = contextlib.ExitStack()  # to the user's environment, which `close` undoes
+        self._watch: OverwriteWatch | None = None
+        if self._mode == AutoresetMode.SAME_STEP and isinstance(env.unwrapped, SyncVectorEnv):
+            self._changes.enter_context(copying_final_observations(env.unwrapped))
+        elif self._mode == AutoresetMode.SAME_STEP:
+            self._watch = OverwriteWatch(name, self.observation_space)
 
     def reset(self) -> Step:
         self._resetting = self._no_rows
         with reporting_exits(self.name, "reset()"):
             observations, infos = self._env.reset(seed=self._seed)
             masks = self._masks(observations, infos, self._no_rows)
-        return Step(observations, np.zeros(self.num_envs), masks, as_infos(infos))
+        step = Step(observations, np.zeros(self.num_envs), masks, as_infos(infos))
+        if self._watch:
+            self._watch.see(step)
+        return step
 
     def step(self, actions: Actions) -> Step:
         with reporting_exits(self.name, "step()"):
             if isinstance(space := self.action_space, spaces.Dict | spaces.Tuple):
                 batch: Any = create_empty_array(space, self.num_envs)
-                return self._step(concatenate(space, actions, batch))
-            return self._step(np.array(actions))  # a copy, which the environment may change
+                step = self._step(concatenate(space, actions, batch))
+            else:
+                step = self._step(np.array(actions))  # a copy, which the environment may change
+        if self._watch:
+            self._watch.see(step)
+        return step
 
     def close(self) -> None:
-        pass
+        self._changes.close()
 
     def _step(self, actions: Any) -> Step:
         observations, rewards, terminated, truncated, raw_infos = self._env.step(actions)
