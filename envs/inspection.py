@@ -70,6 +70,11 @@ def autoreset_mode(env: vector.VectorEnv) -> vector.AutoresetMode:
     return vector.AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
 
 
+def is_asynchronous_pool(env: vector.VectorEnv) -> bool:
+    """Returns whether it is an EnvPool whose calls give only the copies that were quickest."""
+    return getattr(env.unwrapped, "is_async", False) is True
+
+
 def is_stacked(env: Any) -> bool:
     """Returns whether Gymnasium's `FrameStackObservation` is among the wrappers."""
     return has_attribute(env, "obs_queue")

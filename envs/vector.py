@@ -14,7 +14,7 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 
 from rlkit.envs.batch import Actions, Ends, EnvBatch, Step
 from rlkit.envs.infos import ArrayInfos, Infos, ListInfos, as_infos
-from rlkit.envs.inspection import autoreset_mode, layers
+from rlkit.envs.inspection import autoreset_mode, is_asynchronous_pool, layers
 from rlkit.envs.masking import MaskFinder
 from rlkit.envs.masks import KEY, METHOD
 from rlkit.envs.process import reporting_exits
@@ -40,6 +40,8 @@ class VectorBatch(EnvBatch):
         self.num_envs = env.num_envs
         self._env = env
         self._seed = seed
+        if is_asynchronous_pool(env):  # before any call, since a wrong one aborts the process
+            raise self._fewer_rows()
         # SuperSuit keeps Stable-Baselines3's conventions: the spaces are those of one copy, resets are in the same
         # step, and the last observation is the info's `terminal_observation`.
         self._like_sb3 = not hasattr(env, "single_observation_space")
@@ -64,6 +66,8 @@ class VectorBatch(EnvBatch):
         self._resetting = self._no_rows
         with reporting_exits(self.name, "reset()"):
             observations, infos = self._env.reset(seed=self._seed)
+            with contextlib.suppress(LookupError, TypeError):  # the encoder names a malformed observation
+                map_leaves(self._check_rows, self.observation_space, observations)
             masks = self._masks(observations, infos, self._no_rows)
         step = Step(observations, np.zeros(self.num_envs), masks, as_infos(infos))
         if self._watch:
@@ -83,6 +87,16 @@ class VectorBatch(EnvBatch):
 
     def close(self) -> None:
         self._changes.close()
+
+    def _check_rows(self, leaf: Any) -> None:
+        if len(leaf) != self.num_envs:
+            raise self._fewer_rows()
+
+    def _fewer_rows(self) -> EnvError:
+        return EnvError(
+            f"{self.name}: each reset() and step() must give a row for each of its {self.num_envs} environments. "
+            "For EnvPool, leave batch_size out, which turns its asynchronous mode off."
+        )
 
     def _step(self, actions: Any) -> Step:
         observations, rewards, terminated, truncated, raw_infos = self._env.step(actions)
