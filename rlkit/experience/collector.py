@@ -223,11 +223,17 @@ def read_info(infos: Infos, keys: Sequence[str], valid: np.ndarray) -> Record:
         if not present.all():
             raise SpaceError(f"info must have the key {key!r}, which the agent learns from, but lacks it")
         try:
-            numbers = np.array(values if isinstance(values, np.ndarray) and values.dtype != object else [*values], "f")
+            given = np.array(values if isinstance(values, np.ndarray) and values.dtype != object else [*values])
+            numbers = given.astype(np.float32)
         except (TypeError, ValueError):
-            numbers = np.array(np.nan)
+            given = numbers = np.array(np.nan)
         if not np.isfinite(numbers).all():
             raise SpaceError(f"info[{key!r}] must be finite numbers of one shape, but is {values[0]!r:.80}")
+        if given.dtype.kind in "iu" and (rounded := given[numbers != given]).size:
+            raise SpaceError(
+                f"info[{key!r}] is recorded as float32, which would round {rounded[0]}. "
+                "Give a smaller integer, or a float if rounding does no harm"
+            )
         record[f"{EXTRAS}info/{key}"] = column = np.zeros((len(valid), *numbers.shape[1:]), np.float32)
         column[rows] = numbers
     return record

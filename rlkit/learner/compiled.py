@@ -57,7 +57,8 @@ class Compiled:
     """A compiled function is called with a feed of arrays, and traced once for each set of their shapes.
 
     Each argument of a call into TensorFlow costs tens of microseconds, so the small arrays travel packed in one.
-    Floats arrive as float32, and signed integers as int32.
+    Floats arrive as float32, and signed integers as int32. Integers among the `extras` may be of any size, so they
+    travel apart and keep their dtype.
 
     Args:
         function: A function from a feed of tensors to one tensor.
@@ -78,9 +79,10 @@ class Compiled:
         return self.traces[shapes](arrays)
 
     def _trace(self, example: Mapping[Key, np.ndarray]) -> Trace:
-        small = {k: a.shape for k, a in example.items() if a.size <= _LARGEST_PACKED and a.dtype != np.uint8}
-        large = [name for name in example if name not in small]
-        dtypes = {k: _DTYPES_INSIDE.get(a.dtype.kind, a.dtype.name) for k, a in example.items()}
+        exact = {k: a.dtype.name for k, a in example.items() if k[1] == "extras" and a.dtype.kind in "iu"}
+        large = [k for k, a in example.items() if a.size > _LARGEST_PACKED or a.dtype == np.uint8 or k in exact]
+        small = {k: a.shape for k, a in example.items() if k not in large}
+        dtypes = {k: _DTYPES_INSIDE.get(a.dtype.kind, a.dtype.name) for k, a in example.items()} | exact
         constant = tf.constant
 
         def pack(arrays: Mapping[Key, np.ndarray]) -> list[Tensor]:
