@@ -19,6 +19,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rlkit.envs.calls import raised_in, refused_arguments
+from rlkit.envs.team_registry import find_team, team_ids
 from rlkit.errors import EnvError, install_hint, nearest, suggest
 
 _FOR_GYMNASIUM = ("max_episode_steps", "disable_env_checker")  # `gymnasium.make` keeps these keywords for itself
@@ -28,7 +29,8 @@ def find_env(text: str) -> EnvSpec | Callable[..., Any]:
     """Finds an environment, in a form that another process can make.
 
     Args:
-        text: `Id` or `module:Id`, which give a spec, or `module:factory`, which gives that callable.
+        text: `Id` or `module:Id`, which give a spec, or `module:factory`, which gives that callable. An id in
+            PettingZoo's registry gives a callable too.
     """
     module, _, name = text.rpartition(":")
     home = _import(module, text) if module else None
@@ -39,6 +41,8 @@ def find_env(text: str) -> EnvSpec | Callable[..., Any]:
             raise EnvError(f"{text!r} makes no environment. Name a class or a function of yours that does.")
         return getattr(home, name)
     if (registered := registered_spec(name)) is None:
+        if team := find_team(name):
+            return team
         raise EnvError(f"There is no environment {name!r}. {_advice(name, home)}")
     spec = dataclasses.replace(registered, order_enforce=False, disable_env_checker=True)
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
@@ -55,8 +59,9 @@ def registered_spec(name: str) -> EnvSpec | None:
 
 
 def _advice(name: str, home: ModuleType | None) -> str:
-    names = [*gym.registry, *(key for key in dir(home) if home and key[0] != "_")]
-    versions = [known for known in gym.registry if known.rpartition("-v")[0] == name.split("-v")[0]]
+    ids = [*gym.registry, *team_ids()]
+    names = [*ids, *(key for key in dir(home) if home and key[0] != "_")]
+    versions = [known for known in ids if known.rpartition("-v")[0] == name.split("-v")[0]]
     # Only a near miss: an id that is merely similar is more likely one of a package that is not imported.
     close = versions or [
         known

@@ -22,6 +22,7 @@ from rlkit.envs.sequential import SequentialBatch
 from rlkit.envs.sequential_factory import Creator, SequentialFactory, batch_of
 from rlkit.envs.showing import make_shown_copy
 from rlkit.envs.team_batch import as_users_env
+from rlkit.envs.team_registry import RegisteredTeam
 from rlkit.envs.vector_factory import VectorFactory
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import EnvError
@@ -215,7 +216,7 @@ class EnvSource:
                 return AtariFactory(env, self._options(train_wrappers))
             creator = Creator(find_env(env))
             name = env
-            if isinstance(creator.target, EnvSpec):  # its id has a version, which the text may lack
+            if isinstance(creator.target, EnvSpec | RegisteredTeam):  # its id has a version, which the text may lack
                 module, colon, _ = env.rpartition(":")
                 name = self.id = module + colon + creator.target.id
         elif callable(env) and not isinstance(env, gym.Env):
