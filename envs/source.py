@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -23,6 +24,7 @@ from rlkit.envs.sequential_factory import Creator, SequentialFactory, batch_of
 from rlkit.envs.showing import make_shown_copy
 from rlkit.envs.team_batch import as_users_env
 from rlkit.envs.team_registry import RegisteredTeam
+from rlkit.envs.trust import check_trusted
 from rlkit.envs.vector_factory import VectorFactory
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import EnvError
@@ -62,19 +64,24 @@ class EnvSource:
         self._process.adopt_current_state()  # unpickling has imported the environment's modules
 
     @classmethod
-    def from_description(cls, description: dict[str, Any], env: EnvLike | None = None) -> EnvSource:
+    def from_description(
+        cls, description: dict[str, Any], env: EnvLike | None = None, origin: Path | None = None
+    ) -> EnvSource:
         """Returns the source that a policy or a run has stored.
 
         Args:
             description: What `describe` returned.
             env: Another environment, to be wrapped in the same way. A callable that cannot take the stored
                 `env_kwargs`, as a lambda without parameters, has made its own choices and is called without them.
+            origin: The file that the description was read from, if any. Code that it names runs only if it is trusted.
         """
         if env is None and description.get("id") is None:
             raise EnvError(
                 "This policy was not trained on an environment id, so it cannot make its environment. Name the "
                 "environment: `--env ID` or `--env module:factory` on the command line, or also a callable in Python."
             )
+        if origin is not None:
+            check_trusted(description, origin, named_again=env is not None)
         wrapping = Wrapping.from_description(description)
         if callable(env) and refused_arguments(env, wrapping.kwargs):
             wrapping = dataclasses.replace(wrapping, kwargs={})

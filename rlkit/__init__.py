@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from rlkit.training.evaluation import Evaluation, evaluate
     from rlkit.training.hooks import Every
     from rlkit.training.result import Run
+    from rlkit.training.trust import trust
 
 __version__ = "0.2.0"
 __all__ = [
@@ -51,6 +52,7 @@ __all__ = [
     "sync_vars",
     "to_keras",
     "train",
+    "trust",
     "tune",
 ]
 
@@ -70,6 +72,7 @@ _HOMES = {
     "scopes": ("scope_var", "scope_vars", "sync_vars"),
     "training.api": ("resume", "train"),
     "training.result": ("Run",),
+    "training.trust": ("trust",),
     "training.evaluation": ("Evaluation", "evaluate"),
 }
 

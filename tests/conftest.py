@@ -3,6 +3,7 @@ import os
 import runpy
 import signal
 import sys
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -24,6 +25,9 @@ QUICK_TO_COMPILE = (
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_TO_COMPILE))
 # Some tests import TensorFlow before rlkit can choose this, and must still round as their subprocesses do.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+# Every run is signed in the user's config folder, which must not be the real one, in subprocesses either.
+CONFIG_HOME = tempfile.TemporaryDirectory(prefix="rlkit-tests-")
+os.environ["XDG_CONFIG_HOME"] = CONFIG_HOME.name
 # A shell script's background job ignores SIGINT, and nohup SIGHUP. rlkit would leave them ignored.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)

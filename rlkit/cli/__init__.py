@@ -22,6 +22,7 @@ VERBS = {
     "plot": "Draw learning curves",
     "bench": "Run a suite of trainings and report their scores",
     "tune": "Search for an agent's best hyperparameters on an environment",
+    "trust": "Let someone else's run or policy file run the code that it names",
     "list": "Show the agents, recipes and environments",
 }
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from typing import Any
 
 from rlkit.migrations.policy import migrate_env
@@ -19,6 +21,7 @@ def migrate(description: dict[str, Any], has_saved_a_policy: bool) -> dict[str, 
     """
     if description["format"] < 3:
         missing = {
+            "id": hashlib.sha256(json.dumps(description).encode()).hexdigest()[:32],
             "checkpointed": has_saved_a_policy,
             "earlier_envs": [],
             "trackers": {},

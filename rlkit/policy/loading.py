@@ -28,6 +28,7 @@ def load_policy(path: str | os.PathLike[str], last: bool = False) -> Policy:
         for name, weight in policy.weights.items():
             weight[...] = saved.weights[name]
     policy.model.statistics, policy.info = saved.statistics, saved.info
+    policy.origin = file.absolute()
     return policy
 
 

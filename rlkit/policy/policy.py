@@ -6,6 +6,7 @@ import importlib.util
 import json
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
@@ -30,11 +31,13 @@ class Policy:
 
     Attributes:
         info: The step at which it was saved and, if it was evaluated there, its mean return.
+        origin: The file that it was loaded from, or None.
         model: The `ActingModel` behind it, which is internal to rlkit.
     """
 
     def __init__(self, spec: PolicySpec, bind_keras: KerasBinder | None = None) -> None:
         self.info: dict[str, Any] = {}
+        self.origin: Path | None = None
         self.model = ActingModel(spec, bind_keras)
         self._rng = np.random.default_rng()
         self._state = self.model.initial_state(1)
@@ -161,7 +164,7 @@ class Policy:
             raise EnvError("Making an environment needs Gymnasium. Install it with `pip install gymnasium`.")
         from rlkit.envs.source import EnvSource
 
-        return EnvSource.from_description(self.model.spec.env, env).make_env(render_mode)
+        return EnvSource.from_description(self.model.spec.env, env, self.origin).make_env(render_mode)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the one file that `rlkit.load_policy` reads.

@@ -19,7 +19,7 @@ from rlkit.learner.optimizers import split_optimizer
 from rlkit.migrations import config as config_migrations
 from rlkit.system import forks
 from rlkit.system.files import user_path
-from rlkit.training import saving
+from rlkit.training import saving, trust
 from rlkit.training.assembly import Training, opened
 from rlkit.training.folder import RunFolder, to_toml
 from rlkit.training.hooks import Every, check_hooks
@@ -66,6 +66,8 @@ def train(
     forks.check_not_forked()
     in_file = config_migrations.migrate(read_config(user_path(config)), setting_names(agent)) if config else {}
     keywords, optimizer = split_optimizer(canonical_keys(settings))
+    if config:
+        trust.check_config(user_path(config), keywords.keys() | ({"eval_env"} if eval_env else set()))
     out_in_file = in_file.pop("out", None)
     if optimizer is not None:
         in_file.pop("optimizer", None)
@@ -88,6 +90,7 @@ def train(
         existed = folder.path.exists()
         with folder.locked():
             folder.create(setup, training.device)
+            trust.sign_new_run(folder)
             _announce(setup, folder, training.device, progress)
             try:
                 training.run(folder, Checkpoints(folder.path, setup.run.keep_checkpoints), saving.RunState())
@@ -154,6 +157,8 @@ def resume(
         again = ", ".join(f"{name}=..." for name in missing)
         raise SettingError(f"This run was given Python objects. Pass them again: rlkit.resume({str(path)!r}, {again}).")
     with folder.locked():
+        named = {"env": env if env_is_named else None, "eval_env": eval_env, "ray": ray, "dataset": dataset}
+        trust.check_trusted(folder, [key for key, value in named.items() if value is not None])
         name, cls = find_agent(agent or description["agent"])
         before = folder.config(cls.Settings)
         changes: dict[str, Any] = {"steps": steps, "offline_updates": offline_updates, "workers": workers, "ray": ray}
@@ -191,6 +196,7 @@ def resume(
                 progress.notice(f"The {changed} has changed, so the best policy is chosen anew.{earlier}")
             folder.write_config(setup.config())
             folder.record(env=setup.env_record(), device=training.device)
+            trust.sign_names(folder)
             reason = "" if checkpoint else ", since it has no checkpoint"
             progress.notice(f"Resuming {folder.shown} on {training.device} at step {step:,}{reason}")
             if state.met_stop_at:

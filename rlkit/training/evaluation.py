@@ -113,7 +113,7 @@ def source_for(policy: Policy, env: EnvLike | None) -> EnvSource:
         )
     record = policy.model.spec.env | {"id": protocol.eval_task.id}
     with reporting_exits(str(env or record["id"]), "importing it"):
-        return EnvSource.from_description(record, env)
+        return EnvSource.from_description(record, env, policy.origin)
 
 
 class Interrupted(Exception):

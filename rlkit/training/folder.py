@@ -12,6 +12,7 @@ import shutil
 import stat
 import sys
 import time
+import uuid
 from collections.abc import Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
@@ -121,6 +122,7 @@ class RunFolder:
         self.check_new()
         description = {
             "format": FORMAT,
+            "id": uuid.uuid4().hex,
             "agent": setup.agent_name,
             **({"auto": setup.choice} if setup.choice else {}),
             "env": setup.env_record(),
@@ -257,7 +259,7 @@ def to_toml(config: Mapping[str, Any]) -> str:
 
 def _check_types(description: dict[str, Any]) -> None:
     kinds = {"agent": str, "env": dict, "objects": list, "first_config": dict, "trackers": dict}
-    for key, kind in (kinds | {"checkpointed": bool}).items():
+    for key, kind in (kinds | {"id": str, "checkpointed": bool}).items():
         if not isinstance(description[key], kind):
             raise TypeError(f"{key} is no {kind.__name__}")
     if not all(isinstance(name, str) for name in (description["env"]["id"] or "", *description["objects"])):

@@ -79,7 +79,7 @@ def assert_has_its_replay(buffer, name):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_opens_whole_and_goes_on(name, capsys):
-    shutil.copytree(HERE / name, "run")
+    rlkit.trust(shutil.copytree(HERE / name, "run"))
     assert_acts_as_it_did(rlkit.load_policy("run", last=True), name)
     agent = rlkit.resume("run").agent
     assert_acts_as_it_did(agent.policy, name)
@@ -108,6 +108,15 @@ def test_a_stored_config_given_to_a_new_run_reaches_the_recorded_weights(agent):
     env = json.loads((run / "run.json").read_text())["env"]["id"]
     trained = rlkit.train(agent, env, config=run / "config.toml").agent
     assert_has_weights(trained, safetensors.numpy.load_file(run / "checkpoints/step-96/weights.safetensors"))
+
+
+def test_an_earlier_run_has_no_signature_and_opens_as_data(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))  # other tests trust what this run names
+    shutil.copytree(HERE / "format-1-images/pixels", "run")
+    policy = rlkit.load_policy("run")
+    for use in (policy.make_env, lambda: rlkit.resume("run")):
+        with pytest.raises(rlkit.Error, match=r"sample_envs:Spot-v0.*rlkit trust"):
+            use()
 
 
 def test_a_config_of_format_1_keeps_how_it_handled_the_environment():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import io
 import math
@@ -16,10 +17,12 @@ from types import ModuleType
 from typing import NamedTuple
 
 from rlkit import __version__
+from rlkit.errors import FileError
 from rlkit.system import machine
 from rlkit.system.files import cannot_write
 from rlkit.system.terminal import say
 from rlkit.tools.jobs.job import SECONDS_BETWEEN_POLLS, Evaluated, Job, JobProcess, Needs, Outcome
+from rlkit.training.trust import trust
 from rlkit.workers.runtimes import shipping
 from rlkit.workers.runtimes.ray_connection import real_home
 
@@ -168,5 +171,7 @@ def _save_result(job: Job, result: _Result) -> None:
         if result.folder:
             shutil.rmtree(job.path, ignore_errors=True)  # an attempt that was begun on this machine
             zipfile.ZipFile(io.BytesIO(result.folder)).extractall(job.path)
+            with contextlib.suppress(FileError):  # the score counts even where no signature can be stored
+                trust(job.path)  # the node signed it with a key of its own
     except OSError as error:
         raise cannot_write(job.path, error) from None

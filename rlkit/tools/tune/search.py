@@ -29,6 +29,7 @@ from rlkit.tools.jobs.pools import open_pool
 from rlkit.tools.tune import report
 from rlkit.training.folder import RunFolder, to_toml
 from rlkit.training.setup import Setup, resolve
+from rlkit.training.trust import check_config
 
 PathLike = str | os.PathLike[str]
 _FIRST_TRIAL_SEED = 100_000  # the finals' seeds are below it
@@ -132,6 +133,8 @@ def tune(
     directory = Path.cwd()
     path = user_path(out) if out else None
     from_file = read_config(user_path(config)) if config else {}
+    if config:
+        check_config(user_path(config), canonical_keys(settings))
     if space is not None and not isinstance(space, Mapping):
         space = read_config(user_path(space))
 
