@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 SILENT_ENDINGS = (SystemExit, BrokenPipeError)  # each ends a command without a message, and one perhaps with success
@@ -27,14 +28,27 @@ class _ProcessState:
             os.chdir(self._directory)
 
 
-class ProcessGuard:
-    """Starts each copy in the process as the imports left it, and gives the caller it back as it was before them."""
+def folder_of_modules(names: Iterable[str]) -> str | None:
+    """Returns the working folder if it holds the module of any of these names, which may be `module:name(...)`."""
+    modules = (name.partition("(")[0].rpartition(":")[0].strip().partition(".")[0] for name in names)
+    found = any(os.path.isdir(module) or glob.glob(f"{glob.escape(module)}.*") for module in modules if module)
+    return os.getcwd() if found else None
 
-    def __init__(self) -> None:
+
+class ProcessGuard:
+    """Starts each copy in the process as the imports left it, and gives the caller it back as it was before them.
+
+    Args:
+        folder: A folder with the environment's modules. It is last on `sys.path` for as long as copies are in use.
+    """
+
+    def __init__(self, folder: str | None = None) -> None:
+        self._folder = folder
         self.adopt_current_state()
+        self._add_folder()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ProcessGuard, ()  # another process has a state of its own
+        return ProcessGuard, (self._folder,)  # another process has a state of its own
 
     def adopt_current_state(self) -> None:
         """Takes the present state as both the caller's and the one in which copies start."""
@@ -52,10 +66,35 @@ class ProcessGuard:
     def prepare_for_copy(self) -> None:
         """Puts the process in the state that the imports left."""
         self._for_copies.restore()
+        self._add_folder()
+
+    @contextlib.contextmanager
+    def making_lone_copy(self) -> Iterator[None]:
+        """Leaves `sys.path` as it was, around the making of a copy whose closing rlkit will not see."""
+        was_added = self._has_added_folder()
+        try:
+            yield
+        finally:
+            if not was_added:
+                self._remove_folder()
 
     def restore(self) -> None:
         """Puts back the caller's state."""
         self._for_caller.restore()
+        self._remove_folder()
+
+    # The entry is told by its identity, since the caller or another guard may have added an equal one.
+
+    def _has_added_folder(self) -> bool:
+        return any(entry is self._folder for entry in sys.path)
+
+    def _add_folder(self) -> None:
+        if self._folder and not self._has_added_folder():
+            sys.path.append(self._folder)
+
+    def _remove_folder(self) -> None:
+        if self._folder:
+            sys.path[:] = [entry for entry in sys.path if entry is not self._folder]
 
 
 @contextlib.contextmanager

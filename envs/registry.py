@@ -183,17 +183,11 @@ def _wrap(wrapper: Any, positional: list[Any], named: dict[str, Any], text: str,
 
 
 def _import(module: str, wanted: str) -> ModuleType:
-    """Imports a module, which may lie in the current folder."""
+    """Imports a module. Under a `ProcessGuard`, it may lie in the current folder."""
     if module.endswith(".py") and os.path.isfile(module):
         raise EnvError(f"{wanted!r} names a file. Name the module, without .py, and work in the folder that holds it.")
     try:
-        try:
-            return importlib.import_module(module)
-        except ModuleNotFoundError:
-            if os.getcwd() in sys.path:
-                raise
-            sys.path.append(os.getcwd())
-            return importlib.import_module(module)
+        return importlib.import_module(module)
     except (ModuleNotFoundError, TypeError) as error:
         raise EnvError(
             f"Cannot import {module!r} for {wanted!r}: {error}. Install it, or work in the folder that holds it."

@@ -17,7 +17,7 @@ from rlkit.envs.atari_factory import AtariFactory
 from rlkit.envs.batch import EnvBatch
 from rlkit.envs.calls import refused_arguments
 from rlkit.envs.factory import CopyOptions, EnvFactory
-from rlkit.envs.process import ProcessGuard
+from rlkit.envs.process import ProcessGuard, folder_of_modules
 from rlkit.envs.registry import find_env, find_wrapper
 from rlkit.envs.sequential import SequentialBatch
 from rlkit.envs.sequential_factory import Creator, SequentialFactory, batch_of
@@ -55,7 +55,8 @@ class EnvSource:
         self.wrapping = wrapping or Wrapping()
         self.id = env if isinstance(env, str) else None
         self.vector = env if isinstance(env, VectorEnv) else None
-        self._process = ProcessGuard()
+        names = [self.id or "", *self.wrapping.wrappers, *(train_wrappers or ())]
+        self._process = ProcessGuard(folder_of_modules(names))  # before the factory, whose unpickling needs the folder
         with self._process.importing():
             self._factory = self._pick_factory(env, train_wrappers)
 
@@ -183,7 +184,8 @@ class EnvSource:
         Args:
             render_mode: Is passed to the environment, unless it is None.
         """
-        env = as_users_env(self._factory.make_copy(render_mode))
+        with self._process.making_lone_copy():
+            env = as_users_env(self._factory.make_copy(render_mode))
         self.wrapping.mark(env)
         return env
 
@@ -212,7 +214,7 @@ class EnvSource:
         return batch_of(copies, named_by_class=self.id is None)
 
     def restore_process(self) -> None:
-        """Puts back the caller's working directory and `sys.argv`, once the copies are closed."""
+        """Puts back the caller's working directory, `sys.argv` and `sys.path`, once the copies are closed."""
         self._process.restore()
 
     def _pick_factory(self, env: EnvLike, train_wrappers: tuple[str, ...] | None) -> EnvFactory:

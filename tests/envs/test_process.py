@@ -8,6 +8,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -197,3 +198,21 @@ def test_an_absurd_evaluation_is_refused(train, cli):
     with pytest.raises(SettingError, match=r"episodes is .* at most"):
         rlkit.evaluate(run.policy, episodes=10**9)
     assert "must be at most" in cli("play", run.path, "--episodes", "1e9").err
+
+
+def test_the_current_folder_is_on_the_path_only_while_its_environment_is_in_use(module, monkeypatch):
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
+    Path("late.py").write_text("LENGTH = 3")
+    module("def make():\n    import late\n    del sys.modules['late']\n    return Constant(length=late.LENGTH)")
+    before = list(sys.path)
+    source = EnvSource("mine:make")
+    assert source.make_env().reset() and sys.path == before
+    batch, other = source.make_batch(1, 0), EnvSource("mine:make").make_batch(1, 0)
+    other.close()
+    assert sys.path == [*before, os.getcwd()]
+    batch.close()
+    assert sys.path == before
+    sent = cloudpickle.dumps(source)
+    del sys.modules["mine"]  # as in a worker
+    cloudpickle.loads(sent).make_batch(1, 0).close()
+    assert sys.path == before
