@@ -22,6 +22,7 @@ from rlkit.envs.registry import find_env, find_wrapper
 from rlkit.envs.sequential import SequentialBatch
 from rlkit.envs.sequential_factory import Creator, SequentialFactory, batch_of
 from rlkit.envs.showing import make_shown_copy
+from rlkit.envs.stored_secrets import restore_secrets
 from rlkit.envs.team_batch import as_users_env
 from rlkit.envs.team_registry import RegisteredTeam
 from rlkit.envs.trust import check_trusted
@@ -86,6 +87,7 @@ class EnvSource:
         wrapping = Wrapping.from_description(description)
         if callable(env) and refused_arguments(env, wrapping.kwargs):
             wrapping = dataclasses.replace(wrapping, kwargs={})
+        wrapping = restore_secrets(wrapping, origin)
         return cls(description["id"] if env is None else env, wrapping).in_order(description.get("agents", ()))
 
     def identity(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import json
 from typing import Any
 
 from rlkit.migrations.policy import migrate_env
+from rlkit.system.secrets import secrets_in
 
 FORMAT = 3
 _LAMBDA = "environment"  # the `env_name` of a lambda, which tells nothing
@@ -26,6 +27,7 @@ def migrate(description: dict[str, Any], has_saved_a_policy: bool) -> dict[str, 
             "earlier_envs": [],
             "trackers": {},
             "origins": {},
+            "secrets": secrets_in(description["env"]),
         }
         env, name = description["env"], description.get("env_name", _LAMBDA)
         description = missing | description | {"format": 3, "env": migrate_env(env, description)}

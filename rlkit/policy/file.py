@@ -24,6 +24,7 @@ from rlkit.spaces.actions import NestedActions, action_encoder_for
 from rlkit.spaces.observations import Arrays, Encoder, Space
 from rlkit.system import limits
 from rlkit.system.files import check_format, parse_json, read_json, write_atomically
+from rlkit.system.secrets import without_secrets
 
 STATISTICS = "normalization/"
 MOST_BYTES = limits.MOST_POLICY_BYTES
@@ -78,6 +79,7 @@ def _contents(saved: Saved) -> tuple[dict[str, Any], Arrays]:
         "format": FORMAT,
         "network": spec.network.describe(),
         "head": {"kind": spec.head.kind, **dataclasses.asdict(spec.head)},
+        "env": without_secrets(spec.env),
         "statistics": sorted(saved.statistics),
         "info": saved.info,
     }

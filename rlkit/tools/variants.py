@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from rlkit.system.secrets import without_secrets
+
 Settings = Mapping[str, object]
 
 # These change how long a run lasts and what it reports, but not how it learns.
@@ -35,7 +37,8 @@ def differing_keys(variants: Sequence[Settings]) -> list[str]:
 
 def variant_label(agent: str, settings: Settings, keys: Iterable[str]) -> str:
     """Returns the name of the `agent`, followed by `key=value` for each of the `keys` that `settings` has."""
-    return " ".join([agent, *(f"{key}={settings[key]}" for key in keys if key in settings)])
+    shown = without_secrets({key: settings[key] for key in keys if key in settings})
+    return " ".join([agent, *(f"{key}={value}" for key, value in shown.items())])
 
 
 def distinguished(named: Sequence[tuple[str, Settings]]) -> list[str]:

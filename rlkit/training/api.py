@@ -21,7 +21,7 @@ from rlkit.system import forks
 from rlkit.system.files import user_path
 from rlkit.training import saving, trust
 from rlkit.training.assembly import Training, opened
-from rlkit.training.folder import RunFolder, to_toml
+from rlkit.training.folder import RunFolder, env_entries, to_toml
 from rlkit.training.hooks import Every, check_hooks
 from rlkit.training.progress import Progress
 from rlkit.training.protocol import Protocol
@@ -195,7 +195,7 @@ def resume(
                 changed = "environment" if new_env else "evaluation"
                 progress.notice(f"The {changed} has changed, so the best policy is chosen anew.{earlier}")
             folder.write_config(setup.config())
-            folder.record(env=setup.env_record(), device=training.device)
+            folder.record(**env_entries(setup), device=training.device)
             trust.sign_names(folder)
             reason = "" if checkpoint else ", since it has no checkpoint"
             progress.notice(f"Resuming {folder.shown} on {training.device} at step {step:,}{reason}")

@@ -67,7 +67,7 @@ class Training:
         if setup.dataset:
             has_offline_updates = bool(run.offline_updates)
             self._offline = OfflineTrainer(agent.trainer, setup.dataset, run.dataset_fraction, has_offline_updates)
-        self.notices = Notices(agent, progress)
+        self.notices = Notices(agent, progress, setup.config())
         self._workers = make_workers(setup, agent, runtime, self.notices.event)
         self.notices.show_the_agents()
 

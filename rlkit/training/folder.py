@@ -38,6 +38,8 @@ from rlkit.system.files import (
     user_path,
     write_atomically,
 )
+from rlkit.system.process import process_is_ours
+from rlkit.system.secrets import secrets_in
 from rlkit.training.setup import Setup
 
 _LOGS = ("metrics.jsonl", "episodes.jsonl", "events.out.*")
@@ -125,13 +127,13 @@ class RunFolder:
             "id": uuid.uuid4().hex,
             "agent": setup.agent_name,
             **({"auto": setup.choice} if setup.choice else {}),
-            "env": setup.env_record(),
+            **env_entries(setup),
             "objects": sorted(setup.objects.keys() - {"callback"}) + ([] if _has_a_name(setup) else ["agent"]),
             "checkpointed": False,
             "earlier_envs": [],
             "trackers": {},
             "device": device,
-            "command": sys.argv,
+            "command": sys.argv if process_is_ours() else None,  # a host program's may hold anything
             "first_config": setup.config(),
             "origins": {key: source.name for key, source in setup.origins.items()},
             "versions": {"rlkit": __version__, "python": platform.python_version(), **_versions()},
@@ -160,7 +162,7 @@ class RunFolder:
             pass
         except OSError as error:
             raise cannot_write(self.shown / kept, error) from None
-        self._write_description(description | {"env": setup.env_record(), "earlier_envs": earlier})
+        self._write_description(description | env_entries(setup) | {"earlier_envs": earlier})
         return self.shown / kept if (self.path / kept).exists() else None
 
     def stages_ended_since(self, step: int) -> list[dict[str, Any]]:
@@ -257,9 +259,15 @@ def to_toml(config: Mapping[str, Any]) -> str:
     return text
 
 
+def env_entries(setup: Setup) -> dict[str, Any]:
+    """Returns what `run.json` says of the environment: its record, and the secrets that policies leave out of that."""
+    record = setup.env_record()
+    return {"env": record, "secrets": secrets_in(record)}
+
+
 def _check_types(description: dict[str, Any]) -> None:
     kinds = {"agent": str, "env": dict, "objects": list, "first_config": dict, "trackers": dict}
-    for key, kind in (kinds | {"id": str, "checkpointed": bool}).items():
+    for key, kind in (kinds | {"id": str, "secrets": dict, "checkpointed": bool}).items():
         if not isinstance(description[key], kind):
             raise TypeError(f"{key} is no {kind.__name__}")
     if not all(isinstance(name, str) for name in (description["env"]["id"] or "", *description["objects"])):

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from rlkit.agent.agent import Agent
 from rlkit.summary import Writer
+from rlkit.system.secrets import scrubbed
 from rlkit.training.progress import Progress
 
 
 class Notices:
-    """Notices go to the user's `progress` display, and events also to the run's `writer` once that is open."""
+    """Notices go to the user's `progress` display, and events also to the run's `writer` once that is open.
 
-    def __init__(self, agent: Agent, progress: Progress) -> None:
-        self.progress = progress
+    A logged event leaves out the secrets in the run's `config`.
+    """
+
+    def __init__(self, agent: Agent, progress: Progress, config: dict[str, Any]) -> None:
+        self.progress, self._config = progress, config
         self.writer: Writer | None = None
         self._agent = agent
         self._shown = 0  # how many of the agent's notices were shown
@@ -26,4 +32,4 @@ class Notices:
         """Warns of something that happened to the run, such as a worker's restart, and logs it."""
         self.progress.warn(text)
         if self.writer:
-            self.writer.text("train/events", text, step=self._agent.trainer.global_step)
+            self.writer.text("train/events", scrubbed(text, self._config), step=self._agent.trainer.global_step)

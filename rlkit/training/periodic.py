@@ -15,6 +15,7 @@ from rlkit.checkpoints import Checkpoints
 from rlkit.config.groups import pick
 from rlkit.config.run_settings import LogSettings
 from rlkit.system.blas import OneBlasThread
+from rlkit.system.secrets import without_secrets
 from rlkit.system.signals import StopSignals
 from rlkit.training import saving
 from rlkit.training.evaluation import Interrupted
@@ -172,7 +173,7 @@ class PeriodicTasks:
         )
         stack.callback(logger.close)
         notices.writer = logger.writer
-        config = {"agent": setup.agent_name, "env": setup.source.name} | setup.config()
+        config = {"agent": setup.agent_name, "env": setup.source.name} | without_secrets(setup.config())
         logger.writer.settings(config)
         if not run.tracker:
             return logger, None

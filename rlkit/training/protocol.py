@@ -18,6 +18,7 @@ from rlkit.envs.source import EnvSource
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import FileError, SettingError
 from rlkit.policy.policy import Policy
+from rlkit.system.secrets import without_secrets
 
 _TASK_SETTINGS = ("env_kwargs", "wrappers", "max_episode_steps", "action_repeat", "atari_start")
 SETTINGS = (*_TASK_SETTINGS, "eval_env", "eval_stochastic", "eval_max_steps")  # those of a run that change its scores
@@ -113,5 +114,5 @@ def _task_settings(record: Mapping[str, Any]) -> dict[str, Any]:
     """Leaves out what only changes the agent's view of the task, such as `frame_stack`."""
     wrapping = Wrapping.from_description(dict(record))
     values = vars(wrapping) | {"env_kwargs": wrapping.kwargs} | ({} if "atari" in record else {"atari_start": None})
-    settings = {key: values[key] for key in _TASK_SETTINGS}
+    settings = without_secrets({key: values[key] for key in _TASK_SETTINGS})  # a new token makes no new task
     return dict(json.loads(json.dumps(settings, default=repr)))  # as a file gives them back

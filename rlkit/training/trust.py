@@ -13,10 +13,12 @@ from typing import Any
 
 from rlkit.config import fields
 from rlkit.config.run_settings import RunSettings
+from rlkit.envs.stored_secrets import secrets_statement
 from rlkit.envs.trust import code_named, env_statement, untrusted
 from rlkit.errors import FileError
 from rlkit.policy.file import find_policy, read_policy
 from rlkit.system.files import user_path
+from rlkit.system.secrets import without_secrets
 from rlkit.system.signatures import is_signed, sign
 from rlkit.training.folder import RunFolder
 from rlkit.training.protocol import Protocol
@@ -36,7 +38,7 @@ def trust(path: str | os.PathLike[str]) -> None:
     given = user_path(path)
     if (given / "run.json").exists():
         folder = RunFolder(given)
-        statements = [_folder_statement(folder), _names_statement(folder)]
+        statements = [_folder_statement(folder), *_present_statements(folder)]
         files = [*given.glob("*.safetensors"), *given.glob("snapshots/*.safetensors")]
     else:
         statements, files = [], [find_policy(given, last=False)]
@@ -54,7 +56,7 @@ def sign_new_run(folder: RunFolder) -> None:
 
 def sign_names(folder: RunFolder) -> None:
     """Signs what a run names now, and so what the policies that it is about to write will name."""
-    for statement in [_names_statement(folder), *_env_statements(folder.description()["env"])]:
+    for statement in _present_statements(folder):
         sign(statement)
 
 
@@ -90,6 +92,12 @@ def check_config(file: Path, named_again: Collection[str]) -> None:
 def _naming_settings(folder: RunFolder) -> dict[str, Any]:
     config = fields.canonical_keys(folder.config())
     return {key: config[key] for key in (*_RUN_SETTINGS, "init_from") if key in config}
+
+
+def _present_statements(folder: RunFolder) -> list[list[Any]]:
+    description = folder.description()
+    as_in_policies = without_secrets(description["env"])
+    return [_names_statement(folder), *_env_statements(as_in_policies), secrets_statement(description["secrets"])]
 
 
 def _env_statements(record: dict[str, Any]) -> list[list[Any]]:

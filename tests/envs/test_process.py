@@ -55,7 +55,6 @@ def make():
     command = list(sys.argv)
     train("mine:make", out=tmp_path / "run")
     assert (Path.cwd(), sys.argv) == (tmp_path, command) and os.listdir("assets") == ["level"]
-    assert json.loads(Path("run/run.json").read_text())["command"] == command
     assert rlkit.load_policy("run").info["return"] == 3
 
 

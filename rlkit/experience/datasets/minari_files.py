@@ -24,6 +24,7 @@ from rlkit.experience.ram import available_bytes
 from rlkit.spaces.observations import Arrays, Space
 from rlkit.system.files import atomic_path, cannot_write
 from rlkit.system.internals import import_minari_hdf5
+from rlkit.system.secrets import secrets_in, without_secrets
 
 MINARI = "minari:"
 _RECORDED_ON = "rlkit_origin"  # in the metadata of rlkit's own recordings
@@ -212,10 +213,11 @@ def _recoverable_spec(source: EnvSource) -> EnvSpec | None:
         return None
     spec, wrapping = spec_of(source), source.wrapping
     is_wrapped = wrapping.wrappers or wrapping.action_repeat > 1 or wrapping.previous_action_reward or source.frames > 1
-    if spec and isinstance(spec.entry_point, str) and not (is_wrapped or source.atari):
+    if spec and isinstance(spec.entry_point, str) and not (is_wrapped or source.atari or secrets_in(spec.kwargs)):
         return dataclasses.replace(spec, vector_entry_point=None)
     entry_point = f"{__name__}:{make_recorded_env.__name__}"
-    return EnvSpec(spec.id if spec else "Recorded-v0", entry_point, kwargs={"description": source.describe()})
+    description = without_secrets(source.describe())
+    return EnvSpec(spec.id if spec else "Recorded-v0", entry_point, kwargs={"description": description})
 
 
 def _without_slashes(space: gym.Space[Any]) -> gym.Space[Any]:

@@ -15,6 +15,7 @@ from gymnasium.envs.registration import EnvSpec, parse_env_id
 from rlkit.envs.registry import load_creator, registered_spec
 from rlkit.envs.source import EnvSource
 from rlkit.errors import SpaceError
+from rlkit.system.secrets import without_secrets
 
 # These wrappers leave every step's meaning as it is, or else show in the shapes of the arrays.
 _NEUTRAL = (
@@ -100,7 +101,7 @@ def _meaningful(wrappers: Iterable[str]) -> list[str]:
 def _of_the_task(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the arguments that shape the task, as JSON holds them. Other objects are known only by their type."""
     kept = {key: value for key, value in kwargs.items() if not key.startswith(_NOT_OF_THE_TASK)}
-    return json.loads(json.dumps(kept, skipkeys=True, default=_plain))
+    return json.loads(json.dumps(without_secrets(kept), skipkeys=True, default=_plain))
 
 
 def _plain(value: Any) -> Any:

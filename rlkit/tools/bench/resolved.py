@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlkit import __version__
+from rlkit.system.secrets import without_secrets
 from rlkit.training.setup import Setup
 
 Resolved = dict[str, Any]
@@ -15,7 +16,7 @@ _MOST_NAMED = 4
 
 def resolved_settings(setup: Setup) -> Resolved:
     """Returns rlkit's version, the agent's name and every setting of a run's `setup`, as JSON holds them."""
-    values = {"rlkit": __version__, "agent": setup.agent_name} | setup.config()
+    values = {"rlkit": __version__, "agent": setup.agent_name} | without_secrets(setup.config())
     if setup.dataset:
         values["dataset"] = setup.dataset.fingerprint  # so that moving the file changes nothing, and editing it does
     return json.loads(json.dumps(values))

@@ -19,6 +19,7 @@ from rlkit.errors import FileError
 from rlkit.migrations.results import FORMAT, UNKNOWN, migrate
 from rlkit.system import limits
 from rlkit.system.files import cannot_write, check_format, claim_folder, lock_folder, read_json, write_atomically
+from rlkit.system.secrets import without_secrets
 from rlkit.tools.bench import report, statistics
 from rlkit.tools.bench.labels import Entry
 from rlkit.tools.bench.resolved import Resolved, describe_changes
@@ -128,10 +129,11 @@ class Results:
                 raise FileError(f"{self._folder} holds the suite {contents['suite']}. Choose another with --out.")
             entries = {entry["key"]: entry for entry in contents["cases"] + contents["retired"]}
         for case in self._suite.cases:
+            stored = dataclasses.asdict(case) | {"settings": without_secrets(case.settings)}
             if case.key in entries:
-                entries[case.key] |= dataclasses.asdict(case)
+                entries[case.key] |= stored
             else:
-                entries[case.key] = dataclasses.asdict(case) | {"key": case.key, "runs": [], "resolved": None}
+                entries[case.key] = stored | {"key": case.key, "runs": [], "resolved": None}
         self._add_pending(entries)
         return entries
 

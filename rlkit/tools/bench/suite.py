@@ -22,6 +22,7 @@ from rlkit.config.run_settings import MOST_EPISODES
 from rlkit.errors import FileError, SettingError
 from rlkit.system import limits
 from rlkit.system.files import user_path
+from rlkit.system.secrets import without_secrets
 from rlkit.tools.bench import atari57
 
 _BUILT_IN = Path(__file__).parent / "suites"
@@ -169,7 +170,7 @@ def _expand_row(name: str, row: _Row, file: _File, most_cases: int) -> list[Case
     cases = []
     for agent, env, values in itertools.product(row.agent, envs, itertools.product(*grid.values())):
         point = dict(zip(grid, values))
-        variant = " ".join(f"{key}={value}" for key, value in point.items())
+        variant = " ".join(f"{key}={value}" for key, value in without_secrets(point).items())
         # A name mentions the agent and the environment only if the row has several.
         agent_words = [agent] if len(row.agent) > 1 else []
         env_words = [env] if len(envs) > 1 else []

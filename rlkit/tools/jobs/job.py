@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from rlkit.system.children import ChildProcess, describe_exit
+from rlkit.system.secrets import scrubbed
 from rlkit.training.logs import read_lines
 from rlkit.training.setup import Setup
 
@@ -125,7 +126,7 @@ class JobProcess(ChildProcess):
         if code < 0:
             return {"seed": job.seed, "error": f"It {describe_exit(code)}."}
         last_line = job.log.read_text("utf-8", "replace").strip().rpartition("\n")[2]
-        return {"seed": job.seed, "error": last_line[:500]}
+        return {"seed": job.seed, "error": scrubbed(last_line, job.settings)[:500]}
 
 
 def in_words(job: Job, outcome: Outcome) -> str:

@@ -1,0 +1,132 @@
+"""Finds the secrets in settings, and swaps them for placeholders such as `${RLKIT_SECRET_API_TOKEN}`.
+
+A secret is text that is given under a name such as `api_token` or `password`, or that has the form of a credential.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import inspect
+import itertools
+import json
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+PLACEHOLDER = re.compile(r"\$\{(RLKIT_SECRET_\w+)\}")
+
+_WRAPPER_LISTS = ("wrappers", "train_wrappers")
+_SECRET_NAME = re.compile(
+    r".*(token|secret|password|passwd|passphrase|credential|cookie|authorization)s?|(.*_)?(auth|bearer|pwd|pass)"
+    r"|.*(api|access|private|secret|license|auth|signing|subscription)_?key"
+)
+_RANDOM_KEY = re.compile(r"(?=.*\d)[\w+/=-]{16,}")  # what makes any other `key` a secret
+_CREDENTIAL = re.compile(r"(sk-|hf_|gh[opsu]_|github_pat_|glpat-|xox[abp]-|AKIA|eyJ)\S{16,}|Bearer \S+")
+_URL_PASSWORD = re.compile(r"(?<=://)([^\s/:@]*:)([^\s/]+)(?=@)")
+_ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)=([^\s&;]+)")  # as in a URL's query
+
+
+def without_secrets(value: Any) -> Any:
+    """Returns a copy of settings, or of any dicts and lists that hold some, with a placeholder for each secret."""
+    return _Finder().hide(value, "")
+
+
+def secrets_in(value: Any) -> dict[str, str]:
+    """Returns what `without_secrets` takes out of `value`, by the names in the placeholders."""
+    finder = _Finder()
+    finder.hide(value, "")
+    return finder.found
+
+
+def with_secrets(value: Any, secrets: Mapping[str, str]) -> Any:
+    """Undoes `without_secrets`. It raises KeyError for the name of a placeholder that is not among the `secrets`."""
+    if isinstance(value, dict):
+        return {k: with_secrets(x, _escaped(secrets) if k in _WRAPPER_LISTS else secrets) for k, x in value.items()}
+    if isinstance(value, list | tuple):
+        items = [with_secrets(item, secrets) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    return PLACEHOLDER.sub(lambda match: secrets[match[1]], value) if isinstance(value, str) else value
+
+
+def scrubbed(message: str, settings: Any) -> str:
+    """Returns a message, such as an error's, with a placeholder wherever it quotes a secret of the `settings`."""
+    for name, secret in secrets_in(settings).items():
+        message = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", f"${{{name}}}", message)
+    return message
+
+
+class _Finder:
+    """A finder walks through settings, and keeps each secret under a name of its own."""
+
+    def __init__(self) -> None:
+        self.found: dict[str, str] = {}
+
+    def hide(self, value: Any, name: str) -> Any:
+        """Returns the value without its secrets. `name` is what it was given under."""
+        if isinstance(value, dict):
+            inherits = _SECRET_NAME.fullmatch(_words(name))
+            return {key: self.hide(item, name if inherits else str(key)) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            items = [self.hide(item, name) for item in value]
+            return tuple(items) if isinstance(value, tuple) else items
+        if not isinstance(value, str):
+            return value
+        if name in _WRAPPER_LISTS:
+            with contextlib.suppress(SyntaxError, ValueError):  # such a wrapper is refused where it is applied
+                return self._hide_arguments(value)
+        if _is_secret(name, value):
+            return self._placeholder(name, value)
+        text = _URL_PASSWORD.sub(lambda match: match[1] + self._placeholder(name, match[2]), value)
+        return _ASSIGNMENT.sub(self._hide_assigned, text)
+
+    def _hide_assigned(self, match: re.Match[str]) -> str:
+        name, text = match.groups()
+        return f"{name}={self._placeholder(name, text)}" if _is_secret(name, text) else match[0]
+
+    def _hide_arguments(self, wrapper: str) -> str:
+        target, bracket, arguments = wrapper.strip().partition("(")
+        call = ast.parse(f"wrapper({arguments}", mode="eval").body if bracket else None
+        if not isinstance(call, ast.Call):
+            return wrapper
+        names = itertools.chain(_parameters(target), itertools.repeat("argument"))
+        given = [(name, "", node) for node, name in zip(call.args, names)]
+        given += [(str(keyword.arg), f"{keyword.arg}=", keyword.value) for keyword in call.keywords]
+        before = [f"{prefix}{ast.literal_eval(node)!r}" for _, prefix, node in given]
+        after = [f"{prefix}{self.hide(ast.literal_eval(node), name)!r}" for name, prefix, node in given]
+        return wrapper if after == before else f"{target}({', '.join(after)})"
+
+    def _placeholder(self, name: str, secret: str) -> str:
+        if PLACEHOLDER.search(secret):
+            return secret
+        stem = f"RLKIT_SECRET_{_words(name).upper()}"
+        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+        free = next(each for each in names if self.found.get(each, secret) == secret)
+        self.found[free] = secret
+        return f"${{{free}}}"
+
+
+def _is_secret(name: str, text: str) -> bool:
+    if _SECRET_NAME.fullmatch(_words(name)):
+        return bool(text)
+    return bool(_CREDENTIAL.fullmatch(text) or (_words(name).endswith("key") and _RANDOM_KEY.fullmatch(text)))
+
+
+def _escaped(secrets: Mapping[str, str]) -> dict[str, str]:
+    """Returns the secrets as they are written between the quotes of a wrapper's argument."""
+    return {name: json.dumps(text, ensure_ascii=False)[1:-1].replace("'", r"\'") for name, text in secrets.items()}
+
+
+def _words(name: str) -> str:
+    """Returns a name such as `X-Api-Key` as `x_api_key`."""
+    return re.sub(r"[^a-z0-9]+", "_", name.lower())
+
+
+def _parameters(wrapper: str) -> list[str]:
+    """Returns the names of the parameters of `module:Name` after the environment, if the module is imported."""
+    module, _, name = wrapper.strip().rpartition(":")
+    try:
+        return list(inspect.signature(getattr(sys.modules[module], name)).parameters)[1:]
+    except (KeyError, AttributeError, TypeError, ValueError):
+        return []
