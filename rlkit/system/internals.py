@@ -143,6 +143,25 @@ def tracked_layers(layer: keras.Layer) -> list[keras.Layer]:
     return list(layer._layers)
 
 
+@contextlib.contextmanager
+def ray_on_loopback() -> Iterator[bool]:
+    """Gives an imported Ray the two constants that it would have read from a local Ray's environment variables.
+
+    They are `ENABLE_RAY_CLUSTER` and `RAY_ENABLE_UV_RUN_RUNTIME_ENV` in `ray._private.ray_constants`.
+
+    Yields:
+        Whether this version of Ray has them.
+    """
+    constants = getattr(sys.modules.get("ray._private.ray_constants"), "__dict__", {})
+    names = ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV")
+    before = {name: constants[name] for name in names if name in constants}
+    constants.update(dict.fromkeys(before, False))
+    try:
+        yield len(before) == len(names)
+    finally:
+        constants.update(before)
+
+
 def import_minari_hdf5() -> ModuleType:
     """Imports Minari with its HDF5 storage, `minari.dataset._storages.hdf5_storage`, and returns `minari`.
 

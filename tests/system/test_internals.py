@@ -1,9 +1,11 @@
 """Each private member of another library that rlkit relies on. A failure here means that an upgrade changed it."""
 
 import functools
+import importlib.util
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -74,6 +76,13 @@ def test_frozen_variable_ids_finds_the_wrappers_among_the_collectors_objects():
     frozen.trainable = False
     ids = internals.frozen_variable_ids()
     assert id(frozen.value) in ids and id(free.value) not in ids
+
+
+def test_ray_on_loopback_finds_the_constants_that_ray_goes_by():
+    source = Path(importlib.util.find_spec("ray").origin).with_name("_private")  # read, since Ray is slow to import
+    for user, name in [("services.py", "ENABLE_RAY_CLUSTER"), ("worker.py", "RAY_ENABLE_UV_RUN_RUNTIME_ENV")]:
+        assert f"\n{name} = " in (source / "ray_constants.py").read_text()
+        assert f"ray_constants.{name}:" in (source / user).read_text()
 
 
 def test_import_minari_hdf5_imports_the_hdf5_storage(monkeypatch):

@@ -17,6 +17,7 @@ from pathlib import Path
 from types import ModuleType
 
 from rlkit.errors import SettingError, install_hint
+from rlkit.system.internals import ray_on_loopback
 from rlkit.system.process import environment
 
 _SECONDS_TO_ANSWER = 3
@@ -49,6 +50,10 @@ def connected(address: str, cpus: int) -> Iterator[ModuleType]:
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
             if address == "local":
+                if not stack.enter_context(ray_on_loopback()):
+                    raise SettingError(
+                        "rlkit cannot keep this version of Ray on loopback. Upgrade rlkit, or call ray.init yourself."
+                    )
                 _start_local(ray, cpus)
             else:
                 _join(ray, address)
