@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import io
 import math
-import os
 import shutil
 import tempfile
 import time
@@ -135,8 +134,7 @@ def _run_task(job: Job, cores: int, sources: bytes, version: str) -> Iterator[Ev
         raise RuntimeError(f"A node has rlkit {__version__}. Install {version} on every node.")
     with tempfile.TemporaryDirectory(prefix="rlkit-") as name:
         folder = Path(name)
-        search_path = [os.environ.get("PYTHONPATH"), shipping.save_sources(sources, folder)]
-        variables = {"PYTHONPATH": os.pathsep.join(filter(None, search_path))} | real_home() | machine.core_limit(cores)
+        variables = shipping.sources_for_child(sources, folder) | real_home() | machine.core_limit(cores)
         job = dataclasses.replace(job, path=folder / job.path.name)
         process = JobProcess(job, folder, variables)
         try:

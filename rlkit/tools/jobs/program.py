@@ -27,6 +27,7 @@ from rlkit.training.evaluation import evaluate
 from rlkit.training.folder import RunFolder
 from rlkit.training.logs import drop_torn_line, read_lines
 from rlkit.training.protocol import Protocol
+from rlkit.workers.runtimes import shipping
 
 EVALUATION_SEED = 2026  # added to the run's seed
 _CURVE_POINTS = 40
@@ -36,6 +37,7 @@ def main() -> None:
     """Does the job that `JobProcess` gave on the command line, unless it already has a score."""
     when_orphaned(lambda: os.kill(os.getpid(), signal.SIGTERM))  # which saves and stops
     process.own_process()
+    shipping.add_parents_sources()  # in a Ray task
     case, seed, path = json.loads(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
     try:
         with filelock.FileLock(path.with_suffix(".lock")):  # the process of a killed command may still be saving

@@ -6,7 +6,6 @@ import contextlib
 import copy
 import functools
 import os
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -101,7 +100,7 @@ class _Actor(JobHost):
         os.environ.update(worker_environment(1) | real_home())
         threadpool_limits(1)  # NumPy is already loaded
         self._folder = tempfile.TemporaryDirectory(prefix="rlkit-")
-        sys.path.append(shipping.save_sources(sources, Path(self._folder.name)))  # after the node's own packages
+        shipping.add_sources(sources, Path(self._folder.name))
 
     def close(self) -> None:
         self._folder.cleanup()
