@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlkit.system.backend import Tensor, find_device, tf
-from rlkit.system.internals import call_flat
+from rlkit.system.backend import Tensor, tf
+from rlkit.system.internals import call_flat, op_determinism_is_enabled
 
 _LARGEST_PACKED = 2**16
 _DTYPES_INSIDE = {"f": "float32", "i": "int32"}  # by NumPy's kind
@@ -63,7 +64,7 @@ class Compiled:
     Args:
         function: A function from a feed of tensors to one tensor.
         device: Where it runs.
-        xla: Whether XLA compiles it.
+        xla: Whether XLA compiles it, if it can.
         eager: Whether it runs in Python at every call instead.
     """
 
@@ -96,16 +97,36 @@ class Compiled:
 
         if self._eager:
             return lambda arrays: unpack_and_run(*pack(arrays))
-        function = tf.function(unpack_and_run, jit_compile=self._xla, autograph=False)
-        call = call_flat(function.get_concrete_function(*pack(example)))
-        if self._device == find_device("auto"):
-            return lambda arrays: call(pack(arrays))
+        call = call_flat(traced(unpack_and_run, pack(example), self._device, self._xla))
+        device, name = tf.device, self._device
 
         def call_on_device(arrays: Mapping[Key, np.ndarray]) -> Tensor:
-            with tf.device(self._device):  # XLA runs where it is called, and reads no other device's variables
+            with device(name):  # XLA runs where it is called, which may be in the caller's own `tf.device`
                 return call(pack(arrays))
 
         return call_on_device
+
+
+def traced(function: Callable[..., Any], arguments: Sequence[Any], device: str, xla: bool) -> Any:
+    """Returns the concrete function for these arguments. With `xla`, XLA compiles it, unless XLA could not run it."""
+    concrete = tf.function(function, jit_compile=xla, autograph=False).get_concrete_function(*arguments)
+    if xla and (_reads_another_device(concrete, device) or _needs_deterministic_pooling(concrete)):
+        return traced(function, arguments, device, xla=False)
+    return concrete
+
+
+def _reads_another_device(concrete: Any, device: str) -> bool:
+    """A user's loss may call a model whose variables lie elsewhere."""
+    return any(x.dtype == tf.resource and not x.device.endswith(device) for x in concrete.captured_inputs)
+
+
+def _needs_deterministic_pooling(concrete: Any) -> bool:
+    """Under op determinism, XLA refuses the gradient of max pooling on every device."""
+    if not op_determinism_is_enabled():
+        return False
+    graph = concrete.graph.as_graph_def()
+    nodes = itertools.chain(graph.node, *(function.node_def for function in graph.library.function))
+    return any(node.op.startswith("MaxPool") and "Grad" in node.op for node in nodes)
 
 
 def flatten(tensors: Sequence[Tensor]) -> Tensor:

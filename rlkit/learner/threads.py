@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rlkit.learner.batches import Batch
-from rlkit.learner.compiled import Feed
+from rlkit.learner.compiled import Feed, traced
 from rlkit.learner.learner import Call, Learner, Problem, Share
 from rlkit.learner.settings import ComputeSettings
 from rlkit.learner.train_step import Gradients, TrainStep
@@ -33,15 +33,15 @@ class ThreadedLearner(Learner):
     def run(self, call: Call, feed: Feed) -> Tensor:
         """Each share is a compiled function of its own. They have no variable in common, so TensorFlow runs both."""
         if self.problem.estimate:
-            feed = self._as_function(self.with_estimates)(feed)
+            feed = self._call_compiled(self.with_estimates, feed)
         first, second = self.shares
         first_variables, second_variables = (self._changed_by(share) for share in self.shares)
         first_copies = [tf.identity(variable.value) for variable in first_variables]
         second_copies = [tf.identity(variable.value) for variable in second_variables]
         run_first = functools.partial(self._repeat_beside, first, second_variables, call)
         run_second = functools.partial(self._repeat_beside, second, first_variables, call._replace(wants_errors=False))
-        left_out, errors = self._as_function(run_first)(feed, second_copies)
-        self._as_function(run_second)(feed, first_copies)
+        left_out, errors = self._call_compiled(run_first, feed, second_copies)
+        self._call_compiled(run_second, feed, first_copies)
         return self.result(left_out, errors)
 
     def _repeat_beside(
@@ -60,8 +60,10 @@ class ThreadedLearner(Learner):
 
         return self.repeat(share, gradients, call, feed)
 
-    def _as_function(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return function if self.settings.eager else tf.function(function, jit_compile=self.xla, autograph=False)
+    def _call_compiled(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if not self.settings.eager:
+            function = traced(function, arguments, self.device, self.xla)
+        return function(*arguments)
 
     def _changed_by(self, share: Share) -> list[Any]:
         return list(_variables(share.steps, [self.problem.networks[scope] for scope in share.targets]).values())

@@ -38,6 +38,14 @@ def tensorflow_has_run() -> bool:
     return bool(getattr(context, "_initialized", False))
 
 
+def op_determinism_is_enabled() -> bool:
+    """Returns whether the program has called `enable_op_determinism`, for which TensorFlow exports no getter.
+
+    It calls `is_op_determinism_enabled` in `tensorflow.python.framework.config`.
+    """
+    return bool(importlib.import_module("tensorflow.python.framework.config").is_op_determinism_enabled())
+
+
 def call_flat(concrete_function: tf.types.experimental.ConcreteFunction) -> Callable[[list[tf.Tensor]], tf.Tensor]:
     """Returns a fast way to call a traced function, on the list of its input tensors.
 
