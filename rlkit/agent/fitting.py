@@ -1,4 +1,4 @@
-"""Fits an agent's settings to the spaces, or refuses them. It needs no TensorFlow."""
+"""Fits an agent's settings to the spaces, or refuses them. It needs TensorFlow only to ask about a GPU."""
 
 from __future__ import annotations
 
@@ -12,10 +12,14 @@ from rlkit.config.sources import Merged, Source, merge
 from rlkit.envs import spaces
 from rlkit.envs.masks import leaves_of
 from rlkit.errors import SettingError, SpaceError
+from rlkit.learner.settings import ComputeSettings
 from rlkit.spaces.actions import BoxActions
 from rlkit.spaces.left_out import refuse_left_out
 from rlkit.spaces.observations import STATE_INPUT, Encoder, Space
-from rlkit.system.machine import has_bfloat16
+from rlkit.system.backend import gpu_capabilities
+from rlkit.system.machine import gpus, has_bfloat16
+
+_FIRST_WITH_BFLOAT16 = (8, 0)  # the compute capability of Ampere
 
 
 class Fitted(NamedTuple):
@@ -50,8 +54,15 @@ def fit_settings(
     merged = merge([Source.defaults(defaults), *sources], classes, objects)
     settings = fields.build(cls.Settings, merged.of(cls.Settings), name)
     if settings.precision == "auto":  # settled now, so that a run records it and resumes with it
-        settings = dataclasses.replace(settings, precision="bfloat16" if has_bfloat16() else "float32")
+        settings = dataclasses.replace(settings, precision="bfloat16" if _suits_bfloat16(settings) else "float32")
     return Fitted(settings, encoder, merged)
+
+
+def _suits_bfloat16(settings: ComputeSettings) -> bool:
+    """Returns whether the learner's device has instructions for bfloat16. Only TensorFlow knows a GPU's."""
+    may_use_gpu = any("cpu" not in name.lower() for name in settings.devices or [settings.device])
+    capabilities = gpu_capabilities() if may_use_gpu and gpus() else []
+    return min(capabilities) >= _FIRST_WITH_BFLOAT16 if capabilities else has_bfloat16()
 
 
 def _check_actions(cls: Any, acted: Space, action_space: Any) -> None:

@@ -43,7 +43,7 @@ class ComputeSettings(Group):
     """Devices, precision and compilation."""
 
     precision: Literal["float32", "bfloat16", "float16", "auto"] = setting(
-        "float32", "Mixed precision while learning; weights stay in float32. auto is bfloat16 on a CPU that has it."
+        "float32", "Mixed precision while learning; weights stay in float32. auto is bfloat16 where the device has it."
     )
     parallel_objectives: bool = setting(
         False,

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -16,11 +17,13 @@ from typing import Any, TypeVar
 
 from rlkit.errors import Error, SettingError, suggest
 from rlkit.system.forks import check_not_forked
+from rlkit.system.process import environment
 from rlkit.system.process import kept_random_state as kept_random_state
 from rlkit.system.process import own_process as own_process
 from rlkit.system.tensorflow_import import import_tensorflow
 
 _Result = TypeVar("_Result")
+_GROWTH = "TF_FORCE_GPU_ALLOW_GROWTH"
 
 
 class _LazyModule:
@@ -112,6 +115,15 @@ def _split_cpu(count: int) -> None:
     with contextlib.suppress(RuntimeError):  # TensorFlow has already run
         if not tf.config.get_logical_device_configuration(cpu):
             tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
+            # With any device split, TensorFlow ignores `set_memory_growth`. It reads this as it makes the devices.
+            with environment({_GROWTH: os.environ.get(_GROWTH, "true")}):
+                tf.config.list_logical_devices()
+
+
+def gpu_capabilities() -> list[tuple[int, int]]:
+    """Returns the compute capability of each GPU that TensorFlow can use, without starting any of them."""
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    return [each.get("compute_capability", (0, 0)) for each in details]
 
 
 @contextlib.contextmanager

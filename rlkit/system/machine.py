@@ -60,12 +60,23 @@ def pin(pid: int, core_numbers: Sequence[int]) -> None:
 def gpus() -> list[str]:
     """Returns the NVIDIA cards that this process may use, as CUDA_VISIBLE_DEVICES names them."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if listed is None and shutil.which("nvidia-smi"):
-        query = subprocess.run(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True)
-        if query.returncode == 0:
-            listed = query.stdout.decode()
-    names = (listed or "").replace(",", " ").split()
+    names = (_ask_nvidia("uuid") if listed is None else listed).replace(",", " ").split()
     return list(itertools.takewhile(lambda name: not name.startswith("-"), names))  # CUDA stops at -1
+
+
+def free_gpu_memory(gpu: str) -> int | None:
+    """Returns the free bytes of one of the `gpus`, or None if the driver does not tell."""
+    mebibytes = _ask_nvidia("memory.free", f"--id={gpu}").strip()
+    return int(mebibytes) * 2**20 if mebibytes.isdecimal() else None
+
+
+def _ask_nvidia(field: str, *options: str) -> str:
+    """Returns a line for each card, or nothing if there is no driver."""
+    if not shutil.which("nvidia-smi"):
+        return ""
+    command = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader,nounits", *options]
+    answer = subprocess.run(command, capture_output=True)
+    return answer.stdout.decode() if answer.returncode == 0 else ""
 
 
 def cpu_name() -> str:

@@ -12,8 +12,10 @@ import platform
 import sys
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 from rlkit.system import process
+from rlkit.system.internals import tensorflow_has_run
 from rlkit.system.streams import silenced_stderr
 
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
@@ -22,7 +24,7 @@ _NOT_NEEDED = ("matplotlib", "pandas", "sklearn")
 
 
 def import_tensorflow() -> None:
-    """Imports TensorFlow and Keras, and lets GPU memory grow on demand. Setting TF_CPP_MIN_LOG_LEVEL keeps the logs."""
+    """Imports TensorFlow and Keras, and sets up any GPUs. Setting TF_CPP_MIN_LOG_LEVEL keeps the logs."""
     variables = {"KERAS_BACKEND": "tensorflow"}
     # TensorFlow leaves oneDNN off on CPUs without AVX-512, although its convolutions are faster there too.
     if platform.machine() in ("x86_64", "AMD64") and "TF_ENABLE_ONEDNN_OPTS" not in os.environ:
@@ -37,9 +39,20 @@ def import_tensorflow() -> None:
         stack.enter_context(process.kept_random_state())
         config = importlib.import_module("tensorflow").config
         importlib.import_module("keras")
-        for gpu in config.list_physical_devices("GPU"):
-            with contextlib.suppress(RuntimeError, ValueError):  # the host has already set it up
-                config.experimental.set_memory_growth(gpu, True)
+        if not tensorflow_has_run():  # otherwise the host has set them up
+            set_up_gpus(config)
+
+
+def set_up_gpus(config: Any) -> None:
+    """Lets GPU memory grow on demand, and makes float32 exact, where TensorFlow would round it to TensorFloat-32.
+
+    Args:
+        config: The module `tf.config`.
+    """
+    for gpu in config.list_physical_devices("GPU"):
+        config.experimental.enable_tensor_float_32_execution(False)
+        with contextlib.suppress(ValueError):  # the host has given it a limit
+            config.experimental.set_memory_growth(gpu, True)
 
 
 def hide_gpus() -> None:

@@ -26,6 +26,7 @@ from rlkit.workers.runtimes import shipping
 from rlkit.workers.runtimes.ray_connection import real_home
 
 _MAX_ATTEMPTS = 4
+_JOBS_PER_GPU = 4  # unless the user says how many jobs, since Ray does not tell a card's memory
 
 
 class _Result(NamedTuple):
@@ -120,7 +121,7 @@ class RayPool:
         gpus = self._total("GPU")
         if not needs.gpu or not gpus:
             return 0.0
-        jobs_at_once = self._max_jobs or max(self._cpus // cores, 1)
+        jobs_at_once = self._max_jobs or min(max(self._cpus // cores, 1), gpus * _JOBS_PER_GPU)
         jobs_per_gpu = math.ceil(jobs_at_once / gpus)
         return math.floor(1000 / jobs_per_gpu) / 1000  # rounded down, so that the shares fit
 
