@@ -59,5 +59,6 @@ class A3C(Agent):
             "value": self.settings.value_weight * tf.square(target - value),
             "entropy": -batch.scheduled["entropy"] * entropy,
         }
-        metrics = {"entropy": entropy, "value": value, "explained_variance": losses.explained_variance(value, target)}
+        explained = losses.explained_variance(value, target, batch.valid)
+        metrics = {"entropy": entropy, "value": value, "explained_variance": explained}
         return Loss(terms, metrics, out | {"log_prob": log_prob, "advantage": advantage}, batch.weight)

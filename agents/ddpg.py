@@ -83,7 +83,8 @@ class DDPG(CriticAgent):
         obs = self.shared_encoder(batch.obs)
         action = self.actor(obs, training=True)["action"]
         q = self.critics.value(obs, action, count=1)
-        return Loss({"policy": -q} | self.critics.cloning_terms(batch, action, q), outputs={"action": action, "q": q})
+        terms = {"policy": -q} | self.critics.cloning_terms(batch, action, q)
+        return Loss(terms, outputs={"action": action, "q": q}, weight=batch.coverage_weight)
 
 
 class TD3(DDPG):

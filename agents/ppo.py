@@ -89,7 +89,7 @@ class PPO(Agent):
         metrics = {
             "entropy": entropy,
             "value": value,
-            "explained_variance": losses.explained_variance(value, target),
+            "explained_variance": losses.explained_variance(value, target, batch.valid),
             "kl": tf.exp(log_ratio) - 1 - log_ratio,
             "clipped_share": tf.abs(tf.exp(log_ratio) - 1) > clip,
         }

@@ -92,4 +92,4 @@ class SAC(CriticAgent):
         }
         terms |= self.critics.cloning_terms(batch, tf.tanh(out["mean"]), q)
         metrics = {"entropy": -log_prob, "temperature": alpha}
-        return Loss(terms, metrics, {"action": action, "log_prob": log_prob, "q": q})
+        return Loss(terms, metrics, {"action": action, "log_prob": log_prob, "q": q}, batch.coverage_weight)

@@ -13,6 +13,7 @@ from rlkit.config.fields import setting
 from rlkit.config.schedules import Schedule
 from rlkit.learner.batches import Transitions
 from rlkit.learner.objective import Loss
+from rlkit.learner.valid_rows import metric_mean
 from rlkit.losses.offline import dataset_weight
 from rlkit.networks.keras_backend import KerasNetwork, Tensors
 from rlkit.networks.layers import Dense
@@ -105,7 +106,7 @@ class Critics:
         """
         if (weight := dataset_weight(batch, "bc_weight", _BC_WEIGHT)) is None:
             return {}
-        scale = tf.stop_gradient(tf.reduce_mean(tf.abs(q)))
+        scale = tf.stop_gradient(metric_mean(batch, tf.abs(q)))
         return {"bc": weight * scale * tf.reduce_mean(tf.square(action - batch.action), 1)}
 
     def _q(self, critic: KerasNetwork, obs: Tensors, action: Tensor, training: bool = False) -> Tensor:

@@ -63,12 +63,13 @@ class SequenceLayout:
         if self._burn_in:
             positions["padding"] = lead[:, :-1] < first
 
-        coverage = self._coverage(columns - first, last - columns)
+        weight = np.where(valid, length**2 / self._coverage(columns - first, last - columns), 0).astype(np.float32)
         return to_fields(record) | {
             "history": history,
             "positions": positions,
             "valid": valid.ravel(),
-            "weight": np.where(valid, length**2 / coverage, 0).astype(np.float32).ravel(),
+            "weight": weight.ravel(),
+            "coverage_weight": weight.ravel(),
             "indices": np.where(valid, windows.buffer.numbers(windows.slots_at(columns)), -1).ravel(),
         }
 

@@ -34,6 +34,7 @@ class Transitions(NamedTuple):
     extras: Tensors = _NO_EXTRAS  # [B, ...]: the record's extras, and whatever else the experience source gives
     mask: Tensor = None  # [B, A]: the actions that were legal in `obs`; or None
     valid: Tensor = None  # [B]: false for the rows that fill up a sequence; or None if there are none
+    coverage_weight: Tensor = None  # [B]: the part of `weight` that evens out how sequences cover steps; or None
 
     def part(self, index: int, count: int) -> Transitions:
         """Returns the part number `index` of `count` equal ones."""

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlkit.learner.batches import BatchReader
+from rlkit.learner.batches import Batch, BatchReader
 from rlkit.learner.compiled import Compiled, Feed
 from rlkit.learner.learner import Learner
+from rlkit.learner.valid_rows import valid_entries
 from rlkit.spaces.observations import Arrays
-from rlkit.system.backend import tf
+from rlkit.system.backend import Tensor, tf
 
 
 class Inspection(NamedTuple):
-    """An inspection is what the losses compute on one batch."""
+    """An inspection is what the losses compute on the valid rows of one batch."""
 
     losses: Arrays  # each term [B], by name
     gradients: Arrays  # by path
@@ -35,17 +36,25 @@ def inspect(learner: Learner, feed: Feed) -> Inspection:
         for step in learner.steps:
             gradients = step.gradients(batch)
             found.gradients.update({path: np.asarray(x) for path, x in gradients.by_path.items()})
-            found.losses.update({name: np.asarray(term) for name, term in gradients.terms.items()})
+            found.losses.update({name: _valid_rows(batch, term) for name, term in gradients.terms.items()})
+        for scope, network in problem.networks.items():
+            for name, (before, after) in (network.taps or {}).items():
+                found.activations[f"{scope}/{name}"] = (_valid_rows(batch, before), _valid_rows(batch, after))
 
     for network in networks:
         network.taps = {}
     try:
         Compiled(look, learner.device, xla=False, eager=True)(feed)
     finally:
-        for scope, network in problem.networks.items():
-            for name, (before, after) in (network.taps or {}).items():
-                found.activations[f"{scope}/{name}"] = (np.asarray(before, "f"), np.asarray(after, "f"))
+        for network in networks:
             network.taps = None
         for variable, value in zip(changing, kept):
             variable.assign(value)
     return found
+
+
+def _valid_rows(batch: Batch, x: Tensor) -> np.ndarray:
+    array = np.asarray(x, "f")
+    if (valid := valid_entries(batch, array)) is None or not np.any(valid):
+        return array
+    return array[np.asarray(batch.valid)] if len(array) == len(batch.valid) else array[np.asarray(valid)]

@@ -245,7 +245,7 @@ class Learner:
             ran.append(step)
             if step.objective.halt:
                 metric, limit = step.objective.halt
-                going &= found.scalars[f"train/{metric}"] <= limit
+                going &= ~(found.scalars[f"train/{metric}"] > limit)  # a batch without valid rows gives NaN
             if call.wants_errors and found.error is not None:
                 with_errors.append(step)
                 if step is with_errors[0]:

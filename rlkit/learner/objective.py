@@ -15,7 +15,7 @@ UserTerm = Callable[[Any, Tensors], Tensor]  # of the batch and the loss's `outp
 
 @dataclass(frozen=True)
 class Loss:
-    """A loss is what an objective's function returns for a batch of B rows.
+    """A loss is what an objective's function returns for a batch of B rows. Rows that are not valid enter no mean.
 
     Args:
         terms: Tensors by name, usually [B]. Their means are summed and minimised, and logged as `loss/NAME`.

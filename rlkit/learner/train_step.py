@@ -13,6 +13,7 @@ from rlkit.learner.compiled import flatten
 from rlkit.learner.objective import Loss, Objective, UserTerms
 from rlkit.learner.optimizers import LossScale, NamedOptimizer
 from rlkit.learner.settings import OptimizerSettings
+from rlkit.learner.valid_rows import metric_mean, term_mean
 from rlkit.networks.keras_backend import BuiltNetwork, Tensors
 from rlkit.scopes import any_scope_vars, scope_vars
 from rlkit.summary import RunningMean
@@ -108,7 +109,7 @@ class TrainStep:
             tape.watch(list(values.values()))
             loss = self.objective.loss(batch)
             terms = self._terms(batch, loss)
-            means = {name: tf.reduce_mean(term) for name, term in terms.items()}
+            means = {name: term_mean(batch, term, _takes_weight(term, loss)) for name, term in terms.items()}
             penalties = self._penalties()
             total = tf.add_n([*means.values(), *penalties.values()])
             scale = 1.0 if self.loss_scale is None else self.loss_scale.factor()
@@ -125,7 +126,7 @@ class TrainStep:
             means |= penalties | {"losses": tf.add_n(list(means.values())), "penalties": penalty}
         metrics = loss.metrics | {name: f(batch, loss.outputs) for name, f in self._user_terms.metrics.items()}
         scalars = {f"loss/{self._prefix}{name}": mean for name, mean in (means | {"total": total}).items()}
-        scalars |= {f"train/{name}": tf.reduce_mean(tf.cast(x, "float32")) for name, x in metrics.items()}
+        scalars |= {f"train/{name}": metric_mean(batch, x) for name, x in metrics.items()}
         return Gradients(by_path, scalars, {self._prefix + name: term for name, term in terms.items()}, loss.error)
 
     def clip(self, by_path: Tensors, scalars: Tensors) -> ClippedGradients:
@@ -204,10 +205,7 @@ class TrainStep:
     def _terms(self, batch: Batch, loss: Loss) -> Tensors:
         self._user_terms.refuse_taken(loss.terms, loss.metrics)
         added = {name: tf.cast(f(batch, loss.outputs), "float32") for name, f in self._user_terms.losses.items()}
-        terms = loss.terms | added
-        if loss.weight is None:
-            return terms
-        return {name: term * loss.weight if term.shape == loss.weight.shape else term for name, term in terms.items()}
+        return {name: x * loss.weight if _takes_weight(x, loss) else x for name, x in (loss.terms | added).items()}
 
     def _penalties(self) -> Tensors:
         parts = {
@@ -222,6 +220,10 @@ class TrainStep:
             with tf.init_scope(), tf.device(device):
                 self._tags, self._means = list(scalars), RunningMean((len(scalars),))
         self._means.add(flatten([scalars[tag] for tag in self._tags]))
+
+
+def _takes_weight(term: Tensor, loss: Loss) -> bool:
+    return loss.weight is not None and term.shape == loss.weight.shape
 
 
 def _refuse_untrained(variables: list[Any]) -> None:

@@ -64,14 +64,20 @@ def standardised(x: Tensor, weight: Tensor = None) -> Tensor:
     return centred / (tf.sqrt(tf.reduce_mean(weight * tf.square(centred))) + 1e-8)
 
 
-def explained_variance(value: Tensor, target: Tensor) -> Tensor:
+def explained_variance(value: Tensor, target: Tensor, valid: Tensor = None) -> Tensor:
     """Returns the scalar 1 − Var(target − value) / Var(target). It is 1 for a perfect fit, and 0 for a constant.
 
     Args:
         value: The predictions, [B].
         target: What they should be, [B].
+        valid: The rows that count, [B]. By default, all.
     """
-    return 1 - tf.math.reduce_variance(target - value) / tf.math.reduce_variance(target)
+    counts = tf.ones_like(target) if valid is None else tf.cast(valid, target.dtype)
+
+    def squares(x: Tensor) -> Tensor:
+        return tf.reduce_sum(counts * tf.square(x - tf.reduce_sum(counts * x) / tf.reduce_sum(counts)))
+
+    return 1 - squares(target - value) / squares(target)
 
 
 def _discounted_sums(terms: Tensor, decays: Tensor) -> Tensor:

@@ -79,10 +79,14 @@ class ObservationNormalizer:
         self._pooled = (these, those)
 
     def measure(self, rollout: Rollout) -> dict[str, Moments]:
-        """Returns the moments of each normalised input in a rollout."""
-        moments = {}
+        """Returns the moments of each normalised input in a rollout's valid steps."""
+        moments, valid = {}, rollout.valid
+        if not valid.any():
+            return {}
         for name, spec in self._inputs.items():
             values = rollout.record[f"obs/{name}"]
+            if not valid.all():
+                values = values[valid][:, None]
             moments[name] = _measure_image(values) if spec.is_image else self._measure_vector(name, values)
         return moments
 

@@ -23,8 +23,10 @@ RUNS = sorted(file.relative_to(HERE).with_suffix("").as_posix() for file in HERE
 RUNS.remove("format-1/policy")
 FIXED_PIXEL_SCALE = {"format-1-images/pixels", "format-1-images/floats", "format-2/revision-1"}
 # These do not go on to the weights that the earlier rlkit reached. Today, an image's mean is measured on more of each
-# rollout, a truncation is valued with the statistics that acted, and replay stores the recurrent state that acted.
+# rollout, a truncation is valued with the statistics that acted, replay stores the recurrent state that acted,
+# and absent team members enter no statistics.
 GO_ON_DIFFERENTLY = FIXED_PIXEL_SCALE | {"format-1-agents/a3c", "format-1-agents/ppo", "format-2/memory"}
+GO_ON_DIFFERENTLY |= {"format-2/team"}
 
 
 @pytest.fixture(autouse=True)

@@ -64,3 +64,10 @@ def test_a_span_keeps_a_sparse_input_from_being_magnified_in_any_unit():
     rows[::2, 0, 0], rows[7, 0, 1:] = 2, [3, 3e-6]
     feed(normalizer := observing(encoder, span=6), Recorder(1, 0), "vector", rows)
     assert normalizer.observations.statistics()["vector/scale"] == pytest.approx([1, 2, 2e6])
+
+
+def test_an_invalid_step_enters_no_statistics():
+    normalizer, recorder = observing(Encoder(describe(spaces.Box(-np.inf, np.inf, (1,))))), Recorder(1, 0)
+    feed(normalizer, recorder, "vector", np.full((2, 1, 1), 99.0), end="reset")
+    feed(normalizer, recorder, "vector", np.reshape([1.0, 3, 99, 99], (4, 1, 1)), end="reset")
+    assert normalizer.observations.statistics() == {"vector/shift": 2, "vector/scale": 1}
