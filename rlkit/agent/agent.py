@@ -113,11 +113,10 @@ class Agent:
             self.plan = self.build()
             source = self._check_plan()
             policy = Policy(self._policy_spec(), keras_torso.bind)
-            if s.init_from:
-                transfer = pick(TransferSettings, s)
-                self.notices += start_from_file(scoped.online(), self.normalizer.observations, transfer)
-            scoped.sync_targets()
             scoped.freeze(s.freeze, s.trainable)
+            if s.init_from:
+                self.notices += start_from_file(scoped, self.normalizer, self.encoder, pick(TransferSettings, s))
+            scoped.sync_targets()
             source.attach(self._context(policy, len(devices), goal_env))
             self.trainer = Trainer(self.plan, source, policy, self._factory(policy, devices, optimizer), user_terms)
         if s.fine_tune:

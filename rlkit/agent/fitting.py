@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from rlkit.config import fields, registry
 from rlkit.config.run_settings import RunSettings
+from rlkit.config.schedules import learning_rates
 from rlkit.config.sources import Merged, Source, merge
 from rlkit.envs import spaces
 from rlkit.envs.masks import leaves_of
@@ -20,6 +21,8 @@ from rlkit.system.backend import gpu_capabilities
 from rlkit.system.machine import gpus, has_bfloat16
 
 _FIRST_WITH_BFLOAT16 = (8, 0)  # the compute capability of Ampere
+
+_FINE_TUNING_RATE = 0.3  # of the usual one, since large steps on a nearly empty buffer undo what an agent knows
 
 
 class Fitted(NamedTuple):
@@ -53,6 +56,11 @@ def fit_settings(
     _check_defaults(cls, defaults)
     merged = merge([Source.defaults(defaults), *sources], classes, objects)
     settings = fields.build(cls.Settings, merged.of(cls.Settings), name)
+    if settings.fine_tune:
+        given_by_user = {key for key, source in merged.origins.items() if source.by_user}
+        rates = {k: x.times(_FINE_TUNING_RATE) for k, x in learning_rates(settings).items() if k not in given_by_user}
+        settings = dataclasses.replace(settings, **rates)
+        merged.origins.update(dict.fromkeys(rates, Source.tuned("fine_tune", rates)))
     if settings.precision == "auto":  # settled now, so that a run records it and resumes with it
         settings = dataclasses.replace(settings, precision="bfloat16" if _suits_bfloat16(settings) else "float32")
     return Fitted(settings, encoder, merged)

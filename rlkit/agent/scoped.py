@@ -25,6 +25,7 @@ class Scoped:
         networks: Every network, by scope.
         targets: The scope that each target network follows.
         variables: Every variable, by path.
+        frozen: The paths of the variables that are frozen or in a target network.
     """
 
     def __init__(self, seed: int) -> None:
@@ -34,7 +35,7 @@ class Scoped:
         self.resets = 0  # how often weights were drawn anew; each time has a seed of its own
         self._seed = seed
         self._initial: dict[str, np.ndarray] = {}  # of the plain variables
-        self._frozen: set[str] = set()
+        self.frozen: set[str] = set()
 
     def seed_for(self, scope: str) -> int:
         """Returns the seed of a network's initial weights, which changes with each reset."""
@@ -69,13 +70,13 @@ class Scoped:
     def freeze(self, frozen: Sequence[str], only: Sequence[str]) -> None:
         """Freezes the targets and the scopes in `frozen`; and if `only` names any, all outside those."""
         layers = [layer for network in self.networks.values() for layer in network.all_layers()]
-        self._frozen = freeze(self.variables, layers, [*frozen, *self.targets], only)
+        self.frozen = freeze(self.variables, layers, [*frozen, *self.targets], only)
 
     def reset(self, scope: Scope, keep: float) -> list[str]:
         """Carries out `reset_vars` on the weights and the targets. Returns the paths that were reset."""
         if not 0 <= keep <= 1:
             raise SettingError(f"keep is {keep}, but must be a fraction from 0 to 1.")
-        paths = [path for path in scope_vars(self.variables, scope) if path not in self._frozen]
+        paths = [path for path in scope_vars(self.variables, scope) if path not in self.frozen]
         if not paths:
             raise ScopeError(f"All in the scope {scope!r} is frozen or a target. Name a scope that learns.")
         self.resets += 1

@@ -22,7 +22,7 @@ class TransferSettings(Group):
     init_exclude: tuple[str, ...] = setting((), "Scopes of that file to leave.")
     init_rename: dict[str, str] = setting({}, "THEIRS=OURS: where scopes of that file go.")
     fine_tune: bool = setting(
-        False, "Load every network of the run init_from, critics too, and start without random play."
+        False, "Load every network of the run init_from, critics too, and go on at 0.3 × lr without random play."
     )
     freeze: tuple[str, ...] = setting((), "Scopes that do not learn.")
     trainable: tuple[str, ...] = setting((), "The only scopes that learn.")

@@ -78,7 +78,7 @@ class Trainer:
         self.steps += steps
         if moments:
             self.normalizer.merge(moments)
-            self.policy.model.statistics = self.normalizer.observations.statistics()
+            self._publish_normalization()
 
     def learn(self) -> None:
         """Starts the bursts that are due. The last may still be running on return."""
@@ -127,7 +127,7 @@ class Trainer:
     def refresh(self) -> None:
         """Brings the policy up to date with variables that were assigned from outside."""
         self.receive(self.learner.published())
-        self.policy.model.statistics = self.normalizer.observations.statistics()
+        self._publish_normalization()
 
     def reset(self, scope: Scope, keep: float) -> None:
         """Carries out `reset_vars`."""
@@ -192,6 +192,10 @@ class Trainer:
             self._last_copy = due
             learner.copy_to_targets(self.scoped.sync_targets)
         self.finish()
+
+    def _publish_normalization(self) -> None:
+        model, normalizer = self.policy.model, self.normalizer
+        model.statistics, model.reward_scale = normalizer.observations.statistics(), normalizer.rewards.factor
 
     def _switched(self) -> bool:
         switch_at = self.factory.optimizer_settings.switch_at

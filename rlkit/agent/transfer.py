@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zipfile
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,43 +12,83 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from rlkit.agent.scoped import Scoped
 from rlkit.agent.settings import TransferSettings
 from rlkit.checkpoints import newest_weights
 from rlkit.errors import FileError, ScopeError
-from rlkit.policy.file import MOST_BYTES, STATISTICS, find_policy, read_policy_arrays
+from rlkit.networks.keras_backend import KerasNetwork
+from rlkit.policy.file import MOST_BYTES, REWARD_SCALE, STATISTICS, find_policy, read_policy_arrays
 from rlkit.scopes import any_scope_vars, rest_of_path, scope_vars
-from rlkit.spaces.normalizer import ObservationNormalizer
-from rlkit.spaces.observations import Arrays
+from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer
+from rlkit.spaces.observations import Arrays, Encoder
 from rlkit.system.files import user_path
 
 # For an agent whose weights come from elsewhere, and that must not need the file it first started from.
 NO_TRANSFER: dict[str, Any] = {"init_from": None, "init_include": (), "init_exclude": (), "init_rename": {}}
-_SAMPLES = 10_000  # how much a loaded policy's normalisation counts for
+_NORMALIZATION = STATISTICS.rstrip("/")  # the scope that `init_exclude` knows it by
 
 
-def start_from_file(
-    variables: Mapping[str, Any], normalizer: ObservationNormalizer, settings: TransferSettings
-) -> list[str]:
-    """Loads the weights of `init_from`, and its normalisation if that fits. Returns a report."""
-    report, statistics = _load_weights(variables, settings)
-    ours = normalizer.statistics()
-    if _shifts(statistics) != _shifts(ours):
-        report.append("Those weights learnt under another normalisation of observations (normalize_obs).")
-    elif ours:
-        normalizer.adopt(statistics, _SAMPLES)
-        report.append("Loaded the normalisation of observations too.")
+def start_from_file(scoped: Scoped, normalizer: Normalizer, encoder: Encoder, settings: TransferSettings) -> list[str]:
+    """Loads the weights of `init_from`, with the normalisation that they learnt under. Returns a report.
+
+    That of observations comes with a network's first layer, and that of rewards with the last layer of one that gives
+    values. Each is frozen with those layers.
+    """
+    source = user_path(str(settings.init_from))
+    arrays = _read_run(source) if settings.fine_tune and (source / "run.json").exists() else _read(source)
+    stored = {key: arrays.pop(key) for key in list(arrays) if key.startswith(STATISTICS)}
+    if unusable := [key for key, array in stored.items() if not _is_finite(array)]:
+        raise FileError(f"{unusable[0]} in {source} is not finite numbers. Give a file that rlkit wrote.")
+    excluded = [scope for scope in settings.init_exclude if scope != _NORMALIZATION]
+    loaded, report = _load_weights(scoped.online(), arrays, source, replace(settings, init_exclude=tuple(excluded)))
+    if _NORMALIZATION in settings.init_exclude:
+        return report
+    first, last = (paths & loaded for paths in _outer_layers(scoped))
+    if (factor := stored.pop(REWARD_SCALE, None)) is not None and factor.shape == () and factor > 0 and last:
+        normalizer.rewards.keep(float(factor), frozen=bool(last & scoped.frozen))
+        report.append(f"Rewards start at the scale that those weights learnt with, {factor:.3g}.")
+    if first:
+        statistics = {key.removeprefix(STATISTICS): array.astype(np.float32) for key, array in stored.items()}
+        report += _keep_statistics(normalizer.observations, encoder, statistics, bool(first & scoped.frozen))
     return report
 
 
-def _shifts(statistics: Arrays) -> dict[str, tuple[int, ...]]:
-    return {name: array.shape for name, array in statistics.items() if name.endswith("/shift")}
+def _outer_layers(scoped: Scoped) -> tuple[set[str], set[str]]:
+    """Returns the path of a variable in each network's first layer, and in the last of each that gives values."""
+    first, last = set(), set()
+    for scope, built in scoped.networks.items():
+        if paths := [f"{scope}/{path}" for path in built.variables]:
+            first.add(paths[0])
+            if isinstance(built, KerasNetwork) and built.network.outputs.keys() & {"q", "value"}:
+                last.add(paths[-1])
+    return first, last
 
 
-def _load_weights(variables: Mapping[str, Any], settings: TransferSettings) -> tuple[list[str], Arrays]:
-    """Assigns what `init_from` holds, once all shapes are checked. Returns a report and the file's statistics."""
-    source = user_path(str(settings.init_from))
-    arrays = _read_run(source) if settings.fine_tune and (source / "run.json").exists() else _read(source)
-    statistics = {k.removeprefix(STATISTICS): arrays.pop(k) for k in list(arrays) if k.startswith(STATISTICS)}
+def _keep_statistics(normalizer: ObservationNormalizer, encoder: Encoder, given: Arrays, frozen: bool) -> list[str]:
+    """Gives the normaliser those of the `given` statistics that fit its inputs. Returns a report."""
+    shapes = {name: spec.shape for name, spec in encoder.inputs.items()} | encoder.shapes
+    fitting = {}
+    for name, shape in shapes.items():
+        own = {f"{name}/shift": shape, f"{name}/scale": shape}
+        if all(key in given and given[key].shape == shape for key in own):
+            fitting |= {key: given[key] for key in (*own, f"{name}/limit") if key in given}
+    if given and not fitting:
+        return ["Those weights learnt on observations of another shape, so their normalisation is left."]
+    was_normalizing = bool(normalizer.statistics())
+    normalizer.keep(fitting, frozen)
+    if fitting:
+        return ["Loaded the normalisation of observations too."]
+    return ["Observations are not normalised, since those weights learnt on raw ones."] if was_normalizing else []
+
+
+def _is_finite(array: np.ndarray) -> bool:
+    return array.dtype.kind in "fiub" and bool(np.isfinite(array).all())
+
+
+def _load_weights(
+    variables: Mapping[str, Any], arrays: Arrays, source: Path, settings: TransferSettings
+) -> tuple[set[str], list[str]]:
+    """Assigns the `arrays` of a file, once all shapes are checked. Returns the paths that got one, and a report."""
     chosen = set(any_scope_vars(arrays, settings.init_include or [None]))
     chosen -= any_scope_vars(arrays, settings.init_exclude).keys()
     for theirs, ours in settings.init_rename.items():  # a rename that matches nothing is a mistake
@@ -73,7 +114,7 @@ def _load_weights(variables: Mapping[str, Any], settings: TransferSettings) -> t
                 f"{theirs} in {source} has shape {array.shape}, but {path} has {tuple(variables[path].shape)}. "
                 "Nothing was loaded. Leave it out with init_exclude, or build the same layers."
             )
-        if array.dtype.kind not in "fiub" or not np.isfinite(array).all():
+        if not _is_finite(array):
             raise FileError(f"{theirs} in {source} is not finite numbers. Leave it out with init_exclude.")
     for path, theirs in pairs.items():
         variables[path].assign(arrays[theirs].astype(variables[path].dtype))
@@ -82,7 +123,7 @@ def _load_weights(variables: Mapping[str, Any], settings: TransferSettings) -> t
         report.append(f"Left in the file: {_layers(unused)}.")
     if fresh := [path for path in variables if path not in pairs]:
         report.append(f"Left as initialised: {_layers(fresh)}.")
-    return report, statistics
+    return set(pairs), report
 
 
 def _places(path: str, renames: Mapping[str, str], variables: Mapping[str, Any]) -> list[str]:

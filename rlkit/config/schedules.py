@@ -77,6 +77,11 @@ class Schedule:
             return self
         return dataclasses.replace(self, steps=(max(1, round(self.fraction * budget)),), fraction=None)
 
+    def times(self, factor: float) -> Schedule:
+        """Returns the schedule whose every value is `factor` times this one's."""
+        scaled = tuple(float(f"{value * factor:.12g}") for value in self.extremes)
+        return dataclasses.replace(self, values=scaled + self.values[len(scaled) :])
+
     @property
     def final(self) -> float:
         """The value that the schedule ends at, or tends to."""
@@ -106,6 +111,11 @@ class Schedule:
             return "piecewise:" + ",".join(f"{s}={v!r}" for s, v in zip(self.steps, self.values))
         length = self.steps[0] if self.fraction is None else f"{100 * self.fraction:g}%"
         return f"{self.kind}:{self.values[0]!r},{self.values[1]!r},{length}"
+
+
+def learning_rates(settings: object) -> dict[str, Schedule]:
+    """Returns the schedules among `settings` that are learning rates: `lr`, and those with names such as `actor_lr`."""
+    return {k: x for k, x in vars(settings).items() if isinstance(x, Schedule) and k.rpartition("_")[2] == "lr"}
 
 
 def fix_schedules(settings: Settings, budget: int) -> Settings:

@@ -130,7 +130,8 @@ def _normalizer(state: State, began_in_format_1: bool) -> State:
         elif began_in_format_1 and name != "return":
             squares = squares + _FORMAT_1_EPSILON * samples
         moments[name] = [samples, mean, squares, *(extremes or (np.array(np.inf), np.array(-np.inf)))]
-    return {"moments": moments, "fixed_scales": fixed, "returns": state["returns"], "episodes": {}}
+    new = {"episodes": {}, "loaded": {"observations": None, "rewards": None}}
+    return {"moments": moments, "fixed_scales": fixed, "returns": state["returns"]} | new
 
 
 def _with_valid_and_limits(burst: State) -> State:

@@ -30,6 +30,7 @@ def migrate(
             "format": 3,
             "env": migrate_env(description["env"], read_run()),
             "statistics": [*description["statistics"], *statistics],
+            "reward_scale": None,
         }
     return description, arrays
 

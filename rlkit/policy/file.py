@@ -27,6 +27,7 @@ from rlkit.system.files import check_format, parse_json, read_json, write_atomic
 from rlkit.system.secrets import without_secrets
 
 STATISTICS = "normalization/"
+REWARD_SCALE = STATISTICS + "reward_scale"
 MOST_BYTES = limits.MOST_POLICY_BYTES
 _ROOM_TO_GROW = 2**16  # bytes of the header, for the `info` and the statistics that training adds
 
@@ -38,6 +39,7 @@ class Saved(NamedTuple):
     weights: Arrays
     statistics: Arrays
     info: dict[str, Any]
+    reward_scale: float | None = None  # the factor on the rewards that its values learnt from, if that is known
 
 
 def write_policy(path: Path, saved: Saved) -> None:
@@ -82,6 +84,7 @@ def _contents(saved: Saved) -> tuple[dict[str, Any], Arrays]:
         "env": without_secrets(spec.env),
         "statistics": sorted(saved.statistics),
         "info": saved.info,
+        "reward_scale": saved.reward_scale,
     }
     description = parse_json(json.dumps(description))
     return description | {"checksum": _checksum(description, arrays)}, arrays
@@ -130,7 +133,7 @@ def _saved(stored: dict[str, Any], stored_arrays: Arrays, path: Path) -> Saved:
         _check_fit(spec, statistics, path)
         _verify(stored, stored_arrays, path)
         weights = {name: arrays[name] for name in spec.network.paths}
-        return Saved(spec, weights, statistics, dict(description["info"]))
+        return Saved(spec, weights, statistics, dict(description["info"]), description["reward_scale"])
 
 
 def _run_around(path: Path) -> dict[str, Any]:
@@ -142,11 +145,13 @@ def _run_around(path: Path) -> dict[str, Any]:
 
 
 def read_policy_arrays(path: Path) -> Arrays:
-    """Returns the weights and statistics in the file at `path`, without building the policy."""
+    """Returns the weights and the normalisation in the file at `path`, without building the policy."""
     description, arrays = _open(path)
     _verify(description, arrays, path)
     with described_by(path):
-        return migrate(description, arrays)[1]
+        description, arrays = migrate(description, arrays)
+        scale = description["reward_scale"]
+        return arrays if scale is None else arrays | {REWARD_SCALE: np.array(float(scale))}
 
 
 def read_policy_info(path: Path) -> dict[str, Any]:

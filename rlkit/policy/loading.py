@@ -27,7 +27,7 @@ def load_policy(path: str | os.PathLike[str], last: bool = False) -> Policy:
         policy = Policy(saved.spec, _bind_keras)
         for name, weight in policy.weights.items():
             weight[...] = saved.weights[name]
-    policy.model.statistics, policy.info = saved.statistics, saved.info
+    policy.model.statistics, policy.model.reward_scale, policy.info = saved.statistics, saved.reward_scale, saved.info
     policy.origin = file.absolute()
     return policy
 

@@ -30,6 +30,7 @@ class ActingModel(NumpyNetwork):
         run: A function from encoded observations and a recurrent state to the outputs that the head needs, and the
             next state.
         run_all: The same for all outputs, such as `value`.
+        reward_scale: The factor on the rewards that its values learnt from, or None if that is not known.
     """
 
     def __init__(self, spec: PolicySpec, bind_keras: KerasBinder | None = None) -> None:
@@ -39,6 +40,7 @@ class ActingModel(NumpyNetwork):
         super().__init__(spec.network, self.encoder.inputs, bind_keras)
         self.run = self.runner(spec.head.needs)
         self.run_all = self.runner(spec.network.outputs)
+        self.reward_scale: float | None = None
         self.describe_run(spec.agent, spec.env)
 
     def describe_run(self, agent: str, env: dict[str, Any]) -> None:
@@ -82,12 +84,12 @@ class ActingModel(NumpyNetwork):
             raise SpaceError(f"The {error}.") from None
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.spec, self.bind_keras, self.parameters, self.statistics
+        return self.spec, self.bind_keras, self.parameters, self.statistics, self.reward_scale
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        spec, bind_keras, parameters, statistics = state
+        spec, bind_keras, parameters, statistics, reward_scale = state
         ActingModel.__init__(self, spec, bind_keras)
-        self.parameters[:], self.statistics = parameters, statistics
+        self.parameters[:], self.statistics, self.reward_scale = parameters, statistics, reward_scale
 
 
 def _as_the_policy_sees(space: Space) -> Space:

@@ -181,7 +181,8 @@ class Policy:
             json.dumps(self.info)
         except (TypeError, ValueError) as error:
             raise SettingError(f"Cannot save the policy's info: {error}. Keep to Python's numbers and text.") from None
-        write_policy(file, Saved(self.model.spec, self.model.weights, self.model.statistics, self.info))
+        model = self.model
+        write_policy(file, Saved(model.spec, model.weights, model.statistics, self.info, model.reward_scale))
 
     def __repr__(self) -> str:
         return f"<Policy of {self.model.spec.agent} with {len(self.model.parameters):,} parameters>"

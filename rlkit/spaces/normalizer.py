@@ -20,6 +20,7 @@ NORMALIZED_LIMIT = 10.0  # normalised inputs are clipped to this many standard d
 
 _PIXEL_SPAN = 6  # the most units between a channel's lowest and highest value, however sparse its changes are
 _MEASURED_VALUES = 2**18  # of a rollout's images; neighbouring frames are alike, so some will do
+_LOADED_SAMPLES = 10_000  # how much the reward scale of loaded weights counts for
 _RETURN = "return"
 
 
@@ -62,14 +63,17 @@ class ObservationNormalizer:
         moments: The running moments of each normalised input.
         fixed_scales: The images whose scale does not follow their variance. Each has a `gain` on pixels in [0, 1],
             and the `limit` at which the result is clipped.
+        loaded: The arguments of `keep`, if that was called.
     """
 
     def __init__(self, encoder: Encoder, settings: ObservationSettings) -> None:
         self.moments: dict[str, Moments] = {}
         self.fixed_scales: dict[str, dict[str, float]] = {}
-        self._inputs = {k: spec for k, spec in encoder.inputs.items() if settings.normalize_obs and k != "index"}
+        self.loaded: dict[str, Any] | None = None
+        self._every_input = {name: spec for name, spec in encoder.inputs.items() if name != "index"}
+        self._inputs = dict(self._every_input) if settings.normalize_obs else {}  # those that are measured
         self._span = settings.obs_span
-        self._boxes = {name: _box_columns(encoder, name) for name, spec in self._inputs.items() if not spec.is_image}
+        self._boxes = {name: _box_columns(encoder, name) for name, x in self._every_input.items() if not x.is_image}
         self._images = {leaf.input: leaf for leaf in encoder.leaves if leaf.layout}
         self._one_unit = {name for name, leaf in self._images.items() if _has_one_unit(leaf)}
         self._pooled: tuple[slice, slice] | None = None
@@ -105,16 +109,31 @@ class ObservationNormalizer:
             result[f"{name}/scale"] = scale.astype(np.float32, order="C")
             if name in self.fixed_scales:
                 result[f"{name}/limit"] = np.array(self.fixed_scales[name]["limit"], np.float32)
-        return result
+        return self._with_loaded(result)
 
-    def adopt(self, statistics: Arrays, samples: int) -> None:
-        """Starts from a trained policy's `statistics`, as if they came from so many `samples`."""
-        for name, spec in self._inputs.items():
-            shift, scale = (statistics[f"{name}/{part}"].astype(np.float64) for part in ("shift", "scale"))
-            variance = _inverse(scale) ** 2
-            if spec.is_image:
-                shift, variance = shift.transpose(2, 0, 1), variance.transpose(2, 0, 1)
-            self.moments[name] = Moments(samples, shift, variance * samples)
+    def keep(self, statistics: Arrays, frozen: bool) -> None:
+        """Goes by the `statistics` that loaded weights learnt with, whatever the settings say.
+
+        Args:
+            statistics: As `statistics` gives them. With none, every input stays raw.
+            frozen: Whether those weights are frozen. If not, an element that they never saw vary is still measured.
+        """
+        self.loaded = {"statistics": statistics, "frozen": frozen}
+        for name, spec in self._every_input.items():
+            scale = statistics.get(f"{name}/scale")
+            if scale is not None and not scale.all() and not frozen:
+                self._inputs[name] = spec
+            elif scale is not None or not statistics:
+                self._inputs.pop(name, None)
+
+    def _with_loaded(self, running: Arrays) -> Arrays:
+        loaded = self.loaded["statistics"] if self.loaded else {}
+        statistics = running | loaded
+        for name in self.moments:
+            if (scale := loaded.get(f"{name}/scale")) is not None:
+                for key in (f"{name}/shift", f"{name}/scale"):
+                    statistics[key] = np.where(scale == 0, running[key], loaded[key])
+        return statistics
 
     def _measure_vector(self, name: str, values: np.ndarray) -> Moments:
         rows = values.reshape(-1, values.shape[-1])
@@ -152,6 +171,7 @@ class RewardNormalizer:
         value_range: What finds those values.
         returns: For each worker, the discounted return so far in each of its environments.
         factor: What rewards are now multiplied by.
+        loaded: The arguments of `keep`, if that was called.
     """
 
     def __init__(self, settings: RewardSettings) -> None:
@@ -159,6 +179,7 @@ class RewardNormalizer:
         self.returns: Arrays = {}
         self.value_range = ValueRange(settings.gamma)
         self.factor = 1.0
+        self.loaded: dict[str, Any] | None = None
         self._scales, self._clips, self._gamma = settings.normalize_reward, settings.clip_reward, settings.gamma
         self._bound: float | None = None
 
@@ -166,13 +187,22 @@ class RewardNormalizer:
         """Scales rewards from now on, and further where a value, bootstrapped or not, would exceed ± `bound`."""
         self._scales, self._bound = True, bound
 
+    def keep(self, factor: float, frozen: bool) -> None:
+        """Starts from the `factor` that loaded values learnt with, whatever the settings say.
+
+        It adapts slowly if rewards were and are normalised, unless those values are `frozen`. A bound always holds.
+        """
+        self.loaded, self.factor = {"factor": factor, "frozen": frozen}, factor
+        if not self._bound and (frozen or factor == 1):
+            self._scales = False
+
     def clip(self, rewards: np.ndarray) -> np.ndarray:
         """Returns the signs of the rewards under `clip_reward`, and otherwise the rewards."""
         return np.sign(rewards) if self._clips else rewards
 
     def scale(self, rewards: np.ndarray) -> np.ndarray:
         """Returns clipped rewards, or sums of them, in the units that are learnt in."""
-        if not self._scales:
+        if self.factor == 1:
             return rewards
         return np.minimum(np.maximum(rewards * self.factor, -NORMALIZED_LIMIT), NORMALIZED_LIMIT)
 
@@ -202,7 +232,11 @@ class RewardNormalizer:
     def _rescale(self, seen: Moments) -> None:
         if self._bound:
             spread = max(np.sqrt(seen.variance), max(-seen.low, seen.high) / self._bound)
+            spread = max(spread, 1 / self.loaded["factor"]) if self.loaded else spread
             self.factor = float(1 / spread) if spread else 1.0
+        elif self.loaded:
+            squares = seen.squares + _LOADED_SAMPLES / self.loaded["factor"] ** 2
+            self.factor = float(np.sqrt((seen.samples + _LOADED_SAMPLES) / squares))
         else:
             self.factor = float(1 / np.sqrt(seen.variance + 1e-8))
 
@@ -252,12 +286,17 @@ class Normalizer:
             "fixed_scales": self.observations.fixed_scales,
             "returns": self.rewards.returns,
             "episodes": self.rewards.value_range.get_state(),
+            "loaded": {"observations": self.observations.loaded, "rewards": self.rewards.loaded},
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.observations.moments, self.observations.fixed_scales = {}, state["fixed_scales"]
         self.rewards.moments, self.rewards.returns = None, state["returns"]
         self.rewards.value_range.set_state(state["episodes"])
+        if loaded := state["loaded"]["observations"]:
+            self.observations.keep(**loaded)
+        if loaded := state["loaded"]["rewards"]:
+            self.rewards.keep(**loaded)
         self.merge({name: Moments(*moments) for name, moments in state["moments"].items()})
 
 

@@ -64,7 +64,6 @@ def test_a_runs_torso_and_normalisation_move_into_both_networks_of_another_agent
             np.testing.assert_equal(bench.weights(agent)[path.replace("q/online", root)], weight)
     for name, statistic in source.agent.normalizer.observations.statistics().items():
         np.testing.assert_allclose(agent.normalizer.observations.statistics()[name], statistic, rtol=1e-5)
-    assert "another normalisation" in bench.make(init_from="a/last.safetensors", init_include="**/torso").notices[-1]
 
 
 @pytest.mark.parametrize(
