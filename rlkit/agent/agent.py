@@ -18,7 +18,7 @@ from rlkit.agent.trainer import Trainer
 from rlkit.agent.transfer import start_from_file
 from rlkit.config import fields
 from rlkit.config.groups import pick
-from rlkit.config.schedules import Schedule, fix_schedules
+from rlkit.config.schedules import Schedule, fix_schedules, without_percentages
 from rlkit.config.sources import Source
 from rlkit.config.synonyms import refuse_unknown
 from rlkit.envs import spaces
@@ -47,8 +47,6 @@ from rlkit.spaces.settings import ObservationSettings, RewardSettings
 from rlkit.system import backend
 from rlkit.system.backend import keras, tf
 
-_NOMINAL_STEPS = 100_000  # what a percentage in a schedule refers to where there is no run
-
 
 class Agent:
     """An agent is a reinforcement-learning algorithm with its networks. A subclass defines `build` and its losses.
@@ -57,6 +55,7 @@ class Agent:
         observation_space: The Gymnasium space of one environment's observations.
         action_space: That of its actions.
         seed: The seed of the networks' initial weights, of exploration and of sampling.
+        steps: How many steps it is to take, which is what a percentage in a schedule refers to.
         torso: A Keras model that reads the observation, in place of the torso that the settings describe.
         losses: Further terms to minimise, by name. Each is a function of the batch and the networks' outputs.
         metrics: Further numbers to log, as functions of the same.
@@ -78,6 +77,7 @@ class Agent:
         action_space: Any,
         *,
         seed: int = 0,
+        steps: int | None = None,
         torso: Any = None,
         losses: Mapping[str, UserTerm] | None = None,
         metrics: Mapping[str, UserTerm] | None = None,
@@ -86,10 +86,12 @@ class Agent:
     ) -> None:
         values, optimizer = split_optimizer(fields.canonical_keys(values))
         fields.check_whole("seed", seed, 0)
+        if steps is not None:
+            fields.check_whole("steps", steps, 0)
         user_terms = UserTerms(losses or {}, metrics or {})
         refuse_unknown(values, fields.hints(self.Settings), type(self).__name__)
         fitted = fit_settings(type(self), observation_space, action_space, [Source("keywords", values)])
-        s = fix_schedules(fitted.settings, _NOMINAL_STEPS)
+        s = without_percentages(fitted.settings, values) if steps is None else fix_schedules(fitted.settings, steps)
         self.settings: Any = s
         self.seed, self.encoder = int(seed), fitted.encoder
         self._spaces = (spaces.describe(observation_space), spaces.describe(action_space))

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import bisect
 import dataclasses
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rlkit.config.conversion import canonical, to_count, to_float
+from rlkit.errors import SettingError
 
 Settings = TypeVar("Settings")
 
+_STEPS_PER_PERCENT = 1000
 _DECAYS = ("exponential", "staircase")
 _FORMS = (
     "a number, linear:START,END,STEPS, exponential:START,FACTOR,STEPS, staircase:START,FACTOR,STEPS "
@@ -30,7 +33,7 @@ class Schedule:
         values: The start and the end for `linear`, the start and the factor for the two decays, and otherwise
             each value that is held.
         steps: For `piecewise`, the step at which each value starts. Otherwise it holds one item, the length.
-        fraction: The length as a fraction of the run, from text such as `20%`. `within` turns it into `steps`,
+        fraction: The length as a fraction of the run, from text such as `20%`. `within` works out `steps` from it,
             and must do so before the schedule is called.
     """
 
@@ -72,10 +75,10 @@ class Schedule:
         return cls(kind, values, (to_count(length),))
 
     def within(self, budget: int) -> Schedule:
-        """Returns the same schedule in absolute steps, for a run of `budget` steps."""
-        if self.fraction is None:
+        """Returns the schedule with its `steps` worked out for a run of `budget` steps, unless it has them already."""
+        if self.fraction is None or self.steps:
             return self
-        return dataclasses.replace(self, steps=(max(1, round(self.fraction * budget)),), fraction=None)
+        return dataclasses.replace(self, steps=(max(1, round(self.fraction * budget)),))
 
     def times(self, factor: float) -> Schedule:
         """Returns the schedule whose every value is `factor` times this one's."""
@@ -109,7 +112,7 @@ class Schedule:
             return self.values[0]
         if self.kind == "piecewise":
             return "piecewise:" + ",".join(f"{s}={v!r}" for s, v in zip(self.steps, self.values))
-        length = self.steps[0] if self.fraction is None else f"{100 * self.fraction:g}%"
+        length = self.steps[0] if self.fraction is None else f"{100 * self.fraction:.12g}%"
         return f"{self.kind}:{self.values[0]!r},{self.values[1]!r},{length}"
 
 
@@ -119,6 +122,47 @@ def learning_rates(settings: object) -> dict[str, Schedule]:
 
 
 def fix_schedules(settings: Settings, budget: int) -> Settings:
-    """Returns a copy of the dataclass `settings` with every schedule in absolute steps, for a run of `budget` steps."""
+    """Returns a copy of the dataclass `settings` whose percentages refer to a run of `budget` steps."""
     fixed = {name: value.within(budget) for name, value in vars(settings).items() if isinstance(value, Schedule)}
     return dataclasses.replace(settings, **fixed)  # type: ignore[type-var]
+
+
+def resume_schedules(settings: Settings, first_config: Mapping[str, Any], first_budget: int, budget: int) -> Settings:
+    """Returns a copy of a resumed run's `settings` whose schedules go on as they began.
+
+    An unedited percentage keeps the length that it had at first, so that an extension equals an unbroken run. But a
+    learning rate that was to reach 0 takes the same share of the longer run, which would otherwise learn nothing.
+
+    Args:
+        settings: The dataclass.
+        first_config: The settings with which the run began, as they are stored.
+        first_budget: The steps that it was to take then.
+        budget: The steps that it is to take now.
+    """
+    resumed, rates = {}, learning_rates(settings)
+    for name, value in vars(settings).items():
+        if isinstance(value, Schedule) and value.plain() == first_config.get(name):
+            resumed[name] = first = value.within(first_budget)
+            if name in rates and first.kind == "linear" and first(first_budget) == 0 and budget > first_budget:
+                share = first.fraction or round(first.steps[0] / first_budget, 6)
+                resumed[name] = Schedule("linear", first.values, fraction=share).within(budget)
+    return dataclasses.replace(settings, **resumed)  # type: ignore[type-var]
+
+
+def without_percentages(settings: Settings, given: Collection[str]) -> Settings:
+    """Returns a copy of the dataclass `settings` for an agent that does not know how many steps it will take.
+
+    A percentage among the `given` settings is refused. In a default, a learning rate stays where it starts, and
+    anything else, such as ε, takes `_STEPS_PER_PERCENT` for each percent.
+    """
+    changes, rates = {}, learning_rates(settings)
+    for name, value in vars(settings).items():
+        if isinstance(value, Schedule) and value.fraction and not value.steps:
+            if name in given:
+                raise SettingError(
+                    f"{name} is {value.plain()}, and the agent does not know of how many steps. Give it steps=, the "
+                    "number that your loop will take, or write the schedule's length in steps."
+                )
+            absolute = dataclasses.replace(value.within(100 * _STEPS_PER_PERCENT), fraction=None)
+            changes[name] = Schedule.parse(absolute(0)) if name in rates else absolute
+    return dataclasses.replace(settings, **changes)  # type: ignore[type-var]

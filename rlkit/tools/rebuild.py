@@ -33,7 +33,7 @@ def rebuild_agent(path: Path, spec: PolicySpec) -> tuple[Any, list[str]]:
     values = {key: value for key, value in config.items() if key in fields.hints(cls.Settings)}
     own = next((layer for layer in spec.network.layers if isinstance(layer, KerasModel)), None)
     spaces = (_space(spec.observation_space), _space(spec.action_space))
-    make = functools.partial(cls, *spaces, **(values | NO_TRANSFER | {"device": "cpu", "devices": ()}))
+    make = functools.partial(cls, *spaces, **(values | NO_TRANSFER | {"device": "cpu", "devices": (), "steps": 0}))
     if own is None:
         return make(), []
     with contextlib.suppress(SettingError):

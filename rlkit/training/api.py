@@ -21,6 +21,7 @@ from rlkit.system import forks
 from rlkit.system.files import user_path
 from rlkit.training import saving, trust
 from rlkit.training.assembly import Training, opened
+from rlkit.training.extension import check_extension_learns, with_resumed_schedules
 from rlkit.training.folder import RunFolder, env_entries, to_toml
 from rlkit.training.hooks import Every, check_hooks
 from rlkit.training.progress import Progress
@@ -165,6 +166,7 @@ def resume(
         changes["dataset"] = dataset
         values = before | {key: value for key, value in changes.items() if value is not None}
         setup = resolve_stored(name, cls, env, values, objects, description["env"].get("agents", ()))
+        setup = with_resumed_schedules(setup, description["first_config"])
         with opened(setup) as (runtime, progress):
             checkpoints = Checkpoints(folder.path, setup.run.keep_checkpoints)
             checkpoint = checkpoints.newest(progress.warn)
@@ -177,6 +179,8 @@ def resume(
                 raise SettingError(f"steps is the new total, and the run is already at {trainer.steps:,}. Give more.")
             _check_offline_updates(training.agent, setup.run.offline_updates or 0)
             step = trainer.global_step
+            if setup.run.last_step > max(step, state.last_step):
+                check_extension_learns(training.agent.settings, step)
             stored = description["env"] if env_is_named else description["env"] | setup.source.identity()
             new_stage, new_env = _changes(Protocol.read(stored), setup.protocol, new_env)
             for stage in folder.stages_ended_since(step):

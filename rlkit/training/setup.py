@@ -14,7 +14,6 @@ from rlkit.agent.fitting import fit_settings
 from rlkit.config import fields, registry
 from rlkit.config.recipes import find_recipe
 from rlkit.config.run_settings import RunSettings
-from rlkit.config.schedules import fix_schedules
 from rlkit.config.sources import Source, merge
 from rlkit.config.synonyms import refuse_unknown
 from rlkit.envs.atari import is_atari
@@ -43,7 +42,7 @@ class Setup:
 
     agent_name: str
     agent_class: type[Agent]
-    agent: Any  # its settings
+    agent: Any  # its settings. A percentage gets its steps when the agent is built, or the run resumed
     run: RunSettings
     origins: dict[str, Source]  # of each setting that does not have its field's default
     source: EnvSource
@@ -72,7 +71,7 @@ class Setup:
     def agent_factory(self, **changes: Any) -> functools.partial[Agent]:
         """Returns what builds the agent, with these `changes` to its keywords."""
         objects = {name: value for name, value in self.objects.items() if name in _AGENT_OBJECTS}
-        arguments = vars(self.agent) | objects | {"seed": self.run.seed} | changes
+        arguments = vars(self.agent) | objects | {"seed": self.run.seed, "steps": self.run.last_step} | changes
         if self.goal_env is not None:
             arguments["goal_env"] = self.goal_env
         return functools.partial(self.agent_class, *self.spaces, **arguments)
@@ -196,7 +195,7 @@ def _resolve(
     return Setup(
         agent_name=name,
         agent_class=cls,
-        agent=fix_schedules(settings, run.last_step),
+        agent=settings,
         run=run,
         origins={key: origin for key, origin in merged.origins.items() if hasattr(run, key) or hasattr(settings, key)},
         source=source,

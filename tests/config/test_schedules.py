@@ -23,7 +23,7 @@ def test_values(text, values):
 def test_a_fraction_of_the_run_is_fixed_once():
     fixed = Schedule.parse("linear:1,0,20%").within(1000)
     assert fixed(50) == 0.75
-    assert fixed.within(5000).plain() == "linear:1.0,0.0,200"
+    assert fixed.within(5000)(50) == 0.75 and fixed.plain() == "linear:1.0,0.0,20%"
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_settings_follow_from_how_episodes_end_and_from_the_budget():
         0.99,
     ]
     assert chosen(20_000).updates > chosen().updates
-    assert [chosen(20_000).lr(step) for step in (0, 20_000, 40_000)] == [1e-3, 1e-4, 1e-4]
+    assert [chosen(20_000).lr.within(20_000)(step) for step in (0, 20_000, 40_000)] == [1e-3, 1e-4, 1e-4]
 
 
 def test_discrete_settings_follow_from_the_observations_and_never_from_the_game():
