@@ -9,8 +9,8 @@ from collections.abc import Collection
 from typing import Any
 
 _IN_EVERY_STORED_CONFIG = {"worker_timeout", "keep_checkpoints", "max_skipped"}
-# How format 1 handled an environment, before these could be chosen.
-_FORMAT_1_VALUES = {"atari_start": "fire_first", "find_masks": False, "env_seeding": "episode"}
+# How format 1 handled an environment and its observations, before these could be chosen.
+_FORMAT_1_VALUES = {"atari_start": "fire_first", "find_masks": False, "env_seeding": "episode", "obs_span": "none"}
 # Formats 1 and 2 could store a setting beside another that silently won. Each entry has a winner, and the value of
 # the loser that does not conflict with it.
 _LOSERS: dict[str, dict[str, Any]] = {

@@ -19,7 +19,7 @@ class ObservationSettings(Group):
     )
     normalize_obs: bool = setting(False, "Standardise observations by their running mean and standard deviation.")
     obs_span: float | None = setting(
-        None,
+        6.0,
         "With normalize_obs, divide each input by at least its range / this, which tames a rare spike.",
         above=0,
     )

@@ -100,7 +100,6 @@ def _continuous(steps: int, action_width: int, images: bool, episodes: _Episodes
         "critic_blocks": 2,
         "unit_norm": ["**/torso"],
         "normalize_obs": True,
-        "obs_span": 6.0,
         "policy_delay": 2,
         "tau": 0.01,
         "temperature": 0.01,
@@ -133,7 +132,6 @@ def _discrete(steps: int, encoder: Encoder, atari: bool, limit: int | None) -> C
             "target_period": 512,
             "lr": "linear:1e-3,2e-5,100%",
             "epsilon": "linear:1,0.02,15%",
-            "obs_span": 6.0,
             # In a long episode, a horizon of 100 steps can hide the reward at its end, and the policy idles.
             "gamma": _discount(limit, 0.99, 0.995) if limit else 0.99,
         }

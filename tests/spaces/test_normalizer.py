@@ -59,10 +59,10 @@ def test_rewards_are_divided_by_the_deviation_of_the_discounted_return():
     assert normalizer.scale(np.array([1.0, 1e6])) == pytest.approx([1 / np.std([8, 12, 14, 8, 12]), 10])
 
 
-def test_a_span_keeps_a_sparse_input_from_being_magnified_in_any_unit():
+def test_the_default_span_keeps_a_sparse_input_from_being_magnified_in_any_unit():
     encoder, rows = Encoder(describe(spaces.Box(-np.inf, np.inf, (3,)))), np.zeros((101, 1, 3), "f")
     rows[::2, 0, 0], rows[7, 0, 1:] = 2, [3, 3e-6]
-    feed(normalizer := observing(encoder, span=6), Recorder(1, 0), "vector", rows)
+    feed(normalizer := observing(encoder, ObservationSettings.obs_span), Recorder(1, 0), "vector", rows)
     assert normalizer.observations.statistics()["vector/scale"] == pytest.approx([1, 2, 2e6])
 
 
