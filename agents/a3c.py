@@ -30,7 +30,7 @@ class A3C(Agent):
 
     @classmethod
     def defaults(cls, images: bool, continuous: bool) -> dict[str, Any]:
-        common: dict[str, Any] = {"num_envs": 8, "clip_norm": 0.5, "normalize_obs": True, "lr": 7e-4}
+        common: dict[str, Any] = {"num_envs": 8, "clip_norm": 0.5, "normalize_obs": True, "lr": "linear:7e-4,7e-5,100%"}
         common |= {"entropy": 0.0, "rollout_length": 16, "lr": "linear:1e-3,1e-4,100%"} if continuous else {}
         if images:
             return common | {"shared": True, "rollout_length": 10, "init": "glorot_uniform"}

@@ -81,10 +81,11 @@ class DQN(Agent):
 
     @classmethod
     def defaults(cls, images: bool, continuous: bool) -> dict[str, Any]:
+        common = {"lr": "linear:5e-4,5e-5,100%", "normalize_obs": True}
         if images:
             pace = {"num_envs": 8, "update_every": 32, "updates": 2, "target_period": 2000, "warmup": 5000}
-            return pace | {"lr": 5e-4, "n_step": 3, "replay_size": 100_000, "normalize_obs": True}
-        return {"num_envs": 4, "lr": 5e-4, "normalize_obs": True}
+            return common | pace | {"n_step": 3, "replay_size": 100_000}
+        return common | {"num_envs": 4}
 
     def build(self) -> Plan:
         s = self.settings

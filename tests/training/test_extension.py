@@ -7,6 +7,7 @@ import rlkit
 from rlkit.agents import DQN
 from rlkit.envs.probes import Constant
 from rlkit.errors import SettingError
+from rlkit.training.setup import resolve
 
 SHORT = {"steps": 20, "update_every": 10, "warmup": 99, "epsilon": "linear:1,0.1,50%", "progress": False}
 
@@ -44,3 +45,9 @@ def test_your_own_loop_says_how_long_it_is_or_uses_no_percentage():
     assert (settings().lr.plain(), settings().epsilon.plain()) == (5e-4, "linear:1.0,0.05,20000")
     with pytest.raises(SettingError, match="Give it steps="):
         settings(lr="linear:1,0,100%")
+
+
+@pytest.mark.parametrize("agent", ["dqn", "a3c"])
+def test_the_default_rate_falls_over_the_run(agent):
+    rate = resolve(agent, "CartPole-v1", {"recipe": "none"}, {}).agent.lr.within(100)
+    assert rate(0) > rate(99) > rate(100) == approx(rate(0) / 10)
