@@ -55,7 +55,7 @@ class Agent:
         observation_space: The Gymnasium space of one environment's observations.
         action_space: That of its actions.
         seed: The seed of the networks' initial weights, of exploration and of sampling.
-        steps: How many steps it is to take, which is what a percentage in a schedule refers to.
+        steps: How many steps it is to take, which percentages in schedules and periodic resets go by.
         torso: A Keras model that reads the observation, in place of the torso that the settings describe.
         losses: Further terms to minimise, by name. Each is a function of the batch and the networks' outputs.
         metrics: Further numbers to log, as functions of the same.
@@ -119,7 +119,7 @@ class Agent:
             if s.init_from:
                 self.notices += start_from_file(scoped, self.normalizer, self.encoder, pick(TransferSettings, s))
             scoped.sync_targets()
-            source.attach(self._context(policy, len(devices), goal_env))
+            source.attach(self._context(policy, len(devices), steps, goal_env))
             self.trainer = Trainer(self.plan, source, policy, self._factory(policy, devices, optimizer), user_terms)
         if s.fine_tune:
             self.trainer.exploration = self.plan.exploration.without_random_start()
@@ -316,7 +316,7 @@ class Agent:
         s, name = self.settings, type(self).__name__.lower()
         return PolicySpec(name, *self._spaces, s.obs_keys, s.image_layout, Network.join(described), self.plan.head)
 
-    def _context(self, policy: Policy, devices: int, goal_env: Any) -> Context:
+    def _context(self, policy: Policy, devices: int, last_step: int | None, goal_env: Any) -> Context:
         return Context(
             inputs=self.encoder.inputs,
             model=policy.model,
@@ -326,6 +326,7 @@ class Agent:
             notify=self.notices.append,
             devices=devices,
             draws=self.plan.draws,
+            last_step=last_step,
             goal_env=goal_env,
         )
 

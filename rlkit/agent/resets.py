@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from rlkit.agent.scoped import Scoped
 from rlkit.agent.trainer import Trainer
+from rlkit.config.schedules import resets_by
 from rlkit.scopes import Scope, scope_vars
 
 _KEPT_BY_CONVOLUTIONS = 0.5  # as in BBF (Schwarzer et al., 2023)
@@ -14,6 +15,8 @@ _KEPT_BY_CONVOLUTIONS = 0.5  # as in BBF (Schwarzer et al., 2023)
 
 class PeriodicResets:
     """These resets are a hook of the trainer, which runs before the first burst after each multiple of a period.
+
+    They leave out the end of a run, where a fresh network would have no time to recover.
 
     Args:
         trainer: The agent's trainer, which keeps the count of periods for checkpoints.
@@ -25,8 +28,9 @@ class PeriodicResets:
         self._trainer, self._period, self._scopes = trainer, period, _scopes(trainer.scoped, keep)
 
     def __call__(self, step: int) -> None:
-        if step // self._period > self._trainer.periodic_resets:
-            self._trainer.periodic_resets = step // self._period
+        due = resets_by(step, self._period, self._trainer.source.context.last_step)
+        if due > self._trainer.periodic_resets:
+            self._trainer.periodic_resets = due
             for scope, keep in self._scopes:
                 self._trainer.reset(scope, keep)
 

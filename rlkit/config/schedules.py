@@ -116,6 +116,12 @@ class Schedule:
         return f"{self.kind}:{self.values[0]!r},{self.values[1]!r},{length}"
 
 
+def resets_by(step: int, period: int, last_step: int | None) -> int:
+    """Returns how many periodic resets are due by `step`. None comes within half a `period` of `last_step`."""
+    latest = step if last_step is None else min(step, last_step - (period + 1) // 2)
+    return max(latest, 0) // period
+
+
 def learning_rates(settings: object) -> dict[str, Schedule]:
     """Returns the schedules among `settings` that are learning rates: `lr`, and those with names such as `actor_lr`."""
     return {k: x for k, x in vars(settings).items() if isinstance(x, Schedule) and k.rpartition("_")[2] == "lr"}

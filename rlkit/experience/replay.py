@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rlkit.config.schedules import Schedule
+from rlkit.config.schedules import Schedule, resets_by
 from rlkit.envs.batch import derive_seed
 from rlkit.errors import SettingError
 from rlkit.experience.buffer import ReplayBuffer
@@ -163,7 +163,8 @@ class Replay(Experience):
     def burst(self, count: int, step: int) -> Burst:
         """Returns `count` batches, whether or not any is due. `step` is the global step, which schedules go by."""
         assert self.buffer is not None
-        self._schedule_step = step % self.schedule_period if self.schedule_period else step
+        period = self.schedule_period
+        self._schedule_step = step - period * resets_by(step, period, self.context.last_step) if period else step
         drawn = self.buffer.draw(self.rng, count * self._windows_in_a_batch())
         fields = map_fields(lambda x: x.reshape(count, -1, *x.shape[1:]), self.sample(drawn))
         drawn = drawn.reshape(count, -1)

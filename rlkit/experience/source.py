@@ -54,6 +54,7 @@ class Context:
     notify: Callable[[str], None]  # shows the user a line
     devices: int = 1  # how many split each batch
     draws: int = 0  # as in the Plan
+    last_step: int | None = None  # at which the run is to end, if that is known
     goal_env: Any = None  # for hindsight: what has `compute_reward`
 
     @property

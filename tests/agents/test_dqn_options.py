@@ -10,6 +10,7 @@ from pytest import approx
 import rlkit
 from rlkit.envs.probes import Constant
 from rlkit.errors import ScopeError, SettingError
+from rlkit.parts import tf
 
 
 def test_the_categorical_loss(lab):
@@ -90,3 +91,13 @@ def test_mistakes(lab):
         lab.make("dqn", Constant(), atoms=3, quantiles=3)
     with pytest.raises(ScopeError, match="q/online/head"):
         lab.make("dqn", reset_every=5, reset_keep={"q/online/haed": 0})
+
+
+@pytest.mark.parametrize(("steps", "resets", "gamma"), [(8, 1, 0.5), (9, 1, 0.5), (10, 2, 0.25)])
+def test_no_reset_comes_too_late_to_recover_from(lab, steps, resets, gamma):
+    watch = {"gamma": lambda batch, _: tf.reduce_max(batch.discount)}
+    agent = lab.make("dqn", steps=steps, reset_every=4, gamma_schedule="linear:0.25,0.5,4", metrics=watch, eager=True)
+    for _ in range(8):
+        agent.observe([1], 0, 1, [1], False, False)
+        metrics = agent.update()
+    assert (agent.trainer.periodic_resets, metrics["train/gamma"]) == (resets, gamma)
