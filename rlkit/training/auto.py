@@ -14,6 +14,7 @@ from rlkit.envs.batch import EnvBatch, derive_seed
 from rlkit.envs.sequential import SequentialBatch
 from rlkit.envs.source import EnvSource
 from rlkit.errors import Error
+from rlkit.experience import ram
 from rlkit.spaces.actions import BoxActions
 from rlkit.spaces.goals import missing_goals
 from rlkit.spaces.observations import Encoder
@@ -27,6 +28,7 @@ _PPO_LR = "linear:3e-4,3e-5,100%"
 _HINDSIGHT = {"her": True, "her_optional": True, "n_step": 1, "atoms": None}
 _LEAST_CONVOLVED = 10  # pixels: a smaller grid is read as a vector, which is quicker
 _REPLAY_BYTES = 2 * 10**9
+_ROW_OVERHEAD = 128  # bytes of a transition besides its observations
 _AMPLE_STEPS = 100_000  # for each dimension of the action
 _BURST = 64  # steps between bursts of updates
 
@@ -65,6 +67,7 @@ def choose(source: EnvSource, steps: int, seed: int, obs_keys: tuple[str, ...], 
         else:
             reason = "actions without bounds" if actions["kind"] == "box" else "several actions at once"
             return Choice("ppo", {"lr": _PPO_LR}, reason)
+        choice.settings["replay_size"] = _replay_size(choice.settings["replay_size"], steps, encoder, source.frames)
         return choice if missing_goals(encoder) else _with_hindsight(choice, source, envs, encoder)
 
 
@@ -154,6 +157,16 @@ def _discrete(steps: int, encoder: Encoder, atari: bool, limit: int | None) -> C
         settings |= {"clip_reward": True, "life_loss": True, "random_shift": 1}
         settings |= {"eval_stochastic": True, "eval_episodes": 5, "eval_every": max(steps // 5, 1000)}
     return Choice("dqn", settings, "an Atari game" if atari else "discrete actions and images")
+
+
+def _replay_size(wanted: int, steps: int, encoder: Encoder, frames: int) -> int:
+    """Returns up to `wanted` transitions: no more than the machine holds, or than the run takes if they are large."""
+    row_bytes = _ROW_OVERHEAD
+    for spec in encoder.inputs.values():  # a vector is stored before and after the step, and a frame once
+        size = math.prod(spec.shape) * np.dtype(spec.dtype).itemsize
+        row_bytes += size // frames if spec.is_image else 2 * size
+    size, free = min(wanted, max(steps, 2 * _REPLAY_BYTES // row_bytes)), ram.available_bytes()
+    return size if size * row_bytes <= 0.8 * free else max(free // 2 // row_bytes, 1)
 
 
 def _discount(limit: int, low: float, high: float) -> float:

@@ -11,6 +11,7 @@ from gymnasium import spaces
 import rlkit
 from rlkit.envs.probes import Constant
 from rlkit.errors import SettingError
+from rlkit.experience import ram
 from rlkit.training.setup import resolve
 
 
@@ -109,3 +110,17 @@ def test_it_says_and_records_its_choice_and_an_extended_run_learns(cli):
     before = rlkit.evaluate(rlkit.load_policy("run")).mean
     assert rlkit.evaluate(rlkit.resume("run", steps=1500).policy).mean > max(before + 0.3, 0.7)
     assert "--atoms" in cli("train", "auto", "--help").out
+
+
+@pytest.mark.parametrize(
+    ("width", "steps", "free", "gigabytes"),
+    [(348, 500_000, 8, 2.8), (10_000, 64, 99, 4), (10_000, 200_000, 99, 16), (10_000, 200_000, 10, 5)],
+)
+def test_replay_is_sized_to_the_run_and_the_machine(width, steps, free, gigabytes, monkeypatch):
+    def wide():
+        space = spaces.Box(-1, 1, (width,))
+        return gym.wrappers.TransformObservation(Constant(True), lambda obs: space.low, space)
+
+    monkeypatch.setattr(ram, "available_bytes", lambda: free * 10**9)
+    size = resolve("auto", wide, {"steps": steps}, {}).agent.replay_size
+    assert size * 8 * width / 1e9 == pytest.approx(gigabytes, rel=0.01)
