@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +42,7 @@ class Trainer:
     Attributes:
         learners: The plan's `learner`, and the `cloner` of an agent that starts by behaviour cloning.
         before_burst: Functions of the step at which a burst fell due, which run before it starts.
+        after_store: Functions of each rollout that is stored.
         parameters: What workers get: the policy's weights, and after them all others if workers compute gradients.
         version: A number that changes whenever `parameters` do.
     """
@@ -54,6 +55,7 @@ class Trainer:
         self.learner = factory.for_plan(plan, source.sequences, user_terms)
         self.learners: dict[str, Learner] = {"learner": self.learner}
         self.before_burst: list[Callable[[int], None]] = []
+        self.after_store: list[Callable[[Rollout], None]] = []
         self.steps = self.updates = self.offline_updates = self.periodic_resets = self.version = 0
         self._target_update = plan.target_update or TargetUpdate()
         self._last_copy = 0  # the step of the last hard target update
@@ -72,6 +74,15 @@ class Trainer:
             rollout.statistics = self.policy.model.statistics
         self.count(rollout.steps, self.normalizer.measure(rollout))
         self.source.add(rollout, self.global_step)
+        for function in self.after_store:
+            function(rollout)
+
+    def take_over(self, other: Trainer, rollouts: Iterable[Rollout]) -> None:
+        """Replaces a trainer that has only stored these `rollouts`, and takes the policy that its workers use."""
+        self.policy, self.version = other.policy, other.version
+        self.refresh()
+        for rollout in rollouts:
+            self.store(rollout)
 
     def count(self, steps: int, moments: dict[str, Moments]) -> None:
         """Takes note of `steps` taken, and of the `moments` that were measured on them."""

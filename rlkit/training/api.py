@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -167,6 +168,7 @@ def resume(
         values = before | {key: value for key, value in changes.items() if value is not None}
         setup = resolve_stored(name, cls, env, values, objects, description["env"].get("agents", ()))
         setup = with_resumed_schedules(setup, description["first_config"])
+        setup = dataclasses.replace(setup, if_endless=description["if_endless"])  # it stopped within its opening
         with opened(setup) as (runtime, progress):
             checkpoints = Checkpoints(folder.path, setup.run.keep_checkpoints)
             checkpoint = checkpoints.newest(progress.warn)

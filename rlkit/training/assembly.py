@@ -9,6 +9,7 @@ from rlkit.agent.offline import OfflineTrainer
 from rlkit.agent.transfer import NO_TRANSFER
 from rlkit.checkpoints import Checkpoints
 from rlkit.errors import install_hint
+from rlkit.experience.episodes import Episodes
 from rlkit.policy.file import Saved, check_storable
 from rlkit.system import backend, tensorflow_import
 from rlkit.system.machine import gpus
@@ -16,6 +17,7 @@ from rlkit.training import loop
 from rlkit.training.folder import RunFolder
 from rlkit.training.logger import shown_variables
 from rlkit.training.notices import Notices
+from rlkit.training.opening import play_opening
 from rlkit.training.periodic import PeriodicTasks
 from rlkit.training.progress import Progress
 from rlkit.training.saving import RunState
@@ -78,12 +80,33 @@ class Training:
 
     def run(self, folder: RunFolder, checkpoints: Checkpoints, state: RunState) -> None:
         """Trains from `state` until the run ends: first the offline updates, and then the environment's steps."""
-        setup, run, trainer, workers = self._setup, self._setup.run, self.agent.trainer, self._workers
+        workers = self._workers
         with contextlib.closing(workers), contextlib.ExitStack() as stack:
+            opened_with = self._open(folder) if self._setup.if_endless else None
+            setup, run, trainer = self._setup, self._setup.run, self.agent.trainer
             tasks = PeriodicTasks(setup, self.agent, workers, folder, checkpoints, self.notices, state, stack)
+            if opened_with:
+                tasks.logger.add(opened_with)
             if self._offline and loop.learn_offline(trainer, self._offline, tasks, run.offline_updates or 0):
                 return
-            if run.steps:
+            if run.steps and not workers.started:
                 workers.start(state.workers)
             overlap = run.overlap and workers.can_overlap and not setup.agent.eager
             loop.learn_online(trainer, workers, tasks, run.steps, overlap)
+
+    def _open(self, folder: RunFolder) -> Episodes:
+        """Plays the opening, and settles `auto`'s choice by it. Returns the episodes that ended."""
+        workers, first = self._workers, self.agent.trainer
+        workers.start(None)
+        opening = play_opening(self._setup, first, workers)
+        self._setup = setup = self._setup.settled(opening.changes)
+        if opening.changes:
+            self.agent = setup.agent_factory()()
+            workers.trainer = trainer = self.agent.trainer
+            trainer.source.start(setup.run.num_envs * setup.source.rows, setup.run.workers, setup.source.frames)
+            trainer.take_over(first, opening.rollouts)
+            self.notices.follow(self.agent)
+            changes = ", ".join(f"{key}={value}" for key, value in opening.changes.items())
+            self.notices.progress.notice(f"No episode terminated in {trainer.steps:,} steps, so auto chose {changes}.")
+        folder.settle(setup)
+        return opening.episodes

@@ -1,9 +1,10 @@
-"""`auto`: picks an agent and its settings from the spaces, the step budget and a little random play."""
+"""`auto`: picks an agent and its settings from the spaces, the step budget and the time limit. It takes no step."""
 
 from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,6 @@ from rlkit.training.goal_env import find_goal_env
 
 NAME = "auto"
 AGENTS = ("sac", "dqn", "ppo")
-_MOST_TRIAL_STEPS, _TRIAL_EPISODES = 2500, 5
 _PPO_LR = "linear:3e-4,3e-5,100%"
 # No atoms, since their support is fitted to the real returns, and those for hindsight goals can lie anywhere.
 _HINDSIGHT = {"her": True, "her_optional": True, "n_step": 1, "atoms": None}
@@ -34,18 +34,15 @@ _BURST = 64  # steps between bursts of updates
 
 
 class Choice(NamedTuple):
-    """A choice is an agent's name, its settings, and the reason in a few words."""
+    """A choice is an agent's name, its settings, and the reason in a few words.
+
+    The settings suit episodes that can terminate. `if_endless` has those that change if the run's first ones do not.
+    """
 
     agent: str
     settings: dict[str, Any]
     reason: str
-
-
-class _Episodes(NamedTuple):
-    """This is what random play shows."""
-
-    terminate: bool
-    limit: int | None  # the length at which they are truncated, if that was seen
+    if_endless: Mapping[str, Any] = {}
 
 
 def settings_of_any_choice() -> dict[str, Any]:
@@ -61,7 +58,7 @@ def choose(source: EnvSource, steps: int, seed: int, obs_keys: tuple[str, ...], 
         if envs.gives_global_state:
             return Choice("ppo", {"lr": _PPO_LR, "shared": False}, "a team with a centralised critic")
         if actions["kind"] == "box" and (box := BoxActions(actions)).bounded.all():
-            choice = _continuous(steps, box.width, encoder.image_side > 0, _play_randomly(envs, box, seed))
+            choice = _continuous(steps, box.width, encoder.image_side > 0, _time_limit(source, envs))
         elif actions["kind"] == "discrete":
             choice = _discrete(steps, encoder, source.atari is not None, _time_limit(source, envs))
         else:
@@ -78,25 +75,27 @@ def _with_hindsight(choice: Choice, source: EnvSource, envs: EnvBatch, encoder: 
     except Error as error:
         return choice._replace(reason=f"{choice.reason}, without hindsight replay: {str(error).rstrip('.')}")
     gamma = round(float(np.clip(1 - 1 / (_time_limit(source, envs) or 1), 0.95, 0.999)), 4)
-    settings = choice.settings | _HINDSIGHT | {"gamma": gamma}
-    return Choice(choice.agent, settings, f"{choice.reason}, with hindsight replay for its goals")
+    own = _HINDSIGHT | {"gamma": gamma}
+    if_endless = {key: value for key, value in choice.if_endless.items() if key not in own}
+    return Choice(
+        choice.agent, choice.settings | own, f"{choice.reason}, with hindsight replay for its goals", if_endless
+    )
 
 
-def _continuous(steps: int, action_width: int, images: bool, episodes: _Episodes) -> Choice:
+def _continuous(steps: int, action_width: int, images: bool, limit: int | None) -> Choice:
     """SAC with a small version of the normalised networks and categorical critic of SimbaV2 (Lee et al., 2025)."""
-    # A second critic guards against overestimation where a fall ends the episode. Elsewhere, its time buys updates.
-    updates = _BURST if steps <= 100_000 else _BURST // 2 if episodes.terminate else _BURST * 3 // 4
     settings: dict[str, Any] = {
         "num_envs": 8 if steps > 50_000 else 2,
         "warmup": min(steps // 20, 5000),
         "replay_size": 1_000_000,
         "update_every": _BURST,
-        "updates": updates,
+        "updates": _BURST if steps <= 100_000 else _BURST // 2,
         "batch_size": 128,
         "lr": "linear:1e-3,1e-4,100%",
-        "gamma": 0.99 if episodes.terminate else _discount(episodes.limit or 1000, 0.95, 0.99),
-        "n_step": 3 if episodes.terminate else 1,
-        "num_critics": 2 if episodes.terminate else 1,
+        # A horizon of 100 steps rewards a sprint that ends in a fall. A longer one is slower to learn.
+        "gamma": 0.995 if steps > _AMPLE_STEPS * action_width else 0.99,
+        "n_step": 3,
+        "num_critics": 2,
         "atoms": 51,
         "hidden": [96],
         "blocks": 1,
@@ -109,15 +108,19 @@ def _continuous(steps: int, action_width: int, images: bool, episodes: _Episodes
         "entropy_per_dimension": -0.5,
         "noise_hold": 16,
     }
-    if episodes.terminate and steps > _AMPLE_STEPS * action_width:
-        # A horizon of 100 steps rewards a sprint that ends in a fall. A longer one is slower to learn.
-        settings["gamma"] = 0.995
+    # A second critic guards against overestimation where a fall ends the episode. Elsewhere, its time buys updates.
+    if_endless = {"num_critics": 1, "gamma": endless_discount(limit or 1000)}
     if images:
         settings |= {"shared_encoder": True, "random_shift": 4, "n_step": 3, "batch_size": 64}
         settings |= {"updates": _BURST // 8, "replay_size": 100_000, "lr": "linear:5e-4,1e-4,100%"}
-    ending = "can terminate" if episodes.terminate else "were not seen to terminate"
-    task = "continuous actions, images" if images else "continuous actions"
-    return Choice("sac", settings, f"{task}, and episodes that {ending}")
+    else:
+        if_endless |= {"n_step": 1, "updates": _BURST if steps <= 100_000 else _BURST * 3 // 4}
+    return Choice("sac", settings, "continuous actions and images" if images else "continuous actions", if_endless)
+
+
+def endless_discount(limit: int) -> float:
+    """Returns γ for continuous actions in episodes that end only at their time `limit`."""
+    return _discount(limit, 0.95, 0.99)
 
 
 def _discrete(steps: int, encoder: Encoder, atari: bool, limit: int | None) -> Choice:
@@ -179,21 +182,3 @@ def _time_limit(source: EnvSource, envs: EnvBatch) -> int | None:
     env = envs.envs[0] if isinstance(envs, SequentialBatch) else source.vector
     limit = source.wrapping.max_episode_steps if env is None else inspection.time_limit(env)
     return limit and math.ceil(limit / source.wrapping.action_repeat)
-
-
-def _play_randomly(envs: EnvBatch, box: BoxActions, seed: int) -> _Episodes:
-    """Stops at the first termination, or after a few truncated episodes. Nothing is learnt from these steps."""
-    rng, began, lengths = np.random.default_rng(seed), np.zeros(envs.num_envs, int), []
-    envs.reset()
-    for step in range(1, _MOST_TRIAL_STEPS + 1):
-        ends = envs.step(box.decode(rng.uniform(-1, 1, (envs.num_envs, box.width)))).ends
-        if ends is None:
-            continue
-        ended = ends.is_last & ends.valid
-        if ends.is_terminal[ended].any():
-            return _Episodes(True, None)
-        lengths += (step - began[ended]).tolist()
-        began[ends.is_last] = step
-        if len(lengths) >= _TRIAL_EPISODES:
-            break
-    return _Episodes(False, max(lengths, default=None))

@@ -127,6 +127,7 @@ class RunFolder:
             "id": uuid.uuid4().hex,
             "agent": setup.agent_name,
             **({"auto": setup.choice} if setup.choice else {}),
+            "if_endless": setup.if_endless,
             **env_entries(setup),
             "objects": sorted(setup.objects.keys() - {"callback"}) + ([] if _has_a_name(setup) else ["agent"]),
             "checkpointed": False,
@@ -140,6 +141,13 @@ class RunFolder:
         }
         self._write_description(description)
         self.write_config(setup.config())
+
+    def settle(self, setup: Setup) -> None:
+        """Records the settings that `auto` has come to, as those with which the run began."""
+        description = self.description()
+        chosen = {key: getattr(setup.agent, key) for key in description["if_endless"]}
+        self.write_config(setup.config())
+        self.record(first_config=description["first_config"] | chosen, if_endless=None)
 
     def record(self, **facts: Any) -> None:
         """Adds entries to `run.json`, or replaces them."""
@@ -272,6 +280,8 @@ def _check_types(description: dict[str, Any]) -> None:
             raise TypeError(f"{key} is no {kind.__name__}")
     if not all(isinstance(name, str) for name in (description["env"]["id"] or "", *description["objects"])):
         raise TypeError("the names of env and objects are not text")
+    if not all(isinstance(value, int | float) for value in (description["if_endless"] or {}).values()):
+        raise TypeError("if_endless holds more than numbers")
     for stage in description["earlier_envs"]:
         if [type(stage[key]) for key in ("env", "until_step", "new_env")] != [dict, int, bool]:
             raise TypeError("earlier_envs is not as rlkit describes them")

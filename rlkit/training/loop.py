@@ -37,12 +37,7 @@ def learn_online(trainer: Trainer, workers: Workers, tasks: PeriodicTasks, steps
     with backend.asynchronous() if overlap else contextlib.nullcontext():
         try:
             while trainer.steps < steps:
-                if isinstance(workers, LocalWorker):
-                    episodes = _collect_here(trainer, workers, overlap)
-                else:
-                    assert isinstance(workers, WorkerPool)
-                    episodes = _collect_from_pool(trainer, workers, overlap)
-                if episodes:
+                if episodes := collect(trainer, workers, overlap):
                     tasks.logger.add(episodes)
                 if not overlap:
                     trainer.learn()
@@ -54,6 +49,14 @@ def learn_online(trainer: Trainer, workers: Workers, tasks: PeriodicTasks, steps
             trainer.finish()
             tasks.save_before_failing()
             raise
+
+
+def collect(trainer: Trainer, workers: Workers, overlap: bool) -> Episodes | None:
+    """Gives the trainer one rollout, and returns the episodes that ended in it, or None if none has come yet."""
+    if isinstance(workers, LocalWorker):
+        return _collect_here(trainer, workers, overlap)
+    assert isinstance(workers, WorkerPool)
+    return _collect_from_pool(trainer, workers, overlap)
 
 
 def _collect_here(trainer: Trainer, worker: LocalWorker, overlap: bool) -> Episodes | None:

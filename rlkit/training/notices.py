@@ -22,6 +22,10 @@ class Notices:
         self._agent = agent
         self._shown = 0  # how many of the agent's notices were shown
 
+    def follow(self, agent: Agent) -> None:
+        """Goes on with an agent that takes the first one's place, and has so far said the same."""
+        self._agent, self._shown = agent, len(agent.notices)
+
     def show_the_agents(self) -> None:
         """Shows what the agent has had to say since the last call."""
         for notice in self._agent.notices[self._shown :]:

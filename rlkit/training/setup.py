@@ -54,6 +54,11 @@ class Setup:
     choice: str | None = None  # what `auto` chose and why, if it did
     goal_env: Any = None  # with her, a closed copy of the environment, for its compute_reward
     dataset: Dataset | None = None
+    if_endless: Mapping[str, Any] | None = None  # the settings that `auto` changes if no early episode terminates
+
+    def settled(self, changes: Mapping[str, Any]) -> Setup:
+        """Returns the setup with these `changes` to the agent's settings, and nothing left for `auto` to choose."""
+        return dataclasses.replace(self, agent=dataclasses.replace(self.agent, **changes), if_endless=None)
 
     def config(self) -> dict[str, Any]:
         """Returns every setting, as `config.toml` holds it."""
@@ -228,7 +233,11 @@ def _resolve_auto(env: EnvLike, sources: list[Source], objects: dict[str, Any]) 
         setup = _resolve(*find_agent(choice.agent), env, sources, objects, is_new=True)
     except SettingError as error:
         raise SettingError(f"{said}. {error}") from None
-    return dataclasses.replace(setup, run=dataclasses.replace(setup.run, recipe="none"), choice=said)
+    chosen = {key for key, origin in setup.origins.items() if origin is sources[0]}
+    if_endless = {key: value for key, value in choice.if_endless.items() if key in chosen}
+    run = dataclasses.replace(setup.run, recipe="none")
+    setup = dataclasses.replace(setup, run=run, choice=said, if_endless=if_endless or None)
+    return setup.settled({} if setup.dataset.terminals.any() else if_endless) if setup.dataset else setup
 
 
 def _is_auto(agent: str | type[Agent]) -> bool:

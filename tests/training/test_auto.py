@@ -41,19 +41,52 @@ def test_the_id_plays_no_part(env):
     assert resolve("auto", env, {}, {}).config() == resolve("auto", lambda: gym.make(env), {}, {}).config()
 
 
-def test_settings_follow_from_how_episodes_end_and_from_the_budget():
-    def chosen(steps=500_000, **kwargs):
-        return resolve("auto", lambda: Constant(True, **kwargs), {"steps": steps}, {}).agent
+def test_settings_follow_from_the_time_limit_and_from_the_budget():
+    def endless(steps=500_000, **values):
+        return resolve("auto", lambda: Constant(True), {"steps": steps} | values, {}).if_endless
 
-    assert (chosen(terminate=True).num_critics, chosen().num_critics) == (2, 1)
-    assert [chosen(length=length).gamma for length in (20, 200, 1000, 10**6)] == [0.95, 0.975, 0.99, 0.99]
-    assert [chosen(steps, terminate=True).gamma for steps in (100_000, 200_000)] == [0.99, 0.995]
-    assert [resolve("auto", env, {"steps": 500_000}, {}).agent.gamma for env in ("Hopper-v5", "Ant-v5")] == [
-        0.995,
-        0.99,
-    ]
-    assert chosen(20_000).updates > chosen().updates
-    assert [chosen(20_000).lr.within(20_000)(step) for step in (0, 20_000, 40_000)] == [1e-3, 1e-4, 1e-4]
+    assert endless() == {"num_critics": 1, "gamma": 0.99, "n_step": 1, "updates": 48}
+    assert [endless(max_episode_steps=limit)["gamma"] for limit in (20, 200, 10**6)] == [0.95, 0.975, 0.99]
+    assert endless(20_000)["updates"] == 64 and "gamma" not in endless(gamma=0.5)
+    hopper, ant = (resolve("auto", env, {"steps": 500_000}, {}).agent for env in ("Hopper-v5", "Ant-v5"))
+    assert (hopper.gamma, ant.gamma, ant.num_critics, ant.n_step, ant.updates) == (0.995, 0.99, 2, 3, 32)
+    assert [ant.lr.within(20_000)(step) for step in (0, 20_000, 40_000)] == [1e-3, 1e-4, 1e-4]
+
+
+class Arm(Constant):
+    """It counts its moves, and fails at the one that `fails_at` names."""
+
+    moves, fails_at = 0, None
+
+    def step(self, action):
+        Arm.moves += 1
+        assert Arm.moves != Arm.fails_at
+        return super().step(action)
+
+
+OPENING = {"steps": 48, "warmup": 32, "num_envs": 1, "update_every": 8, "updates": 1, "batch_size": 2, "hidden": [2]}
+OPENING |= {"eager": True, "eval_every": 0, "summaries": "none", "progress": False, "blocks": 0, "critic_blocks": 0}
+
+
+@pytest.mark.parametrize(("terminate", "critics", "gamma"), [(True, 2, 0.99), (False, 1, 0.95)])
+def test_the_runs_own_steps_show_how_episodes_end(terminate, critics, gamma, monkeypatch):
+    def arm():
+        return Arm(True, terminate=terminate)
+
+    def outcome(run):
+        weights = [variable.numpy().tobytes() for variable in run.agent.variables.values()]
+        return weights, run.agent.updates, (run.path / "episodes.jsonl").read_text()
+
+    monkeypatch.setattr(Arm, "moves", 0)
+    run = rlkit.train("auto", arm, out="run", **OPENING)
+    assert Arm.moves == run.agent.steps == run.agent.replay.total == 48 and run.agent.updates == 2
+    assert (run.agent.settings.num_critics, run.agent.settings.gamma) == (critics, gamma)
+    assert outcome(rlkit.train("sac", arm, config="run/config.toml")) == outcome(run)
+    if not terminate:
+        monkeypatch.setattr(Arm, "fails_at", Arm.moves + 20)
+        with pytest.raises(AssertionError):
+            rlkit.train("auto", arm, out="failed", **OPENING)
+        assert outcome(rlkit.resume("failed", env=arm)) == outcome(run)
 
 
 def test_discrete_settings_follow_from_the_observations_and_never_from_the_game():
