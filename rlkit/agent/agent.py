@@ -43,6 +43,7 @@ from rlkit.scopes import Scope
 from rlkit.spaces.actions import action_encoder_for
 from rlkit.spaces.left_out import warn_of_left_out
 from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer, RewardNormalizer
+from rlkit.spaces.origins import needs_origin
 from rlkit.spaces.settings import ObservationSettings, RewardSettings
 from rlkit.system import backend
 from rlkit.system.backend import keras, tf
@@ -286,7 +287,9 @@ class Agent:
             length = trainer.source.start(1, 1, 1)  # one environment, one worker, whole observations
             tapped_info = trainer.source.tapped_info
             tap = None if tapped_info is None else GoalTap(trainer.source.context.goal_env, tapped_info)
-            self._own_loop = OwnLoop(trainer.policy.model, trainer.exploration, length, seed, self.plan.info_keys, tap)
+            finds_origin = not (self.steps or self.updates) and needs_origin(self.settings, self.encoder)
+            model, info_keys = trainer.policy.model, self.plan.info_keys
+            self._own_loop = OwnLoop(model, trainer.exploration, length, seed, info_keys, tap, finds_origin)
         return self._own_loop
 
     def _check_plan(self) -> Experience:
@@ -314,7 +317,8 @@ class Agent:
                 )
             described[scope] = built.network
         s, name = self.settings, type(self).__name__.lower()
-        return PolicySpec(name, *self._spaces, s.obs_keys, s.image_layout, Network.join(described), self.plan.head)
+        network, head = Network.join(described), self.plan.head
+        return PolicySpec(name, *self._spaces, s.obs_keys, s.image_layout, network, head, obs_origin=s.obs_origin)
 
     def _context(self, policy: Policy, devices: int, last_step: int | None, goal_env: Any) -> Context:
         return Context(

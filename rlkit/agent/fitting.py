@@ -6,18 +6,22 @@ import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rlkit.config import fields, registry
 from rlkit.config.run_settings import RunSettings
 from rlkit.config.schedules import learning_rates
 from rlkit.config.sources import Merged, Source, merge
 from rlkit.envs import spaces
 from rlkit.envs.masks import leaves_of
-from rlkit.errors import SettingError, SpaceError
+from rlkit.errors import FileError, SettingError, SpaceError, suggest
 from rlkit.learner.settings import ComputeSettings
+from rlkit.policy.file import find_policy, read_policy
 from rlkit.spaces.actions import BoxActions
 from rlkit.spaces.left_out import refuse_left_out
-from rlkit.spaces.observations import STATE_INPUT, Encoder, Space
+from rlkit.spaces.observations import STATE_INPUT, Encoder, Origins, Space, entry_name
 from rlkit.system.backend import gpu_capabilities
+from rlkit.system.files import user_path
 from rlkit.system.machine import gpus, has_bfloat16
 
 _FIRST_WITH_BFLOAT16 = (8, 0)  # the compute capability of Ampere
@@ -48,7 +52,13 @@ def fit_settings(
     name, classes, acted = cls.__name__, (RunSettings, cls.Settings), spaces.describe(action_space)
     _check_actions(cls, acted, action_space)
     given = fields.build(cls.Settings, merge(sources, classes, objects).of(cls.Settings), name)
-    encoder = Encoder(spaces.describe(observation_space), given.obs_keys, given.image_layout, global_state=True)
+    reading = (spaces.describe(observation_space), given.obs_keys, given.image_layout)
+    origins = given.obs_origin
+    if given.init_from and "obs_origin" not in merge(sources).values:
+        origins = _loaded_origins(given.init_from, Encoder(*reading, global_state=True))
+        sources = [Source.tuned("init_from", {"obs_origin": origins} if origins else {}), *sources]
+    encoder = Encoder(*reading, global_state=True, origins=origins)
+    _check_origins(origins, encoder)
     refuse_left_out(encoder)
     if STATE_INPUT in encoder.inputs and not cls.reads_global_state:
         raise SettingError(f"{name} has no value function that reads global_state. Use ppo or a3c, or turn it off.")
@@ -71,6 +81,22 @@ def _suits_bfloat16(settings: ComputeSettings) -> bool:
     may_use_gpu = any("cpu" not in name.lower() for name in settings.devices or [settings.device])
     capabilities = gpu_capabilities() if may_use_gpu and gpus() else []
     return min(capabilities) >= _FIRST_WITH_BFLOAT16 if capabilities else has_bfloat16()
+
+
+def _loaded_origins(init_from: Any, encoder: Encoder) -> Origins:
+    """Returns the origins that saved weights learnt with, for the entries that fit. Only a policy file has any."""
+    try:
+        stored = read_policy(find_policy(user_path(str(init_from)), last=False)).spec.obs_origin
+    except FileError:
+        return {}
+    sizes = {entry_name(leaf.path): leaf.width for leaf in encoder.leaves if leaf.dtype == "float32"}
+    return {entry: origin for entry, origin in stored.items() if np.size(origin) == sizes.get(entry)}
+
+
+def _check_origins(origins: Origins, encoder: Encoder) -> None:
+    entries = [entry_name(leaf.path) for leaf in encoder.leaves]
+    if unknown := sorted(origins.keys() - set(entries)):
+        raise SettingError(f"obs_origin names {unknown[0]!r}, which is not read. {suggest(unknown[0], entries)}")
 
 
 def _check_actions(cls: Any, acted: Space, action_space: Any) -> None:

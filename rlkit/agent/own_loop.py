@@ -20,6 +20,7 @@ from rlkit.policy.model import ActingModel
 from rlkit.spaces.actions import NestedActions
 from rlkit.spaces.left_out import ConstantTexts
 from rlkit.spaces.observations import Arrays
+from rlkit.spaces.origins import find_origin
 
 _WORKER = -1  # the number that its rollouts carry, apart from any worker's
 _YES, _NO = np.ones(1, bool), np.zeros(1, bool)
@@ -54,6 +55,7 @@ class OwnLoop:
         seed: The seed of the exploration.
         step_info: The entries of each step's `info` that go into the record.
         tap: For hindsight, what notes the steps of the user's environment.
+        finds_origin: Whether the first observation sets the model's origin.
     """
 
     def __init__(
@@ -64,10 +66,12 @@ class OwnLoop:
         seed: int,
         step_info: Sequence[str] = (),
         tap: GoalTap | None = None,
+        finds_origin: bool = False,
     ) -> None:
         self._model, self._exploration, self._length, self._step_info = model, exploration, length, step_info
         self._actor, self._tap = Actor(model, 1, seed), tap
         self._recorder = Recorder(1, _WORKER)
+        self._finds_origin = finds_origin
         self._texts = ConstantTexts(model.encoder)
         self._state = model.initial_state(1)  # after the steps observed
         self._acted: _Acted | None = None
@@ -154,4 +158,7 @@ class OwnLoop:
         self._state, self._expected = self._model.initial_state(1), None
 
     def _encode(self, obs: Any, mask: Any) -> _Seen:
+        if self._finds_origin:
+            self._finds_origin = False
+            self._model.set_origin(find_origin(self._model.encoder, [obs]))
         return _Seen(*self._model.encode([obs], None if mask is None else [mask]))

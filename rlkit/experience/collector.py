@@ -52,7 +52,9 @@ class Collector:
         self._exploration, self._step_info, self._encoder = exploration, step_info, model.encoder
         if envs.gives_global_state:  # which the policy does not read, and its critic does
             spec = model.spec
-            self._encoder = Encoder(spec.observation_space, spec.obs_keys, spec.image_layout, global_state=True)
+            self._encoder = Encoder(
+                spec.observation_space, spec.obs_keys, spec.image_layout, global_state=True, origins=spec.obs_origin
+            )
         self._texts = ConstantTexts(model.encoder) if for_training and model.encoder.left_out else None
         self._actor = Actor(model, envs.num_envs, seed)
         self._recorder = Recorder(envs.num_envs, worker)

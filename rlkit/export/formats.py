@@ -82,7 +82,11 @@ def _convert(policy: Policy, mask: bool, format: str, path: Path) -> None:
     with quiet_converters(), process.kept_random_state(), tf.device("CPU"):
         graph = Graph(policy)
         names = [name for name in graph.inputs if mask or name != "mask"]
-        specs = [tf.TensorSpec((None, *graph.inputs[name][0]), graph.inputs[name][1], name) for name in names]
+        specs = []
+        for name in names:
+            shape, dtype = graph.inputs[name]
+            is_too_wide = format == "litert" and dtype == "float64"  # which it cannot compute in
+            specs.append(tf.TensorSpec((None, *shape), "float32" if is_too_wide else dtype, name))
         module = tf.Module()
         module.weights = [v.value for layer in graph.network.layers.values() for v in layer.variables]
         module.serve = tf.function(lambda *inputs: graph(dict(zip(names, inputs))), input_signature=specs)

@@ -191,6 +191,9 @@ def _scaled(encoder: BoxActions, code: Tensor, log_std: Tensor) -> Tensors:
 
 def _encode(leaf: Leaf, x: Tensor) -> Tensor:
     size = math.prod(leaf.shape)
+    if leaf.origin is not None:
+        x = x if x.dtype == "float32" else tf.cast(x, "float64")
+        x -= leaf.origin.astype(x.dtype.name)
     if leaf.layout:
         x = tf.cast(x, "float32")
         if leaf.layout == "hwc":

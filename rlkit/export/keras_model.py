@@ -32,7 +32,7 @@ class PolicyModel(keras.Model):
     """
 
     def __init__(self, graph: Graph) -> None:
-        super().__init__(name="policy", dtype="float32")
+        super().__init__(name="policy", dtype="float32", autocast=False)  # an origin is subtracted in float64
         self.policy_graph = graph
         self.parts = list(graph.network.layers.values())
         self.built = True

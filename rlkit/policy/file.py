@@ -247,7 +247,9 @@ def _check_fit(spec: PolicySpec, statistics: Arrays, path: Path) -> None:
     else:
         widths = dict.fromkeys(spec.head.needs, actions.width)
     found = {name: network.shapes[network.outputs[name]] for name in spec.head.needs}
-    encoder = Encoder(spec.observation_space, spec.obs_keys, spec.image_layout, global_state=True)
+    encoder = Encoder(
+        spec.observation_space, spec.obs_keys, spec.image_layout, global_state=True, origins=spec.obs_origin
+    )
     shapes = {name: each.shape for name, each in encoder.inputs.items()} | encoder.shapes
     if encoder.shapes != network.inputs or found != {name: (width,) for name, width in widths.items()}:
         raise _damaged(path, "its network does not fit its spaces")

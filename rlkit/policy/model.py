@@ -14,7 +14,7 @@ from rlkit.networks.numpy_backend import KerasBinder, NumpyNetwork
 from rlkit.policy.spec import PolicySpec
 from rlkit.policy.team import AgentIds
 from rlkit.spaces.actions import action_encoder_for
-from rlkit.spaces.observations import Arrays, Encoder, Space
+from rlkit.spaces.observations import Arrays, Encoder, Origins, Space
 
 
 class ActingModel(NumpyNetwork):
@@ -35,13 +35,19 @@ class ActingModel(NumpyNetwork):
 
     def __init__(self, spec: PolicySpec, bind_keras: KerasBinder | None = None) -> None:
         self.spec, self.head = spec, spec.head
-        self.encoder = Encoder(_as_the_policy_sees(spec.observation_space), spec.obs_keys, spec.image_layout)
+        self.set_origin(spec.obs_origin)
         self.action_encoder = action_encoder_for(spec.action_space)
         super().__init__(spec.network, self.encoder.inputs, bind_keras)
         self.run = self.runner(spec.head.needs)
         self.run_all = self.runner(spec.network.outputs)
         self.reward_scale: float | None = None
         self.describe_run(spec.agent, spec.env)
+
+    def set_origin(self, origins: Origins) -> None:
+        """Makes the encoder, which subtracts these `origins` from observations."""
+        self.spec = spec = dataclasses.replace(self.spec, obs_origin=origins)
+        seen = _as_the_policy_sees(spec.observation_space)
+        self.encoder = Encoder(seen, spec.obs_keys, spec.image_layout, origins=origins)
 
     def describe_run(self, agent: str, env: dict[str, Any]) -> None:
         """Records the agent's name and its environment, which says how masks and a team's agents are found."""

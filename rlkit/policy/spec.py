@@ -7,7 +7,7 @@ from typing import Any
 
 from rlkit.networks.description import Network
 from rlkit.policy.heads import Head
-from rlkit.spaces.observations import Space
+from rlkit.spaces.observations import Origins, Space
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class PolicySpec:
         network: The description of the network that acts.
         head: How that network's outputs become actions.
         env: The environment, as `EnvSource.describe` gives it. It is empty outside a run.
+        obs_origin: What is subtracted from observations before they are cast, as in the setting of that name.
     """
 
     agent: str
@@ -33,3 +34,4 @@ class PolicySpec:
     network: Network
     head: Head
     env: dict[str, Any] = field(default_factory=dict)
+    obs_origin: Origins = field(default_factory=dict)

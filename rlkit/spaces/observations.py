@@ -8,8 +8,8 @@ which no torso reads.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from rlkit.errors import SpaceError, suggest
 
 Arrays = dict[str, np.ndarray]
 Space = dict[str, Any]  # as `rlkit.envs.spaces.describe` gives it
+Origins = Mapping[str, Sequence[float]]  # as in the setting `obs_origin`
 
 _LEAST_SIDE = 5  # of an image
 STATE_INPUT = "global_state"
@@ -53,6 +54,7 @@ class Leaf:
     layout: str | None = None  # of an image: "hw", "hwc" or "chw"; a leading axis counts as more channels
     offsets: np.ndarray | None = None  # of discrete values: each one's first column, or first row of the embedding
     frames: int = 1  # how many an image is known to stack
+    origin: np.ndarray | None = None  # what is subtracted from it in float64, before the cast to float32
 
     @property
     def label(self) -> str:
@@ -77,6 +79,7 @@ class Encoder:
         keys: The Dict entries to read, nested ones as `outer/inner`. Without any, all are read.
         layout: How images are read, as in the setting `image_layout`.
         global_state: Whether to read a team's global state, if the space has one. Training needs it, and acting not.
+        origins: By entry, what is subtracted from each number before it is cast. Entries that are not read are skipped.
 
     Attributes:
         leaves: Each array within an observation that is read.
@@ -87,7 +90,12 @@ class Encoder:
     """
 
     def __init__(
-        self, space: Space, keys: Sequence[str] = (), layout: str = "auto", global_state: bool = False
+        self,
+        space: Space,
+        keys: Sequence[str] = (),
+        layout: str = "auto",
+        global_state: bool = False,
+        origins: Origins | None = None,
     ) -> None:
         self.leaves: list[Leaf] = []
         self.inputs: dict[str, Input] = {}
@@ -113,6 +121,8 @@ class Encoder:
             self.inputs["index"] = Input((count,), "int32")
         if global_state and GLOBAL_STATE in space.get("keys", ()):
             self._add_state([part for part in parts if part[0][0] == GLOBAL_STATE])
+        if origins:
+            self.leaves = [_with_origin(leaf, origins.get(entry_name(leaf.path))) for leaf in self.leaves]
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -211,6 +221,17 @@ def entry_values(path: tuple[Any, ...], observations: Any) -> Any:
     return observations
 
 
+def _with_origin(leaf: Leaf, origin: Sequence[float] | None) -> Leaf:
+    if origin is None:
+        return leaf
+    size, numbers = math.prod(leaf.shape), np.ravel(np.array(origin, object))
+    are_finite = all(isinstance(number, int | float) and math.isfinite(number) for number in numbers)
+    if leaf.dtype != "float32" or len(numbers) != size or not are_finite:
+        need = f"must be {size} finite number(s)" if leaf.dtype == "float32" else "cannot apply to its whole numbers"
+        raise SpaceError(f"obs_origin for {leaf.label} {need}. Fix it, or leave it out.")
+    return replace(leaf, dtype="float64", origin=numbers.astype(np.float64).reshape(leaf.shape))
+
+
 def _offsets(space: Space) -> np.ndarray:
     """Returns where each of a space's discrete values begins, if their ranges are laid end to end."""
     return np.cumsum([0, *space["sizes"][:-1]])
@@ -280,7 +301,7 @@ def _receive(leaf: Leaf, observations: Any) -> np.ndarray:
         observations = entry_values(leaf.path, observations)
     except (KeyError, IndexError, TypeError):
         raise SpaceError(f"{leaf.label} is missing") from None
-    whole = leaf.dtype != "float32"
+    whole = not leaf.dtype.startswith("float")
     try:
         array = np.array(observations, None if whole else leaf.dtype)
     except (ValueError, TypeError, OverflowError):
@@ -289,6 +310,8 @@ def _receive(leaf: Leaf, observations: Any) -> np.ndarray:
         raise SpaceError(f"{leaf.label} must be numbers of shape {leaf.shape}, {_misfit(leaf, observations)}")
     if whole:
         return array if array.dtype == leaf.dtype else _cast_exactly(leaf, array)
+    if leaf.origin is not None:
+        array = (array - leaf.origin).astype(np.float32)
     # A sum of squares is the quickest test, and only its overflow needs a second look.
     if not math.isfinite(np.vdot(array, array)) and not np.isfinite(array).all():
         raise SpaceError(f"{leaf.label} must be finite, but holds {array[~np.isfinite(array)][0]}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from rlkit.config.fields import setting
 from rlkit.config.groups import Group
@@ -22,6 +22,9 @@ class ObservationSettings(Group):
         6.0,
         "With normalize_obs, divide each input by at least its range / this, which tames a rare spike.",
         above=0,
+    )
+    obs_origin: dict[str, Any] = setting(
+        {}, "By entry, what is subtracted before the cast to float32. normalize_obs finds it for values far from 0."
     )
 
 

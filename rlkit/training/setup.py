@@ -27,6 +27,8 @@ from rlkit.experience.datasets.files import IN_PYTHON, locate
 from rlkit.experience.settings import HindsightSettings
 from rlkit.networks.description import read_layer
 from rlkit.networks.torsos import USER_KINDS
+from rlkit.spaces.observations import Encoder, Origins
+from rlkit.spaces.origins import find_origin, needs_origin
 from rlkit.spaces.settings import ObservationSettings
 from rlkit.training import auto, offline
 from rlkit.training.goal_env import find_goal_env
@@ -181,6 +183,9 @@ def _resolve(
     if is_new and source.frames > 1 and asked.image_layout == "auto":
         sources = [*sources, Source.tuned("frame stack", {"image_layout": "stacked"})]
     settings, encoder, merged = fit_settings(cls, *spaces, sources, objects)
+    if is_new and needs_origin(settings, encoder) and (origin := _first_origin(source, encoder)):
+        sources = [*sources, Source.tuned("first observation", {"obs_origin": origin})]
+        settings, encoder, merged = fit_settings(cls, *spaces, sources, objects)
     run = fields.build(RunSettings, merged.of(RunSettings) | {"offline_updates": asked_of_run.offline_updates}, name)
     if run.remote and cls.learns_in_workers and settings.devices:
         raise SettingError(
@@ -238,6 +243,12 @@ def _resolve_auto(env: EnvLike, sources: list[Source], objects: dict[str, Any]) 
     run = dataclasses.replace(setup.run, recipe="none")
     setup = dataclasses.replace(setup, run=run, choice=said, if_endless=if_endless or None)
     return setup.settled({} if setup.dataset.terminals.any() else if_endless) if setup.dataset else setup
+
+
+def _first_origin(source: EnvSource, encoder: Encoder) -> Origins:
+    """Resets a copy for it, since workers and datasets need one origin before the run's first step."""
+    with contextlib.closing(source.make_batch(1, 0)) as sample:
+        return find_origin(encoder, sample.reset().observations)
 
 
 def _is_auto(agent: str | type[Agent]) -> bool:
