@@ -137,6 +137,7 @@ def asynchronous() -> Iterator[None]:
             yield
     finally:
         _this_thread.executor = None
+        tf.experimental.async_clear_error()  # or a call that failed would fail every later one of this thread
         tf.config.experimental.set_synchronous_execution(before)
 
 
