@@ -71,8 +71,11 @@ class Checkpoints:
         self._folder, self._keep = run / "checkpoints", keep
         self._last: Checkpoint | None = None
 
-    def save(self, step: int, state: dict[str, Any], replay: ReplayBuffer | None) -> None:
-        """Writes the checkpoint of a `step`, with the rows of `replay` beside the `state`, and deletes old ones."""
+    def save(self, step: int, state: dict[str, Any], replay: ReplayBuffer | None, spare: int = 0) -> None:
+        """Writes the checkpoint of a `step`, with the rows of `replay` beside the `state`.
+
+        It then deletes old ones, and keeps `spare` more of them than usual.
+        """
         final, partial = self._folder / f"step-{step}", self._folder / ".partial"
         checksums: dict[str, int] = {}
 
@@ -96,7 +99,7 @@ class Checkpoints:
                 final.rename(final.with_suffix(".old"))
         self._last = Checkpoint(final, checksums, chunks)
         try:
-            kept = [path for path in _all(self._folder) if not path.suffix][: self._keep]
+            kept = [path for path in _all(self._folder) if not path.suffix][: self._keep + spare]
             for old in set(_all(self._folder)) - set(kept):
                 shutil.rmtree(old.rename(partial))  # renamed first, so that half of it is never seen
         except OSError as error:

@@ -45,6 +45,7 @@ class Trainer:
         after_store: Functions of each rollout that is stored.
         parameters: What workers get: the policy's weights, and after them all others if workers compute gradients.
         version: A number that changes whenever `parameters` do.
+        is_torn: Whether an error has left an update half made or a rollout half stored. It must not be saved then.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class Trainer:
         self.before_burst: list[Callable[[int], None]] = []
         self.after_store: list[Callable[[Rollout], None]] = []
         self.steps = self.updates = self.offline_updates = self.periodic_resets = self.version = 0
+        self.is_torn = False
         self._target_update = plan.target_update or TargetUpdate()
         self._last_copy = 0  # the step of the last hard target update
         self._under_way: _UnderWay | None = None
@@ -72,8 +74,10 @@ class Trainer:
         """Takes a rollout. One without statistics of its own was acted with the policy's present ones."""
         if rollout.statistics is None:
             rollout.statistics = self.policy.model.statistics
+        self.is_torn = True
         self.count(rollout.steps, self.normalizer.measure(rollout))
         self.source.add(rollout, self.global_step)
+        self.is_torn = False
         for function in self.after_store:
             function(rollout)
 
@@ -101,13 +105,16 @@ class Trainer:
         self._prepare_for(self.global_step if burst.step is None else burst.step, learner)
         feed = self.feed(burst)
         call = Call(burst.count, self._switched(), wants_errors=burst.indices is not None)
+        self.is_torn = True
         self._under_way = _UnderWay(learner, learner.start(call, feed, self.updates), burst.indices)
         self._latest = (learner, feed)
         self.updates += burst.count
+        self.is_torn = False
 
     def apply(self, start: Callable[[bool, Arrays, int], Tensor]) -> None:
         """Makes one update whose gradients were computed elsewhere. `start` is as `RemoteGradients.start_applying`."""
         self._prepare_for(self.global_step, self.learner)
+        self.is_torn = True
         self._under_way = _UnderWay(self.learner, start(self._switched(), self._scheduled(), self.updates), None)
         self.updates += 1
         self.finish()
@@ -116,12 +123,14 @@ class Trainer:
         """Waits for the burst under way, and passes the new weights to the policy. Says whether there was one."""
         if self._under_way is None:
             return False
+        self.is_torn = True
         (learner, result, indices), self._under_way = self._under_way, None
         outcome = learner.finish(result)
         self.receive(outcome.parameters)
         self.updates -= outcome.left_out
         if indices is not None:
             self.source.feedback(indices, outcome.errors.reshape(indices.shape))
+        self.is_torn = False
         return True
 
     def feed(self, burst: Burst) -> Feed:

@@ -21,10 +21,12 @@ class StopSignals:
 
     Attributes:
         received: The number of the first signal that came, or None.
+        repeated: That of the second, or None.
     """
 
     def __init__(self) -> None:
         self.received: int | None = None
+        self.repeated: int | None = None
         self._interrupted = False  # whether SIGINT or SIGTERM came
         self._previous_handlers: dict[int, _Handler] = {}
 
@@ -45,6 +47,7 @@ class StopSignals:
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if number != _SIGHUP:  # a terminal that closes may send SIGHUP twice, which must not cut the save short
             if self._interrupted:
+                self.repeated = number
                 self._pass_on(number, frame)
             self._interrupted = True
         if self.received is None:

@@ -85,6 +85,7 @@ class Training:
             opened_with = self._open(folder) if self._setup.if_endless else None
             setup, run, trainer = self._setup, self._setup.run, self.agent.trainer
             tasks = PeriodicTasks(setup, self.agent, workers, folder, checkpoints, self.notices, state, stack)
+            stack.enter_context(tasks.saving_on_error())
             if opened_with:
                 tasks.logger.add(opened_with)
             if self._offline and loop.learn_offline(trainer, self._offline, tasks, run.offline_updates or 0):

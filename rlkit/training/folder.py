@@ -8,6 +8,7 @@ import json
 import os
 import platform
 import re
+import shlex
 import shutil
 import stat
 import sys
@@ -76,6 +77,14 @@ class RunFolder:
             if self._given.absolute() == self.path:
                 return self._given
         return self.path
+
+    @property
+    def resume_command(self) -> str:
+        """The shell command that continues this run."""
+        path = str(self.shown)
+        if path.startswith(("-", "~")):  # which would be read as a flag or a home folder
+            path = os.path.join(os.curdir, path)
+        return f"rlkit resume {shlex.quote(path)}"
 
     def check_new(self) -> None:
         try:

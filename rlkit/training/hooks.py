@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rlkit.agent.agent import Agent
 from rlkit.config.fields import check_whole
 from rlkit.errors import SettingError
 
@@ -29,6 +31,42 @@ class Every:
         check_whole("Every's steps", self.steps, 1)
         if not callable(self.function):
             raise SettingError(f"Every needs a function of the agent, but received {self.function!r:.80}.")
+
+
+class Hooks:
+    """These are a run's `hooks`, each with the step of its next call on the `agent`.
+
+    `owed` holds the positions of those that were still due when the run was saved.
+    """
+
+    def __init__(self, hooks: Sequence[Every], agent: Agent, owed: Sequence[int]) -> None:
+        self._hooks, self._agent, self._trainer = hooks, agent, agent.trainer
+        self._next_steps = [0 if index in owed else self._next_multiple(hook) for index, hook in enumerate(hooks)]
+
+    @property
+    def next_step(self) -> float:
+        return min(self._next_steps, default=math.inf)
+
+    def due(self) -> list[int]:
+        """Returns the positions of the hooks that are to be called now."""
+        return [index for index, step in enumerate(self._next_steps) if step <= self._trainer.global_step]
+
+    def run(self) -> None:
+        """Calls those that are due. One that raises stays due, and its changes to the variables are undone."""
+        for index in self.due():
+            before = [(variable, variable.numpy()) for variable in self._trainer.scoped.variables.values()]
+            try:
+                self._hooks[index].function(self._agent)
+            except BaseException:
+                for variable, value in before:
+                    variable.assign(value)
+                raise
+            finally:
+                self._trainer.refresh()
+            self._next_steps[index] = self._next_multiple(self._hooks[index])
+
+    def _next_multiple(self, hook: Every) -> int:
+        return (self._trainer.global_step // hook.steps + 1) * hook.steps
 
 
 def check_hooks(hooks: Any) -> None:

@@ -11,7 +11,7 @@ from rlkit.system import backend
 from rlkit.training.periodic import PeriodicTasks
 from rlkit.workers.base import Workers
 from rlkit.workers.local import LocalWorker
-from rlkit.workers.pool import WorkerPool, WorkersFailed
+from rlkit.workers.pool import WorkerPool
 
 
 def learn_offline(trainer: Trainer, offline: OfflineTrainer, tasks: PeriodicTasks, updates: int) -> bool:
@@ -35,20 +35,15 @@ def learn_online(trainer: Trainer, workers: Workers, tasks: PeriodicTasks, steps
     if tasks.catch_up():
         return
     with backend.asynchronous() if overlap else contextlib.nullcontext():
-        try:
-            while trainer.steps < steps:
-                if episodes := collect(trainer, workers, overlap):
-                    tasks.logger.add(episodes)
-                if not overlap:
-                    trainer.learn()
-                    trainer.finish()
-                if tasks.are_due() and tasks.run():
-                    return
-            tasks.run()
-        except WorkersFailed:
-            trainer.finish()
-            tasks.save_before_failing()
-            raise
+        while trainer.steps < steps:
+            if episodes := collect(trainer, workers, overlap):
+                tasks.logger.add(episodes)
+            if not overlap:
+                trainer.learn()
+                trainer.finish()
+            if tasks.are_due() and tasks.run():
+                return
+        tasks.run()
 
 
 def collect(trainer: Trainer, workers: Workers, overlap: bool) -> Episodes | None:
@@ -60,10 +55,9 @@ def collect(trainer: Trainer, workers: Workers, overlap: bool) -> Episodes | Non
 
 
 def _collect_here(trainer: Trainer, worker: LocalWorker, overlap: bool) -> Episodes | None:
-    assert worker.collector is not None
     if overlap:
         trainer.learn()
-    rollout, episodes = worker.collector.collect(worker.assignment.length, trainer.global_step)
+    rollout, episodes = worker.collect()
     trainer.finish()
     trainer.store(rollout)
     return episodes

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import math
-import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from rlkit.system.signals import StopSignals
 from rlkit.training import saving
 from rlkit.training.evaluation import Interrupted
 from rlkit.training.folder import RunFolder
-from rlkit.training.hooks import Every
+from rlkit.training.hooks import Hooks
 from rlkit.training.logger import RunLogger
 from rlkit.training.notices import Notices
 from rlkit.training.run_evaluator import RunEvaluator
@@ -93,9 +92,7 @@ class PeriodicTasks:
         self._saving = Interval(
             done["saved"], run.checkpoint_every, None if run.checkpoint_every else run.checkpoint_seconds
         )
-        hooks: Sequence[Every] = setup.objects.get("hooks", ())
-        self._hooked = done["hooked"]  # the step up to which the hooks have run
-        self._hooks = [(Interval(self._hooked, hook.steps), hook.function) for hook in hooks]
+        self._hooks = Hooks(setup.objects.get("hooks", ()), agent, state.owed_hooks)
         self._met_stop_at = False
         self._plan_ahead()
 
@@ -108,7 +105,7 @@ class PeriodicTasks:
         """Does what a stop kept from being done at the step that is resumed, and says whether the run ends here."""
         step = self._trainer.global_step
         owes_evaluation = step > self._logging.last_step and self._evaluating.is_due(step)
-        return (owes_evaluation or any(interval.is_due(step) for interval, _ in self._hooks)) and self.run()
+        return (owes_evaluation or self._snapshots.is_due(step) or bool(self._hooks.due())) and self.run()
 
     def run(self) -> bool:
         """Does what is due, and says whether the run ends here."""
@@ -134,19 +131,38 @@ class PeriodicTasks:
         if saves:
             self._write_policy("last")
         if not interrupted:  # hooks may change the policy, so they wait for the evaluation that the resume makes up for
-            self._run_hooks()
+            self._hooks.run()
         if saves:
             self._write_checkpoint()
         if signalled:
-            path = shlex.quote(str(self._folder.shown))
-            self._notices.progress.warn(f"Stopped and saved at step {step:,}. Continue with `rlkit resume {path}`.")
+            self._announce_stop()
         self._plan_ahead()
         return final or signalled
 
-    def save_before_failing(self) -> None:
-        """Saves the policy and a checkpoint, for a run that is about to end with an error."""
-        self._write_policy("last")
-        self._write_checkpoint()
+    @contextlib.contextmanager
+    def saving_on_error(self) -> Iterator[None]:
+        """Saves the run before an exception passes on, unless the agent is torn or a second signal is the cause."""
+        try:
+            yield
+        except BaseException:
+            is_unsaved = self._trainer.global_step > self._saving.last_step
+            if is_unsaved and not self._trainer.is_torn and not self._signals.repeated:
+                self._save_before_failing()
+            raise
+
+    def _save_before_failing(self) -> None:
+        try:
+            self._trainer.finish()
+            self._write_policy("last")
+            self._write_checkpoint(spare=1)  # what led up to the error may be in this one
+        except Exception as error:  # the first error is the one to raise
+            self._notices.progress.warn(f"The run could not be saved: {error}")
+        else:
+            self._announce_stop()
+
+    def _announce_stop(self) -> None:
+        step, command = self._trainer.global_step, self._folder.resume_command
+        self._notices.progress.warn(f"Stopped and saved at step {step:,}. Continue with `{command}`.")
 
     def _open_evaluator(self, state: saving.RunState, stack: contextlib.ExitStack) -> RunEvaluator | None:
         run, source = self._run, self._setup.eval_source
@@ -180,8 +196,9 @@ class PeriodicTasks:
         return logger, stack.enter_context(tracking(run.tracker, self._folder, config, notices.progress.warn))
 
     def _plan_ahead(self) -> None:
-        intervals = [self._evaluating, self._logging, self._snapshots, self._saving, *(x for x, _ in self._hooks)]
-        self._next_step = min(self._run.last_step, self.logger.next_histogram_step, *(x.next_step for x in intervals))
+        intervals = [self._evaluating, self._logging, self._snapshots, self._saving]
+        steps = [interval.next_step for interval in intervals]
+        self._next_step = min(self._run.last_step, self.logger.next_histogram_step, self._hooks.next_step, *steps)
         self._next_time = min(interval.next_time for interval in intervals)
 
     def _also_evaluate_after_offline_updates(self) -> None:
@@ -221,32 +238,25 @@ class PeriodicTasks:
             progress.notice("The callback returned True, so the run stops.")
         return stops
 
-    def _run_hooks(self) -> None:
-        step = self._trainer.global_step
-        for interval, function in self._hooks:
-            if interval.is_due(step):
-                interval.restart(step)
-                function(self._agent)
-                self._trainer.refresh()
-        self._hooked = step
-
     def _write_policy(self, name: str) -> None:
+        saving.check_finite(self._trainer)
         policy = self._trainer.policy
         policy.info = {"step": self._trainer.global_step}
         policy.save(self._folder.path / f"{name}.safetensors")
 
-    def _write_checkpoint(self) -> None:
+    def _write_checkpoint(self, spare: int = 0) -> None:
         step = self._trainer.global_step
+        self._saving.last_step = step  # so that a save that fails is not tried again
         intervals = {"evaluated": self._evaluating, "logged": self._logging, "snapshot": self._snapshots}
         state = saving.RunState(
             workers=self._workers.get_state(),
             logger=self.logger.get_state(),
             evaluator=self._evaluator.state if self._evaluator else None,
-            done={name: interval.last_step for name, interval in intervals.items()}
-            | {"saved": step, "hooked": self._hooked},
+            done={name: interval.last_step for name, interval in intervals.items()} | {"saved": step},
             met_stop_at=self._met_stop_at,
             last_step=self._run.last_step,
+            owed_hooks=self._hooks.due(),
         )
-        saving.save(self._checkpoints, self._setup, self._trainer, state)
+        saving.save(self._checkpoints, self._setup, self._trainer, state, spare)
         self._folder.note_checkpoint()
         self._saving.restart(step)

@@ -6,14 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from rlkit.agent.trainer import Trainer
 from rlkit.checkpoints import Checkpoint, Checkpoints
-from rlkit.errors import SettingError
+from rlkit.errors import SettingError, TrainingError
 from rlkit.migrations.checkpoint import RunFacts
 from rlkit.training.setup import Setup
 
 State = dict[str, Any]
-_TASKS = ("evaluated", "logged", "saved", "snapshot", "hooked")
+_TASKS = ("evaluated", "logged", "saved", "snapshot")
 
 
 @dataclass
@@ -27,6 +29,7 @@ class RunState:
     done: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_TASKS, 0))
     met_stop_at: bool = False  # whether an evaluation has
     last_step: int = 0  # at which the run was to end
+    owed_hooks: list[int] = field(default_factory=list)  # the positions of those that a stop kept from running
 
     def begin_stage(self, new_env: bool) -> None:
         """Drops the evaluation's episodes and that `stop_at` was met, and for a `new_env` training's episodes too."""
@@ -36,11 +39,23 @@ class RunState:
 
     def is_finished(self, last_step: int) -> bool:
         """Says whether a run that is to end at `last_step` has nothing left to do."""
-        return (self.met_stop_at and last_step == self.last_step) or self.done["logged"] >= last_step
+        is_at_the_end = self.done["logged"] >= last_step and not self.owed_hooks
+        return is_at_the_end or (self.met_stop_at and last_step == self.last_step)
 
 
-def save(checkpoints: Checkpoints, setup: Setup, trainer: Trainer, state: RunState) -> None:
-    """Writes a checkpoint of the agent and the rest of the run's `state`."""
+def check_finite(trainer: Trainer) -> None:
+    """Refuses weights that nothing can be learnt from, so that they never take the place of good ones."""
+    for path, variable in trainer.scoped.variables.items():
+        if variable.trainable and not np.isfinite(variable.numpy()).all():
+            raise TrainingError(
+                f"{path} is not finite at step {trainer.global_step:,}, so the last checkpoint stays as it is. "
+                "Lower lr, or check what your hooks assign."
+            )
+
+
+def save(checkpoints: Checkpoints, setup: Setup, trainer: Trainer, state: RunState, spare: int = 0) -> None:
+    """Writes a checkpoint of the agent and the rest of the run's `state`. `spare` is as for `Checkpoints.save`."""
+    check_finite(trainer)
     replay = trainer.source.buffer if setup.run.save_replay else None
     stored = {
         "agent": trainer.get_state(),
@@ -53,8 +68,9 @@ def save(checkpoints: Checkpoints, setup: Setup, trainer: Trainer, state: RunSta
         "done": state.done,
         "reached": state.met_stop_at,
         "budget": state.last_step,
+        "owed_hooks": state.owed_hooks,
     }
-    checkpoints.save(trainer.global_step, stored, replay)
+    checkpoints.save(trainer.global_step, stored, replay, spare)
 
 
 def restore(checkpoint: Checkpoint, setup: Setup, trainer: Trainer, first_config: Mapping[str, Any]) -> RunState:
@@ -73,7 +89,12 @@ def restore(checkpoint: Checkpoint, setup: Setup, trainer: Trainer, first_config
         replay.set_state(stored["replay"])
         checkpoint.restore_rows(replay)
     trainer.set_state(stored["agent"])
-    met_stop_at = stored["reached"] and setup.run.stop_at is not None
     return RunState(
-        stored["pool"], stored["logger"], stored["evaluation"], stored["done"], met_stop_at, stored["budget"]
+        workers=stored["pool"],
+        logger=stored["logger"],
+        evaluator=stored["evaluation"],
+        done=stored["done"],
+        met_stop_at=stored["reached"] and setup.run.stop_at is not None,
+        last_step=stored["budget"],
+        owed_hooks=stored["owed_hooks"],
     )

@@ -25,10 +25,6 @@ _SECONDS_TO_START = 120  # on top of the time-out, for imports and compiling
 _SECONDS_TO_FORGIVE = 60  # a worker that served this long did not fail "in a row"
 
 
-class WorkersFailed(TrainingError):
-    """The workers keep failing. The learner is sound, so the run can still be saved."""
-
-
 class Delivery(NamedTuple):
     """A delivery is a worker's report, with what the pool knows of the request behind it."""
 
@@ -150,7 +146,7 @@ class WorkerPool(Workers):
         member = self._members[index]
         member.failures = 1 if self._is_forgiven(member, lost) else member.failures + 1
         if member.failures > self.settings.max_restarts:
-            raise WorkersFailed(
+            raise TrainingError(
                 f"Worker {index} failed {member.failures} times in a row. The last time, it {lost.cause}. "
                 f"Fix the cause, then resume the run.\n{lost.traceback}".rstrip()
             )
