@@ -12,8 +12,8 @@ import os
 import re
 import shutil
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,7 @@ class Checkpoint:
     checksums: dict[str, int]
     chunks: list[dict[str, Any]]  # of the replay: `file`, `start`, `stop`, and whether it is `full`
     format: int = FORMAT
+    lost: list[dict[str, Any]] = field(default_factory=list)  # the damaged chunks, which `chunks` leaves out
 
     def state(self, facts: RunFacts) -> dict[str, Any]:
         """Returns what was saved, with the weights under `agent`. Only an older format needs the run's `facts`."""
@@ -55,6 +56,9 @@ class Checkpoint:
         """Puts the saved transitions back into a buffer that has just taken its state."""
         for chunk in self.chunks:
             replay.restore_rows(chunk["start"], migrate_rows(self._arrays(chunk["file"]), self.format))
+        if self.lost:
+            live = np.arange(replay.live.start, replay.total)
+            replay.drop(np.concatenate([live[(x["start"] <= live) & (live < x["stop"])] for x in self.lost]))
 
     def _arrays(self, name: str) -> Arrays:
         return {key: np.array(array) for key, array in safetensors.numpy.load_file(self.path / name).items()}
@@ -106,21 +110,25 @@ class Checkpoints:
             raise cannot_write(final, error) from None
 
     def newest(self, warn: Callable[[str], None]) -> Checkpoint | None:
-        """Returns the newest intact checkpoint. Failing that, the newest of which only the replay buffer is damaged."""
+        """Returns the newest intact checkpoint. Failing that, the newest in which only replay chunks are damaged."""
         paths, faults = _all(self._folder), {}
-        for with_replay in (True, False):
+        for may_lose_chunks in (False, True):
             for position, path in enumerate(paths):
                 try:
-                    self._last = _open(path, with_replay)
+                    checkpoint = _with_chunks_verified(_open(path), may_lose_chunks)
                 except _Damaged as fault:
                     faults[path] = str(fault)
                     continue
                 for damaged in paths[:position]:
                     warn(f"The checkpoint {damaged} is damaged ({faults[damaged]}). Using {path.name} instead.")
                     damaged.rename(self._folder / f"damaged-{damaged.name}-{os.urandom(2).hex()}")
-                if not with_replay:
-                    warn(f"The replay buffer in {path} is damaged ({faults[path]}). Going on without it.")
-                return self._last
+                if lost := checkpoint.lost:
+                    warn(
+                        f"The replay buffer in {path} is damaged ({faults[path]}). Going on without {len(lost)} of "
+                        f"its {len(lost) + len(checkpoint.chunks)} chunks."
+                    )
+                self._last = None if lost else checkpoint  # a loss renumbers the rows, so no chunk can be shared
+                return checkpoint
         if paths:
             raise FileError(
                 f"Every checkpoint in {self._folder} is damaged (in the newest, {faults[paths[0]]}). "
@@ -155,7 +163,7 @@ def newest_weights(run: Path) -> Arrays | None:
     """Returns the variables in the newest intact checkpoint of a `run`, or None. It changes nothing in that run."""
     for path in _all(run / "checkpoints"):
         with contextlib.suppress(_Damaged):
-            return _open(path, with_replay=False).weights()
+            return _open(path).weights()
     return None
 
 
@@ -165,24 +173,43 @@ def _all(folder: Path) -> list[Path]:
     return sorted(paths, key=lambda path: (-int(path.stem[5:]), path.suffix))
 
 
-def _open(path: Path, with_replay: bool) -> Checkpoint:
-    name = "manifest.json"
-    try:
-        _check_size(path / name)
-        manifest = read_json(path / name)
+def _open(path: Path) -> Checkpoint:
+    """Returns a checkpoint whose files have been verified, except for the replay buffer's chunks."""
+    with _reading(path / "manifest.json") as file:
+        manifest = read_json(file)
         check_format(path, "checkpoint", manifest["format"], FORMAT)
         body = {"checksums": manifest["checksums"], "chunks": manifest["chunks"]}
         if zlib.crc32(json.dumps(body).encode()) != manifest["checksum"]:
             raise ValueError
         _check_names(body["checksums"], body["chunks"])
-        for name, checksum in body["checksums"].items():
-            if (with_replay or not name.startswith("replay-")) and _checksum(path / name) != checksum:
-                raise ValueError
+    for name in _FILES:
+        _verify(path / name, body["checksums"][name])
+    return Checkpoint(path, body["checksums"], body["chunks"], manifest["format"])
+
+
+def _with_chunks_verified(checkpoint: Checkpoint, may_lose_chunks: bool) -> Checkpoint:
+    intact, lost = [], []
+    for chunk in checkpoint.chunks:
+        try:
+            _verify(checkpoint.path / chunk["file"], checkpoint.checksums[chunk["file"]])
+            intact.append(chunk)
+        except _Damaged:
+            if not may_lose_chunks:
+                raise
+            lost.append(chunk)
+    return replace(checkpoint, chunks=intact, lost=lost)
+
+
+@contextlib.contextmanager
+def _reading(file: Path) -> Iterator[Path]:
+    """Reports whatever goes wrong in reading a file as damage to it."""
+    try:
+        _check_size(file)
+        yield file
     except FileNotFoundError:
-        raise _Damaged(f"{name} is missing") from None
+        raise _Damaged(f"{file.name} is missing") from None
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        raise _Damaged(f"{name} is cut short or altered") from None
-    return Checkpoint(path, body["checksums"], body["chunks"] if with_replay else [], manifest["format"])
+        raise _Damaged(f"{file.name} is cut short or altered") from None
 
 
 def _check_names(checksums: dict[str, int], chunks: list[dict[str, Any]]) -> None:
@@ -199,13 +226,13 @@ def _check_size(file: Path) -> None:
         raise _Damaged(str(error).replace(str(file), file.name).partition(". ")[0]) from None
 
 
-def _checksum(path: Path) -> int:
-    _check_size(path)
-    checksum = 0
-    with path.open("rb") as file:
+def _verify(path: Path, expected: int) -> None:
+    with _reading(path), path.open("rb") as file:
+        checksum = 0
         while block := file.read(CHUNK_BYTES):
             checksum = zlib.crc32(block, checksum)
-    return checksum
+        if checksum != expected:
+            raise ValueError
 
 
 def _serialise(arrays: Arrays) -> bytes:

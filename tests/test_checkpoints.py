@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from rlkit import checkpoints
 from rlkit.checkpoints import Checkpoints
@@ -34,7 +35,7 @@ def grow(replay, count):
     """Adds rows whose reward is their number."""
     rows = replay.rows(range(count))
     rows["reward"][:], rows["previous"][:] = range(replay.total, replay.total + count), -1
-    replay._append(rows)
+    replay.append(rows)
     return replay
 
 
@@ -103,14 +104,31 @@ def test_damage_to_any_file_falls_back(name, harm, store):
     assert len(list(FOLDER.glob("damaged-step-2-*"))) == 1
 
 
-def test_a_damaged_shared_chunk_costs_only_the_replay(store):
-    replay = empty()
-    for step in (1, 2):
-        store.save(step, state(step), grow(replay, 10))
-    flip(FOLDER / "step-1/replay-0-10.safetensors")
-    checkpoint, warning = newest()
-    assert (checkpoint.path.name, checkpoint.chunks) == ("step-2", [])
-    assert "Going on without it" in warning
+def test_a_damaged_shared_chunk_costs_only_its_rows_and_the_next_checkpoint_is_whole(store):
+    replay, warnings = empty(), []
+    for step in (1, 2, 3):
+        store.save(step, state(step), grow(replay, 45))
+    flip(FOLDER / "step-2/replay-30-40.safetensors")  # of which half is still held
+    (FOLDER / "step-3/replay-60-70.safetensors").unlink()
+    for step in (3, 4):
+        checkpoint, restored = store.newest(warnings.append), empty()
+        restored.set_state(replay.get_state())
+        checkpoint.restore_rows(replay := restored)
+        assert checkpoint.path.name == f"step-{step}"
+        assert replay.rows(replay.live)["reward"].tolist() == [*range(40, 60), *range(70, 135)]
+        store.save(4, state(4), replay)
+    assert len(warnings) == 1 and "without 2 of its 11 chunks" in warnings[0]
+
+
+def test_the_number_of_arrays_does_not_grow_with_the_episodes():
+    def arrays(episodes):
+        replay = ReplayBuffer(episodes, {"obs/image": ArraySpec((1, 2, 2), "uint8", is_image=True)})
+        images = np.zeros((episodes, 1, 2, 2), np.uint8)
+        replay.append({"obs/image": images, "next/obs/image": images, "previous": np.full(episodes, -1)})
+        Checkpoints(Path(), 1).save(episodes, state(1) | {"replay": replay.get_state()}, replay)
+        return sum(len(safetensors.numpy.load_file(file)) for file in FOLDER.glob("*/*.safetensors"))
+
+    assert arrays(3) == arrays(3000)
 
 
 def test_a_run_never_starts_over_for_damage_or_a_newer_format(store):

@@ -11,6 +11,7 @@ from rlkit.experience.frames import FrameStore
 from rlkit.experience.rollout import GOALS, NEXT, ArraySpec, Record, Rollout, absent_value
 
 _ROWS_TO_PROJECT = 1000  # enough to tell how long episodes are
+_VALUES_MOVED_AT_ONCE = 2**24
 # The links between transitions hold the first three, and the following transition the last.
 _NOT_STORED = frozenset({"is_first", "is_last", "valid", "next/state"})
 
@@ -118,7 +119,7 @@ class ReplayBuffer:
         return {"oldest": self._oldest, "total": self.total, "tails": self._tails, "heads": heads}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        """Starts to restore a new buffer. `restore_rows` must follow, for all the live rows and in their order."""
+        """Starts to restore a new buffer. `restore_rows` must follow in the rows' order, and `drop` for any others."""
         self._oldest, self.total, self._tails = state["oldest"], state["total"], state["tails"]
         for key, store in self._images.items():
             store.set_state(state["heads"][key])
@@ -127,6 +128,45 @@ class ReplayBuffer:
         """Takes back what `rows` gave for the numbers from `start` on."""
         skip = max(self._oldest - start, 0)
         self._write(start + skip, {key: array[skip:] for key, array in rows.items()})
+
+    def drop(self, numbers: np.ndarray) -> None:
+        """Goes on without the live transitions that could not be restored, and numbers the others anew from 0.
+
+        The rest of such an episode becomes a chain of its own. With images, its first few transitions go too, since
+        their observations show frames that are lost.
+        """
+        live, previous = np.arange(self._oldest, self.total) % self.capacity, self._columns["previous"]
+        is_lost = np.zeros(self.capacity, bool)
+        is_lost[numbers % self.capacity] = True
+        firsts = live[~is_lost[live] & (previous[live] >= self._oldest) & is_lost[previous[live] % self.capacity]]
+        for _ in range(max((store.stack for store in self._images.values()), default=0)):
+            is_lost[firsts] = True
+            firsts = self._following[firsts]
+            firsts = firsts[firsts >= 0]
+        for store in self._images.values():
+            for slot, observation in zip(firsts.tolist(), store.gather(firsts, previous, after=False)):
+                store.set_head(slot, observation)
+        self._keep_only(live[~is_lost[live]])
+
+    def _keep_only(self, slots: np.ndarray) -> None:
+        """Makes the transitions in `slots` the whole buffer, in place. Links to any others are cut."""
+        count, moved_to = len(slots), np.full(self.capacity, -1)
+        moved_to[slots] = np.arange(count)
+
+        def renumbered(numbers: np.ndarray) -> np.ndarray:
+            return np.where(numbers >= self._oldest, moved_to[numbers % self.capacity], -1)
+
+        width = max(_VALUES_MOVED_AT_ONCE // self.capacity, 1)
+        for column in self._columns.values():
+            values = column.reshape(self.capacity, -1)
+            for start in range(0, values.shape[1], width):  # in strips, since a second copy may not fit in memory
+                values[:count, start : start + width] = values[slots, start : start + width]
+        self._columns["previous"][:count] = renumbered(self._columns["previous"][:count])
+        self._following[:count] = np.where(self._following[slots] >= 0, moved_to[self._following[slots]], -1)
+        self._tails = {worker: renumbered(tails) for worker, tails in self._tails.items()}
+        for store in self._images.values():
+            store.move_heads(moved_to)
+        self._oldest, self.total = 0, count
 
     def _add_image(self, key: str, spec: ArraySpec, stack: int) -> None:
         frames = stack if spec.stackable and spec.shape[0] % stack == 0 else 1

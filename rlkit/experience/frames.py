@@ -19,7 +19,7 @@ class FrameStore:
     """
 
     def __init__(self, capacity: int, shape: tuple[int, ...], dtype: str, stack: int) -> None:
-        self._shape, self._stack = shape, stack
+        self._shape, self.stack = shape, stack
         self._stacked = (stack, shape[0] // stack, *shape[1:])
         self.frames = np.zeros((capacity, *self._stacked[1:]), dtype)
         self.heads: dict[int, np.ndarray] = {}
@@ -27,7 +27,7 @@ class FrameStore:
 
     @property
     def head_bytes(self) -> int:
-        return len(self.heads) * self._stack * self.frames[0].nbytes
+        return len(self.heads) * self.stack * self.frames[0].nbytes
 
     def newest(self, observations: np.ndarray) -> np.ndarray:
         return observations[:, -self._stacked[1] :]
@@ -42,6 +42,14 @@ class FrameStore:
             if successor >= 0:
                 self.set_head(successor, np.concatenate([head[1:], self.frames[slot][None]]))
 
+    def move_heads(self, new_slots: np.ndarray) -> None:
+        """Moves each head to the entry of `new_slots` for its slot, or drops it if that is -1."""
+        heads, self.heads, self._has_head[:] = self.heads, {}, False
+        while heads:
+            slot, head = heads.popitem()
+            if new_slots[slot] >= 0:
+                self.set_head(int(new_slots[slot]), head)
+
     def get_state(self) -> dict[str, np.ndarray]:
         """Returns the heads. The frames are among the buffer's rows."""
         return {"slots": np.array(list(self.heads), np.int64), "stacks": np.array(list(self.heads.values()))}
@@ -52,11 +60,11 @@ class FrameStore:
 
     def gather(self, slots: np.ndarray, previous: np.ndarray, after: bool) -> np.ndarray:
         """Returns the observations before the transitions in `slots`, or after them."""
-        sources = np.empty((len(slots), self._stack), np.int64)
+        sources = np.empty((len(slots), self.stack), np.int64)
         walking = np.ones(len(slots), bool)
         from_heads = []
-        for position in reversed(range(self._stack)):
-            if not after or position < self._stack - 1:
+        for position in reversed(range(self.stack)):
+            if not after or position < self.stack - 1:
                 stopped = walking & self._has_head[slots]
                 from_heads += [(row, position + 1, slots[row]) for row in np.flatnonzero(stopped)]
                 walking &= ~stopped

@@ -46,3 +46,11 @@ def test_a_transition_without_error_keeps_a_chance():
     replay = filled(1)
     replay.reprioritize(np.array([0]), np.array([0.0]))
     assert shares(replay) == {0: 1} and replay.weights(np.array([0]), 1).tolist() == [1]
+
+
+def test_priorities_stay_with_their_transitions_when_others_are_dropped():
+    replay = filled(6)
+    replay.reprioritize(np.array([2, 3, 4, 5]), np.array([9, 16, 4, 1]))
+    replay.drop(np.array([3]))
+    assert shares(replay) == approx({0: 3 / 6, 1: 2 / 6, 2: 1 / 6}, abs=0.01)
+    assert replay.chains(np.array([0, 1]), 1, 1).tolist() == [[-1, 0, -1], [-1, 1, 2]]

@@ -1,4 +1,5 @@
 import copy
+import itertools
 
 import numpy as np
 import pytest
@@ -119,6 +120,38 @@ def test_the_same_transitions_as_a_naive_list(seed, envs, stack, n_step, turns):
         replay.add(players[worker].play(length))
         replay = restored(replay, stack) if restore else replay
         assert_same(replay, naive, n_step)
+
+
+@given(
+    seed=st.integers(0, 999),
+    stack=st.sampled_from([1, 2, 4]),
+    turns=st.integers(1, 9),
+    lost=st.sets(st.integers(0, 5), min_size=1),
+)
+def test_lost_rows_cost_only_themselves_and_the_observations_that_show_their_frames(seed, stack, turns, lost):
+    rng, naive, replay = np.random.default_rng(seed), [], make_replay(stack)
+    players = [Player(worker, 2, stack, rng, naive) for worker in range(2)]
+    for turn in range(turns):
+        replay.add(players[turn % 2].play(2))
+    new, live = make_replay(stack), replay.live
+    new.set_state(copy.deepcopy(replay.get_state()))
+    gone = [number for number in live if (number - live.start) // 3 in lost]
+    for number in sorted(set(live) - set(gone)):
+        new.restore_rows(number, replay.rows(range(number, number + 1)))
+    new.drop(np.array(gone, int))
+
+    def is_whole(row):
+        chain = itertools.accumulate(range(stack), lambda row, _: row.get("previous", {}), initial=row)
+        return not any(row.get("number") in gone for row in chain)
+
+    naive[:] = [row for row in naive[live.start :] if is_whole(row)]
+    for row in naive:
+        if "next" in row and not is_whole(row["next"]):
+            del row["next"]
+    for turn in range(6):  # until all of them have been overwritten
+        if naive:
+            assert_same(new, naive, 3)
+        new.add(players[turn % 2].play(2))
 
 
 def test_samples_cover_what_is_held_and_nothing_else():
