@@ -25,7 +25,6 @@ def migrate(description: dict[str, Any], has_saved_a_policy: bool) -> dict[str, 
             "id": hashlib.sha256(json.dumps(description).encode()).hexdigest()[:32],
             "checkpointed": has_saved_a_policy,
             "earlier_envs": [],
-            "trackers": {},
             "origins": {},
             "secrets": secrets_in(description["env"]),
             "if_endless": None,
@@ -33,6 +32,7 @@ def migrate(description: dict[str, Any], has_saved_a_policy: bool) -> dict[str, 
         env, name = description["env"], description.get("env_name", _LAMBDA)
         description = missing | description | {"format": 3, "env": migrate_env(env, description)}
         description.pop("env_name", None)
+        description["trackers"] = {tracker: {"id": x} for tracker, x in description.get("trackers", {}).items()}
         if not env["id"] and name != _LAMBDA:
             description["env"]["name"] = name
         description["earlier_envs"] = [

@@ -24,7 +24,7 @@ from rlkit.training.logger import RunLogger
 from rlkit.training.notices import Notices
 from rlkit.training.run_evaluator import RunEvaluator
 from rlkit.training.setup import Setup
-from rlkit.training.trackers import Send, tracking
+from rlkit.training.trackers import Tracker
 from rlkit.workers.base import Workers
 
 _SECONDS_BETWEEN_LINES = 1.0
@@ -82,7 +82,7 @@ class PeriodicTasks:
         stack.enter_context(self._signals)
         stack.enter_context(self._blas)
         self._evaluator = self._open_evaluator(state, stack)
-        self.logger, self._track = self._open_logs(state, stack)
+        self.logger, self._tracker = self._open_logs(state, stack)
         run, done = setup.run, state.done
         self._evaluating = Interval(done["evaluated"], run.eval_every)
         if run.eval_every and done["evaluated"] < (run.offline_updates or 0):
@@ -174,7 +174,7 @@ class PeriodicTasks:
         evaluator.open(state.evaluator, self._trainer.global_step, run.rebuild_episodes)
         return evaluator
 
-    def _open_logs(self, state: saving.RunState, stack: contextlib.ExitStack) -> tuple[RunLogger, Send | None]:
+    def _open_logs(self, state: saving.RunState, stack: contextlib.ExitStack) -> tuple[RunLogger, Tracker | None]:
         setup, run, notices = self._setup, self._run, self._notices
         self._folder.cut_logs(state.logger["sizes"] if state.logger else {})
         logger = RunLogger(
@@ -193,7 +193,10 @@ class PeriodicTasks:
         logger.writer.settings(config)
         if not run.tracker:
             return logger, None
-        return logger, stack.enter_context(tracking(run.tracker, self._folder, config, notices.progress.warn))
+        tracker = Tracker(
+            run.tracker, self._folder, config, notices.progress.warn, lambda: bool(self._signals.received)
+        )
+        return logger, stack.enter_context(tracker)
 
     def _plan_ahead(self) -> None:
         intervals = [self._evaluating, self._logging, self._snapshots, self._saving]
@@ -229,8 +232,8 @@ class PeriodicTasks:
         line = self.logger.write(scores, final)
         best = self._evaluator.best if self._evaluator else None
         progress.update(step, line["speed/steps_per_second"], self.logger.recent_return, best, final)
-        if self._track:
-            self._track(line)
+        if self._tracker:
+            self._tracker.send(line)
         with self._blas.lifted():
             answer = self._setup.objects.get("callback", lambda line: False)(line)
         stops = answer is True or answer is np.True_  # and not the count that a file's `write` returns

@@ -1,21 +1,25 @@
-"""Experiment trackers: sends a run's config and scalars to MLflow or Weights & Biases."""
+"""Sends a run's config and scalars to an experiment tracker, from a thread that the run never waits long for."""
 
 from __future__ import annotations
 
 import contextlib
-import importlib
 import importlib.util
 import os
+import queue
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 from rlkit.errors import SettingError, install_hint
-from rlkit.summary import flatten_tags
 from rlkit.system.process import environment
 from rlkit.training.folder import RunFolder
+from rlkit.training.tracker_clients import CLIENTS, Client, Destination, Line, Status
 
-Send = Callable[[dict[str, float]], object]
+NAME_VARIABLE = "RLKIT_TRACKER_NAME"  # names the tracker's run, in place of the folder
+SECONDS_TO_WAIT = 20.0  # for a tracker to start, and again for it to finish
+_SECONDS_TO_WAIT_AFTER_A_SIGNAL = 5.0
 _NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}
 
 
@@ -24,66 +28,103 @@ def check_tracker(name: str | None) -> None:
         raise SettingError(f"tracker is {name}, which is not installed. {install_hint(name, name)}")
 
 
-@contextlib.contextmanager
-def tracking(name: str, folder: RunFolder, config: Mapping[str, Any], warn: Callable[[str], None]) -> Iterator[Send]:
-    """Opens the tracker's run, or the one that this folder had before. Gives a function that sends a line of metrics.
+class Tracker:
+    """A tracker is a context manager that opens a run of MLflow or W&B, or the one that this folder had before.
 
-    A tracker that fails during training is dropped with a warning, since the run's own logs have everything.
+    One that refuses to start is an error. One that fails later is dropped with a warning, since the run's own logs
+    have everything.
+
+    Args:
+        name: `mlflow` or `wandb`.
+        folder: The run's folder, which remembers the destination.
+        config: The run's settings.
+        warn: Shows the user a line.
+        is_stopping: Says whether a signal has asked the run to stop.
     """
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(environment({key: os.environ.get(key, value) for key, value in _NO_TELEMETRY.items()}))
-        known = folder.description()["trackers"]
-        try:
+
+    def __init__(
+        self,
+        name: str,
+        folder: RunFolder,
+        config: Mapping[str, Any],
+        warn: Callable[[str], None],
+        is_stopping: Callable[[], bool],
+    ) -> None:
+        self._name, self._folder, self._config, self._warn, self._is_stopping = name, folder, config, warn, is_stopping
+        self._known = folder.description()["trackers"]
+        self._waiting: queue.SimpleQueue[Line | Status] = queue.SimpleQueue()  # a status comes last
+        self._destination: Destination | None = None  # once the thread has opened the run
+        self._error: Exception | None = None  # the first that the thread met
+        self._is_recorded = self._is_dropped = False
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(environment({key: os.environ.get(key, x) for key, x in _NO_TELEMETRY.items()}))
+            self._thread = threading.Thread(target=self._work, args=[CLIENTS[self._name]()], daemon=True)
             with contextlib.redirect_stdout(sys.stderr):  # the standard output is for the run's path
-                run_id, send, finish = _OPENERS[name](folder.path.name, config, known.get(name))
+                self._thread.start()
+                has_answered = self._wait_for(lambda: bool(self._destination or self._error))
+            if not has_answered:
+                self._warn(f"{self._name} does not answer. The run goes on, and its metrics are sent when it does.")
+            elif not self._destination:
+                raise SettingError(
+                    f"Cannot start the {self._name} run ({type(self._error).__name__}: {self._error}). Check "
+                    f"{self._name}'s environment variables and login, or set tracker to none."
+                )
+            self._take_news()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, exception_type: type[BaseException] | None, *_: object) -> None:
+        status: Status = "FINISHED"
+        if exception_type and issubclass(exception_type, Exception):
+            status = "FAILED"
+        elif exception_type or self._is_stopping():
+            status = "KILLED"
+        with self._stack, contextlib.redirect_stdout(sys.stderr):
+            self._waiting.put(status)
+            if not self._wait_for(lambda: not self._thread.is_alive()):
+                self._warn(f"{self._name} does not answer, so it may lack the end of this run. metrics.jsonl has it.")
+            self._take_news()
+
+    def send(self, line: Line) -> None:
+        """Hands over a line of metrics, and returns at once."""
+        self._take_news()
+        if not self._is_dropped:
+            self._waiting.put(dict(line))
+
+    def _wait_for(self, condition: Callable[[], bool]) -> bool:
+        began = time.monotonic()
+        while not condition():
+            if time.monotonic() - began > (_SECONDS_TO_WAIT_AFTER_A_SIGNAL if self._is_stopping() else SECONDS_TO_WAIT):
+                return False
+            time.sleep(0.02)
+        return True
+
+    def _take_news(self) -> None:
+        """Acts on what the thread has found, since only the run's own thread writes to its folder and its terminal."""
+        if self._destination and not self._is_recorded:
+            self._is_recorded = True
+            self._folder.record(trackers=self._known | {self._name: self._destination})
+        if (error := self._error) and not self._is_dropped:
+            self._is_dropped = True
+            self._warn(f"{self._name} failed ({type(error).__name__}: {error}). The run goes on, with its own logs.")
+
+    def _work(self, client: Client) -> None:
+        """Is the body of the thread."""
+        title = os.environ.get(NAME_VARIABLE) or self._folder.path.name
+        self._destination = self._attempt(client.open, title, self._config, self._known.get(self._name, {}))
+        while self._destination:
+            items = [self._waiting.get(), *(self._waiting.get() for _ in range(self._waiting.qsize()))]
+            if self._error is None and (lines := [item for item in items if isinstance(item, dict)]):
+                self._attempt(client.send, lines)
+            if isinstance(items[-1], str):
+                self._attempt(client.finish, items[-1])
+                return
+
+    def _attempt(self, function: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return function(*arguments)
         except Exception as error:  # each client has errors of its own
-            raise SettingError(
-                f"Cannot start the {name} run ({type(error).__name__}: {error}). Check {name}'s environment "
-                "variables and login, or set tracker to none."
-            ) from None
-        folder.record(trackers=known | {name: run_id})
-        working = True
-
-        def guarded(function: Callable[[Any], object], argument: Any) -> None:
-            nonlocal working
-            try:
-                with contextlib.redirect_stdout(sys.stderr):
-                    function(argument)
-            except Exception as error:
-                if working:
-                    warn(f"{name} failed ({type(error).__name__}: {error}). The run goes on, with its own logs only.")
-                working = False
-
-        stack.push(lambda kind, *_: guarded(finish, kind is None))
-        yield lambda line: guarded(send, line) if working else None
-
-
-def _mlflow(title: str, config: Mapping[str, Any], run_id: str | None) -> tuple[str, Send, Callable[[bool], object]]:
-    mlflow = importlib.import_module("mlflow")
-    run = mlflow.start_run(run_id, run_name=title, nested=mlflow.active_run() is not None)
-    first = run.data.params  # which MLflow never lets change
-    mlflow.log_params({key: value for key, value in config.items() if key not in first})
-    mlflow.set_tags({f"resumed.{key}": x for key, x in config.items() if first.get(key, str(x)) != str(x)})
-
-    def send(line: dict[str, float]) -> None:
-        scalars = flatten_tags({tag: value for tag, value in line.items() if tag != "step"})
-        mlflow.log_metrics(scalars, step=int(line["step"]), run_id=run.info.run_id)
-
-    return run.info.run_id, send, lambda well: mlflow.end_run("FINISHED" if well else "FAILED")
-
-
-def _wandb(title: str, config: Mapping[str, Any], run_id: str | None) -> tuple[str, Send, Callable[[bool], object]]:
-    wandb = importlib.import_module("wandb")
-    run = wandb.init(
-        id=run_id,
-        name=title,
-        config=dict(config),
-        resume="allow" if run_id else None,
-        reinit="create_new",
-        settings=wandb.Settings(console="off"),
-    )
-    run.define_metric("*", step_metric="step")  # its own step may never go back, as a resumed run's does
-    return run.id, lambda line: run.log(dict(line)), lambda well: run.finish(0 if well else 1)
-
-
-_OPENERS = {"mlflow": _mlflow, "wandb": _wandb}
+            self._error = self._error or error
+            return None

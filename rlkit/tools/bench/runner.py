@@ -150,7 +150,7 @@ def run_cases(
     for case, _, needs in checked:
         for seed in results.missing_seeds(case):
             name, path = f"{case.name}, seed {seed}", folder / "runs" / case.key / f"seed-{seed}"
-            job = Job(name, case.agent, case.env, case.settings, seed, case.episodes, path, needs)
+            job = Job(name, case.agent, case.env, case.settings, seed, case.episodes, path, needs, folder.name)
             cases[job] = case
             waiting.setdefault(needs, deque()).append(job)
     report_due = time.monotonic() + _SECONDS_BETWEEN_REPORTS

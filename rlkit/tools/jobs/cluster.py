@@ -21,11 +21,13 @@ from rlkit.system import machine
 from rlkit.system.files import cannot_write
 from rlkit.system.terminal import say
 from rlkit.tools.jobs.job import SECONDS_BETWEEN_POLLS, Evaluated, Job, JobProcess, Needs, Outcome
+from rlkit.training.tracker_clients import files_kept_here
 from rlkit.training.trust import trust
 from rlkit.workers.runtimes import shipping
 from rlkit.workers.runtimes.ray_connection import real_home
 
 _MAX_ATTEMPTS = 4
+_SECONDS_TO_STOP = 10  # in which a cancelled job tells its tracker
 _JOBS_PER_GPU = 4  # unless the user says how many jobs, since Ray does not tell a card's memory
 
 
@@ -137,7 +139,7 @@ def _run_task(job: Job, cores: int, sources: bytes, version: str) -> Iterator[Ev
         folder = Path(name)
         variables = shipping.sources_for_child(sources, folder) | real_home() | machine.core_limit(cores)
         job = dataclasses.replace(job, path=folder / job.path.name)
-        process = JobProcess(job, folder, variables)
+        process = JobProcess(job, folder, variables | files_kept_here())
         try:
             while True:
                 time.sleep(SECONDS_BETWEEN_POLLS)
@@ -148,7 +150,8 @@ def _run_task(job: Job, cores: int, sources: bytes, version: str) -> Iterator[Ev
                         yield _Result(event, job.log.read_bytes(), b"" if "error" in event else _zip_run(job.path))
                         return
         finally:
-            process.kill()
+            process.ask_to_stop()
+            process.kill(_SECONDS_TO_STOP)
 
 
 def _zip_run(folder: Path) -> bytes:

@@ -13,6 +13,7 @@ from rlkit.system.children import ChildProcess, describe_exit
 from rlkit.system.secrets import scrubbed
 from rlkit.training.logs import read_lines
 from rlkit.training.setup import Setup
+from rlkit.training.trackers import NAME_VARIABLE
 
 PROGRAM = ("-P", "-m", "rlkit.tools.jobs.program")
 SECONDS_BETWEEN_POLLS = 0.1
@@ -50,6 +51,7 @@ class Job:
     episodes: int  # the number of fresh episodes that it is scored on
     path: Path  # its run folder
     needs: Needs
+    group: str = ""  # the name of its suite's or its study's folder
 
     @property
     def log(self) -> Path:
@@ -107,7 +109,8 @@ class JobProcess(ChildProcess):
         job.path.parent.mkdir(parents=True, exist_ok=True)
         case = {"agent": job.agent, "env": job.env, "settings": job.settings, "episodes": job.episodes}
         arguments = [*PROGRAM, json.dumps(case), str(job.seed), str(job.path)]
-        super().__init__(arguments, {**os.environ, **variables}, cores=cores, directory=directory, log=job.log)
+        variables = {**os.environ, **variables, NAME_VARIABLE: f"{job.group}: {job.name}"}
+        super().__init__(arguments, variables, cores=cores, directory=directory, log=job.log)
 
     def events(self) -> Iterator[Evaluated | Outcome]:
         """Yields the evaluations since the last call, and then the outcome if the process has ended."""

@@ -154,7 +154,9 @@ def tune(
     def make_job(number: int, values: dict[str, Any]) -> Job:
         seed = _FIRST_TRIAL_SEED + setup.run.seed + number
         run_folder = folder / "trials" / f"trial-{number}"
-        return Job(f"trial {number}", agent, env, common | values, seed, options.episodes, run_folder, needs)
+        return Job(
+            f"trial {number}", agent, env, common | values, seed, options.episodes, run_folder, needs, folder.name
+        )
 
     with open_pool(options.jobs, options.ray, directory) as pool, study_folder(folder):
         study = Study(folder, search_space, steps, eval_every, setup.run.seed, options.prune)
