@@ -41,6 +41,8 @@ class StopSignals:
         for number, handler in self._previous_handlers.items():
             if signal.getsignal(number) == self._handle:  # otherwise the host has set another meanwhile
                 signal.signal(number, handler)
+        if self.repeated is not None and (exception_type is None or issubclass(exception_type, Exception)):
+            raise _ending(self.repeated) from None  # the code that was cut short has swallowed or wrapped it
         if exception_type is None and self.received is not None:
             self._pass_on(self.received, None)
 
@@ -57,9 +59,11 @@ class StopSignals:
         handler = self._previous_handlers[number]
         if callable(handler):
             handler(number, frame)
-        if number == signal.SIGINT:
-            raise KeyboardInterrupt
-        raise SystemExit(128 + number)
+        raise _ending(number)
+
+
+def _ending(number: int) -> BaseException:
+    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
 
 
 def _may_handle(number: int) -> bool:

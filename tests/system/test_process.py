@@ -62,6 +62,16 @@ def test_a_closing_terminals_further_signals_do_not_cut_the_save_short(handle):
     assert saved
 
 
+def test_a_second_sigterm_gives_143_whatever_the_interrupted_code_makes_of_it(handle):
+    handle(signal.SIGTERM, signal.SIG_DFL)
+    with pytest.raises(SystemExit, match="143"), StopSignals():
+        try:
+            signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)
+        finally:
+            raise ConnectionError("the simulator was cut off")
+
+
 def test_a_handler_that_is_set_during_a_run_stays(handle):
     with StopSignals():
         handle(signal.SIGTERM, print)
