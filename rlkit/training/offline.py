@@ -8,6 +8,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from gymnasium.spaces import Box
 
 from rlkit.agent.settings import OnPolicySettings
@@ -85,7 +86,7 @@ def read_dataset(
         table.refuse("rewards", fault, "To clone it, use auto or ppo, or set steps to 0 and leave her off.")
     limit, her = _time_limit(source, sample), bool(getattr(settings, "her", False))
     if game and screens.are_frames(table.arrays.get("observations")):
-        one_frame = Encoder(spaces.describe(Box(0, 255, (1, game.size, game.size), "uint8")), layout="chw")
+        one_frame = Encoder(spaces.describe(Box(0, 255, (1, game.size, game.size), np.uint8)), layout="chw")
         return screens.stacked(make_dataset(table, one_frame, acted, time_limit=limit), game.frames)
     entry = find_entry(observed, acted, bool(source.describe().get("stacked"))) if source.wrapping.find_masks else None
     return make_dataset(table, encoder, acted, entry, limit, her)

@@ -177,7 +177,7 @@ def _resolve(
     if is_new and source.refusals:
         raise EnvError(source.refusals[0])
 
-    dataset = objects.get("dataset", asked_of_run.dataset)
+    dataset: Any = objects.get("dataset", asked_of_run.dataset)
     if is_new and asked_of_run.offline_updates:
         sources = [Source.tuned("dataset", offline.default_settings(dataset, asked_of_run, asked)), *sources]
     if is_new and source.frames > 1 and asked.image_layout == "auto":

@@ -50,7 +50,8 @@ def _as_stored(
     table: Table, columns: Columns, flags: Flags, encoder: Encoder, action_space: Space, mask_entry: MaskEntry | None
 ) -> Dataset:
     """Returns the dataset that takes the table at its word. If it has no final observations, the last stand in."""
-    action_encoder, ends, notes = action_encoder_for(action_space), flags.ends, ()
+    action_encoder, ends = action_encoder_for(action_space), flags.ends
+    notes: tuple[str, ...] = ()
     ends[-1] = True
     rewards = columns.numbers("rewards", ()) if table.has("rewards") else np.zeros(columns.rows)
     masks = columns.masks("", action_encoder, mask_entry)

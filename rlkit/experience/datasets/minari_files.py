@@ -157,7 +157,8 @@ def _is_alike_part(one: Space, other: Space) -> bool:
 def _gather(name: str, dataset: Any, screen_size: int | None) -> tuple[Arrays, Arrays]:
     """Returns the steps and the finals under the keys that all episodes have. It holds one episode at a time."""
     arrays: Arrays = {}
-    finals, row = [], 0
+    finals: list[Arrays] = []
+    row = 0
     for episode in filter(len, dataset.iterate_episodes()):
         steps, final = _split(name, episode, screen_size)
         if not finals:

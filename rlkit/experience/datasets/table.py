@@ -110,7 +110,8 @@ def make_table(name: str, stored: Collection[str], arrays: Arrays) -> Table:
         stored: Every key of the file.
         arrays: Its arrays under some of the keys that `standard_keys` knows.
     """
-    keys, spelt = standard_keys(stored), {}
+    keys = standard_keys(stored)
+    spelt: dict[str, str] = {}
     table = Table(name, {}, tuple(stored), tuple(dict.fromkeys(head(key) for key in stored if key not in keys)))
     for own, array in arrays.items():
         if (key := keys[own]) in spelt and not np.array_equal(array, table.arrays[key]):
