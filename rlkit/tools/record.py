@@ -94,22 +94,30 @@ def record(
             key = key_of("observations", left_out[0])
             raise SpaceError(f"rlkit cannot record {key}, and Minari needs every part. Use an .npz file.")
         collector = _RawCollector(batch, policy.model, _Noisy(rules.stochastic, options.noise), options.seed)
-        collected = _collect(collector, options)
+        collected, returns = _collect(collector, options)
     table, cut = _to_table(collected)
     files.write_table(name, table, source, (batch.observation_space, batch.action_space))
     rewards = np.split(table["rewards"], np.flatnonzero(table["terminals"] | table["timeouts"])[:-1] + 1)
     lengths = [len(episode) for episode in rewards]
-    return Evaluation([float(episode.sum()) for episode in rewards], lengths, cut + lengths.count(source.cap or 0))
+    sums = [float(episode.sum()) for episode in rewards]
+    returns = sums if source.agents else returns + sums[len(returns) :]  # a team's episodes are its agents' stays
+    return Evaluation(returns, lengths, cut + lengths.count(source.cap or 0))
 
 
-def _collect(collector: Collector, options: _Options) -> Record:
-    """Returns the record [T, N] of as many steps or episodes as were asked for, without the encoded observations."""
-    records, steps, episodes = [], 0, 0
-    while (steps < options.steps) if options.steps else (episodes < (options.episodes or 10)):
+def _collect(collector: Collector, options: _Options) -> tuple[Record, list[float]]:
+    """Plays as many steps or episodes as were asked for.
+
+    Returns:
+        The record [T, N] without the encoded observations, and the task's own return of each episode that ended.
+    """
+    records, steps = [], 0
+    returns: list[float] = []
+    while (steps < options.steps) if options.steps else (len(returns) < (options.episodes or 10)):
         rollout, ended = collector.collect(1, steps)
         records.append({key: x for key, x in rollout.record.items() if not key.startswith(("obs/", "next/obs/"))})
-        steps, episodes = steps + rollout.steps, episodes + len(ended)
-    return {key: np.concatenate(arrays) for key, arrays in by_key(records).items()}
+        steps += rollout.steps
+        returns += ended.returns.tolist()
+    return {key: np.concatenate(arrays) for key, arrays in by_key(records).items()}, returns
 
 
 def _to_table(record: Record) -> tuple[Arrays, int]:

@@ -344,3 +344,10 @@ def test_a_recording_has_its_name_only_once_it_is_whole(name, path, monkeypatch)
     assert seen == [False] and not list(path.parent.glob("*data*"))
     rlkit.record(policy_for(PENDULUM), name, steps=3)
     assert len(read(name)) == 3
+
+
+def test_record_reports_the_task_s_own_returns_and_stores_the_wrapped_rewards():
+    plain = rlkit.record(policy_for(PENDULUM, max_episode_steps=3), "plain.npz", episodes=2)
+    wrapped = policy_for(PENDULUM, max_episode_steps=3, wrappers=("ClipReward(min_reward=1)",))
+    assert rlkit.record(wrapped, "wrapped.npz", episodes=2).returns == pytest.approx(plain.returns)
+    assert np.load("wrapped.npz")["rewards"].tolist() == [1] * 6
