@@ -184,6 +184,12 @@ def test_the_steps_of_an_autoreset_are_not_learnt_from(clean):
     )
 
 
+def test_an_autoreset_is_seen_among_many_discrete_states():
+    table = play("Taxi-v4")
+    same_step = changed(table, next_observations=np.roll(table["observations"], -1, 0))
+    assert read(same_step, "Taxi-v4").fingerprint == read(changed(table, next_observations=None), "Taxi-v4").fingerprint
+
+
 def test_rounding_leaves_episodes_whole():
     table = play(PENDULUM)
     dataset = read(changed(table, observations=table["observations"].astype(np.float16)))

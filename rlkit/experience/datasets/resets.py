@@ -35,8 +35,12 @@ def gaps(observations: Arrays, following: Arrays, ends: np.ndarray) -> tuple[np.
 
 def shows_reset_as_final(data: Dataset) -> bool:
     """Returns whether each final observation is really the next episode's first, as after a same-step autoreset."""
-    lasts = data.lasts[:-1]
-    return _runs_on(data) and _are_resets(data, lasts)
+    lasts, seen = data.lasts[:-1], data.observations
+    if not _runs_on(data):
+        return False
+    if "index" in seen and len(lasts) > 1:  # between many discrete states, any move is as far as another
+        return bool(np.mean(_distances(seen, lasts, seen, lasts + 1) > 0) > 0.5)
+    return _are_resets(data, lasts)
 
 
 def has_steps_that_reset(data: Dataset, has_finals: bool) -> bool:
