@@ -58,9 +58,9 @@ def choose(source: EnvSource, steps: int, seed: int, obs_keys: tuple[str, ...], 
         if envs.gives_global_state:
             return Choice("ppo", {"lr": _PPO_LR, "shared": False}, "a team with a centralised critic")
         if actions["kind"] == "box" and (box := BoxActions(actions)).bounded.all():
-            choice = _continuous(steps, box.width, encoder.image_side > 0, _time_limit(source, envs))
+            choice = _continuous(steps, box.width, encoder.image_side > 0, time_limit(source, envs))
         elif actions["kind"] == "discrete":
-            choice = _discrete(steps, encoder, source.atari is not None, _time_limit(source, envs))
+            choice = _discrete(steps, encoder, source.atari is not None, time_limit(source, envs))
         else:
             reason = "actions without bounds" if actions["kind"] == "box" else "several actions at once"
             return Choice("ppo", {"lr": _PPO_LR}, reason)
@@ -74,7 +74,7 @@ def _with_hindsight(choice: Choice, source: EnvSource, envs: EnvBatch, encoder: 
         find_goal_env(envs, encoder, source.wrapping)
     except Error as error:
         return choice._replace(reason=f"{choice.reason}, without hindsight replay: {str(error).rstrip('.')}")
-    gamma = round(float(np.clip(1 - 1 / (_time_limit(source, envs) or 1), 0.95, 0.999)), 4)
+    gamma = round(float(np.clip(1 - 1 / (time_limit(source, envs) or 1), 0.95, 0.999)), 4)
     own = _HINDSIGHT | {"gamma": gamma}
     if_endless = {key: value for key, value in choice.if_endless.items() if key not in own}
     return Choice(
@@ -177,7 +177,7 @@ def _discount(limit: int, low: float, high: float) -> float:
     return round(float(np.clip(1 - 5 / limit, low, high)), 4)
 
 
-def _time_limit(source: EnvSource, envs: EnvBatch) -> int | None:
+def time_limit(source: EnvSource, envs: EnvBatch) -> int | None:
     """Returns the declared limit of an episode, in the agent's steps."""
     env = envs.envs[0] if isinstance(envs, SequentialBatch) else source.vector
     limit = source.wrapping.max_episode_steps if env is None else inspection.time_limit(env)

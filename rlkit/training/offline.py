@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,10 +12,9 @@ from gymnasium.spaces import Box
 
 from rlkit.agent.settings import OnPolicySettings
 from rlkit.config.run_settings import RunSettings
-from rlkit.envs import inspection, spaces
+from rlkit.envs import spaces
 from rlkit.envs.batch import EnvBatch
 from rlkit.envs.masks import find_entry
-from rlkit.envs.sequential import SequentialBatch
 from rlkit.envs.source import EnvSource
 from rlkit.errors import SettingError
 from rlkit.experience.datasets import files, screens
@@ -24,7 +22,7 @@ from rlkit.experience.datasets.dataset import Dataset
 from rlkit.experience.datasets.episodes import make_dataset
 from rlkit.spaces.actions import BoxActions
 from rlkit.spaces.observations import Encoder
-from rlkit.training.auto import Choice
+from rlkit.training.auto import Choice, time_limit
 
 Given = str | Mapping[str, Any]  # a dataset's name, or its arrays
 
@@ -84,7 +82,7 @@ def read_dataset(
     if not (table.has("rewards") or isinstance(settings, OnPolicySettings) or _cloning_weights(run, settings)):
         fault = f"is missing, and this run would learn values from it. It has {table.listed_keys}"
         table.refuse("rewards", fault, "To clone it, use auto or ppo, or set steps to 0 and leave her off.")
-    limit, her = _time_limit(source, sample), bool(getattr(settings, "her", False))
+    limit, her = time_limit(source, sample), bool(getattr(settings, "her", False))
     if game and screens.are_frames(table.arrays.get("observations")):
         one_frame = Encoder(spaces.describe(Box(0, 255, (1, game.size, game.size), np.uint8)), layout="chw")
         return screens.stacked(make_dataset(table, one_frame, acted, time_limit=limit), game.frames)
@@ -118,9 +116,3 @@ def _cloning_weights(run: RunSettings, settings: Any) -> dict[str, float]:
     if (run.steps and run.dataset_fraction) or getattr(settings, "her", False):
         return {}
     return {key: weight for key, weight in _CLONING_WEIGHTS.items() if hasattr(settings, key)}
-
-
-def _time_limit(source: EnvSource, sample: EnvBatch) -> int | None:
-    env = sample.envs[0] if isinstance(sample, SequentialBatch) else source.vector
-    limit = source.wrapping.max_episode_steps if env is None else inspection.time_limit(env)
-    return limit and math.ceil(limit / source.wrapping.action_repeat)
