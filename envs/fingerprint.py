@@ -9,6 +9,7 @@ from typing import Any
 from gymnasium.vector import SyncVectorEnv
 
 from rlkit.envs import inspection
+from rlkit.system.secrets import without_secrets
 
 # These wrappers check, record or draw, and these arguments vary between the copies or the runs of one task.
 _INCIDENTAL_MODULES = ("gymnasium.wrappers.common", "gymnasium.wrappers.rendering")
@@ -32,7 +33,8 @@ def _arguments(layer: Any) -> list[tuple[str, Any]]:
     except ValueError:  # a native class may have no signature
         names = []
     found = dict(getattr(attributes.get("spec"), "kwargs", {})) | {x: attributes[x] for x in names if x in attributes}
-    return sorted((name, x) for name, x in found.items() if name not in _INCIDENTAL_ARGUMENTS and _is_plain(x))
+    plain = {name: x for name, x in found.items() if name not in _INCIDENTAL_ARGUMENTS and _is_plain(x)}
+    return sorted(without_secrets(plain).items())  # a new token makes no new task
 
 
 def _is_plain(value: Any) -> bool:

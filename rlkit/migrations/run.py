@@ -21,7 +21,7 @@ def migrate(description: dict[str, Any], has_saved_a_policy: bool) -> dict[str, 
         has_saved_a_policy: Whether the folder holds `last.safetensors`, which is written with each checkpoint.
     """
     if description["format"] < 3:
-        missing = {
+        missing: dict[str, Any] = {
             "id": hashlib.sha256(json.dumps(description).encode()).hexdigest()[:32],
             "checkpointed": has_saved_a_policy,
             "earlier_envs": [],

@@ -103,6 +103,13 @@ def test_callables_are_told_apart_by_what_they_make():
     assert short.differs_from(task(lambda: gym.wrappers.TimeLimit(Constant(length=2), 1)))
     assert short.differs_from(task(lambda: gym.wrappers.ClipReward(Constant(length=2), 0, 0.5)))
 
+    class Remote(Constant):
+        def __init__(self, token, seed):
+            super().__init__()
+            self.token, self.seed = token, seed
+
+    assert task(lambda: Remote("expired", 1)) == task(lambda: Remote("renewed", 2))
+
 
 def reversed_team():
     team = Shifts()
