@@ -67,7 +67,7 @@ def _outer_layers(scoped: Scoped) -> tuple[set[str], set[str]]:
 def _keep_statistics(normalizer: ObservationNormalizer, encoder: Encoder, given: Arrays, frozen: bool) -> list[str]:
     """Gives the normaliser those of the `given` statistics that fit its inputs. Returns a report."""
     shapes = {name: spec.shape for name, spec in encoder.inputs.items()} | encoder.shapes
-    fitting = {}
+    fitting: Arrays = {}
     for name, shape in shapes.items():
         own = {f"{name}/shift": shape, f"{name}/scale": shape}
         if all(key in given and given[key].shape == shape for key in own):

@@ -129,7 +129,7 @@ class ObservationNormalizer:
     def _with_loaded(self, running: Arrays) -> Arrays:
         loaded = self.loaded["statistics"] if self.loaded else {}
         statistics = running | loaded
-        for name in self.moments:
+        for name in self.moments.keys() & self._inputs.keys():  # a worker may measure more than is used
             if (scale := loaded.get(f"{name}/scale")) is not None:
                 for key in (f"{name}/shift", f"{name}/scale"):
                     statistics[key] = np.where(scale == 0, running[key], loaded[key])
@@ -227,7 +227,8 @@ class RewardNormalizer:
     def merge(self, new: Moments) -> None:
         """Takes in what `measure` gave, and brings the factor up to date."""
         self.moments = new if self.moments is None else self.moments.merge(new)
-        self._rescale(self.moments)
+        if self._scales:
+            self._rescale(self.moments)
 
     def _rescale(self, seen: Moments) -> None:
         if self._bound:

@@ -59,3 +59,13 @@ def test_fine_tuning_lowers_the_rate_unless_it_is_given():
         return resolve("ppo", "CartPole-v1", {"init_from": FILE, "fine_tune": True} | settings, {}).config()["lr"]
 
     assert (rate(), rate(lr=1e-3), rate(lr=rate())) == (9e-5, 1e-3, 9e-5)
+
+
+def test_what_a_worker_measures_moves_nothing_that_is_frozen(bench):
+    source = play(bench, bench.make(warmup=99, **NORMALIZED))
+    source.policy.save(FILE)
+    agent = bench.make(init_from=FILE, freeze=("**/kernel", "**/head"), **NORMALIZED)
+    worker = play(bench, bench.make(warmup=99, **NORMALIZED), size=5, second=1).normalizer
+    agent.trainer.count(3, worker.observations.moments | {"return": worker.rewards.moments})
+    np.testing.assert_equal(agent.policy.model.statistics, source.policy.model.statistics)
+    assert agent.normalizer.rewards.factor == source.normalizer.rewards.factor
