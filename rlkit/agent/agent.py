@@ -42,8 +42,9 @@ from rlkit.policy.spec import PolicySpec
 from rlkit.scopes import Scope
 from rlkit.spaces.actions import action_encoder_for
 from rlkit.spaces.left_out import warn_of_left_out
-from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer, RewardNormalizer
+from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer
 from rlkit.spaces.origins import needs_origin
+from rlkit.spaces.reward_normalizer import RewardNormalizer
 from rlkit.spaces.settings import ObservationSettings, RewardSettings
 from rlkit.system import backend
 from rlkit.system.backend import keras, tf

@@ -18,7 +18,7 @@ from rlkit.learner.objective import UserTerms
 from rlkit.learner.targets import TargetUpdate
 from rlkit.policy.policy import Policy
 from rlkit.scopes import Scope
-from rlkit.spaces.normalizer import Moments
+from rlkit.spaces.moments import Moments
 from rlkit.spaces.observations import Arrays
 from rlkit.system.backend import Tensor, tf
 

@@ -19,7 +19,7 @@ from rlkit.networks.description import Network
 from rlkit.networks.history import SequenceObservations
 from rlkit.networks.scan import LONGEST_UNROLLED, scan
 from rlkit.scopes import scope_layers, scope_vars
-from rlkit.spaces.normalizer import NORMALIZED_LIMIT
+from rlkit.spaces.moments import NORMALIZED_LIMIT
 from rlkit.spaces.observations import Input
 from rlkit.system.backend import Tensor, kept_random_state, keras, tf
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from rlkit.networks.description import Network
 from rlkit.networks.layers import ACTIVATIONS, Add, Forward, KerasModel, Layer, Shape, Weights
-from rlkit.spaces.normalizer import NORMALIZED_LIMIT
+from rlkit.spaces.moments import NORMALIZED_LIMIT
 from rlkit.spaces.observations import Arrays, Input
 
 # Makes the forward pass of a user's Keras model, which takes a dict of inputs.

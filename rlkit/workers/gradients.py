@@ -14,7 +14,7 @@ from rlkit.experience.on_policy import AsyncGradients
 from rlkit.experience.source import Burst
 from rlkit.learner.inspection import Inspection, inspect
 from rlkit.learner.remote import RemoteGradients
-from rlkit.spaces.normalizer import Moments
+from rlkit.spaces.moments import Moments
 from rlkit.spaces.observations import Arrays
 from rlkit.workers.job import Assignment, Report, Request
 from rlkit.workers.pool import Delivery, WorkerPool

@@ -24,8 +24,9 @@ from rlkit.networks.layers import GRU, Dense
 from rlkit.policy.heads import Deterministic, QValues
 from rlkit.policy.spec import PolicySpec
 from rlkit.spaces.actions import action_encoder_for
-from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer, RewardNormalizer
+from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer
 from rlkit.spaces.observations import Encoder
+from rlkit.spaces.reward_normalizer import RewardNormalizer
 from rlkit.spaces.settings import ObservationSettings, RewardSettings
 from rlkit.training.setup import idle_settings, resolve
 

@@ -16,8 +16,9 @@ from rlkit.experience.collector import Recorder, moment
 from rlkit.experience.replay import Replay
 from rlkit.experience.source import Context
 from rlkit.spaces.actions import action_encoder_for
-from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer, RewardNormalizer
+from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer
 from rlkit.spaces.observations import Encoder
+from rlkit.spaces.reward_normalizer import RewardNormalizer
 from rlkit.spaces.settings import ObservationSettings, RewardSettings
 from rlkit.training.setup import resolve
 

@@ -6,8 +6,9 @@ from gymnasium import spaces
 
 from rlkit.envs.spaces import describe
 from rlkit.experience.collector import Recorder
-from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer, RewardNormalizer
+from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer
 from rlkit.spaces.observations import Encoder
+from rlkit.spaces.reward_normalizer import RewardNormalizer
 from rlkit.spaces.settings import ObservationSettings, RewardSettings
 
 

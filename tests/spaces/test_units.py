@@ -14,8 +14,9 @@ from rlkit.experience.collector import Recorder, moment
 from rlkit.networks.description import Network
 from rlkit.networks.keras_backend import prepare
 from rlkit.networks.numpy_backend import NumpyNetwork
-from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer, RewardNormalizer
+from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer
 from rlkit.spaces.observations import Encoder
+from rlkit.spaces.reward_normalizer import RewardNormalizer
 from rlkit.spaces.settings import ObservationSettings, RewardSettings
 from rlkit.training.setup import resolve
 

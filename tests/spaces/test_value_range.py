@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from rlkit.envs.spaces import describe
 from rlkit.experience.rollout import Rollout
-from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer, RewardNormalizer
+from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer
 from rlkit.spaces.observations import Encoder
+from rlkit.spaces.reward_normalizer import RewardNormalizer
 from rlkit.spaces.settings import ObservationSettings, RewardSettings
 
 BOUND = 5.0
