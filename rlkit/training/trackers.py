@@ -16,6 +16,7 @@ from rlkit.errors import SettingError, install_hint
 from rlkit.system.process import environment
 from rlkit.training.folder import RunFolder
 from rlkit.training.tracker_clients import CLIENTS, Client, Destination, Line, Status
+from rlkit.training.trust import sign_names
 
 NAME_VARIABLE = "RLKIT_TRACKER_NAME"  # names the tracker's run, in place of the folder
 SECONDS_TO_WAIT = 20.0  # for a tracker to start, and again for it to finish
@@ -106,6 +107,7 @@ class Tracker:
         if self._destination and not self._is_recorded:
             self._is_recorded = True
             self._folder.record(trackers=self._known | {self._name: self._destination})
+            sign_names(self._folder)
         if (error := self._error) and not self._is_dropped:
             self._is_dropped = True
             self._warn(f"{self._name} failed ({type(error).__name__}: {error}). The run goes on, with its own logs.")

@@ -112,4 +112,4 @@ def _folder_statement(folder: RunFolder) -> list[Any]:
 
 def _names_statement(folder: RunFolder) -> list[Any]:
     description = folder.description()
-    return ["run", description["id"], description["env"]["id"], _naming_settings(folder)]
+    return ["run", description["id"], description["env"]["id"], description["trackers"], _naming_settings(folder)]

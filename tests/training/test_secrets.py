@@ -1,10 +1,10 @@
 """A secret stays in the two files that a run resumes from."""
 
-import contextlib
 import json
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -13,7 +13,7 @@ from rlkit.errors import EnvError
 from rlkit.system.secrets import secrets_in, with_secrets, without_secrets
 from rlkit.tools import plot
 from rlkit.tools.jobs import job
-from rlkit.training import assembly, periodic
+from rlkit.training import assembly, trackers
 
 MODULE = """
 import gymnasium as gym
@@ -46,14 +46,15 @@ def holders(folder):
 
 
 def test_a_run_shares_no_secret_and_still_resumes_and_evaluates(small, monkeypatch):
-    tracked = []
+    client = mock.Mock(**{"open.return_value": {"id": "1"}})
     monkeypatch.setattr(sys, "argv", ["host.py", "--db", "of-the-host"])
     monkeypatch.setattr(assembly, "check_tracker", lambda name: None)
-    monkeypatch.setattr(periodic, "tracking", lambda *given: tracked.append(given) or contextlib.nullcontext())
+    monkeypatch.setitem(trackers.CLIENTS, "mlflow", lambda: client)
     settings = small | SETTINGS | {"steps": 4, "snapshot_every": 4, "tracker": "mlflow"}
     rlkit.train("dqn", "guarded:make", out="run", **settings)
-    rlkit.resume("run", steps=200)
-    assert holders("run") == ["config.toml", "run.json"] and "of-the-host" not in Path("run/run.json").read_text()
+    rlkit.resume(shutil.copytree("run", "copy"), steps=200)  # which is signed with the tracker's destination
+    tracked = client.mock_calls
+    assert holders("copy") == ["config.toml", "run.json"] and "of-the-host" not in Path("run/run.json").read_text()
     assert "RLKIT_SECRET_API_TOKEN" in str(tracked) and "HUSH" not in str(tracked)
     del sys.modules["guarded"]
     for path in ("run", next(Path("run/snapshots").iterdir())):

@@ -15,6 +15,7 @@ from rlkit.system import signatures
 from rlkit.tools.jobs import cluster
 from rlkit.tools.jobs.job import Job, Needs
 from rlkit.training import api
+from rlkit.training.folder import RunFolder
 
 MODULE = """
 import gymnasium as gym
@@ -111,6 +112,8 @@ def test_edits_are_the_users_own_only_in_the_folder_that_they_made_or_trusted(tr
     assert resumes("ray", ray="none")
     rlkit.trust("tracker")
     assert resumes("tracker") and resumes(shutil.copytree("tracker", "copy"))
+    RunFolder("copy").record(trackers={"mlflow": {"id": "1", "uri": "http://127.0.0.1:1"}})
+    assert not resumes("copy")
     edit(shutil.copytree("run", "tuned"), "init_from", '"elsewhere"')
     assert resumes("tuned")  # its checkpoint replaces those weights
     with pytest.raises(FileError, match="the weights elsewhere"):
