@@ -109,6 +109,16 @@ def test_a_damaged_newest_checkpoint_falls_back_with_a_warning(train, lines, cap
     assert (weights.read_bytes(), lines("run/episodes.jsonl")) == (whole, episodes)
 
 
+def test_a_run_learns_on_without_a_damaged_chunk_of_its_replay(train, monkeypatch, capsys):
+    monkeypatch.setattr("rlkit.checkpoints.CHUNK_BYTES", 4000)
+    updates = train("troubled:Pictures-v0", cnn="tiny", frame_stack=2, prioritized=True, n_step=3).agent.updates
+    chunk = next(Path("run/checkpoints/step-400").glob("replay-0-*"))
+    chunk.write_bytes(chunk.read_bytes()[:-1])
+    lost, agent = int(chunk.stem.split("-")[2]), rlkit.resume("run", steps=600).agent
+    assert "Going on without 1 of its" in capsys.readouterr().err
+    assert 600 - lost - 2 <= len(agent.replay) <= 600 - lost and agent.updates == updates + 2
+
+
 def test_an_unsaved_replay_refills_before_learning(train, capsys):
     updates = train(save_replay=False, warmup=200).agent.updates
     assert not list(Path("run").rglob("replay-*"))
