@@ -212,7 +212,8 @@ def to_rewards(rewards: Any) -> np.ndarray:
         array = to_numbers(rewards)
     except SpaceError as error:
         raise SpaceError(f"reward {error}") from None
-    if not math.isfinite(array.sum()):
+    # A sum of squares is the quickest test, and only its overflow needs a second look.
+    if not math.isfinite(np.vdot(array, array)) and not np.isfinite(array).all():
         raise SpaceError(f"reward must be finite, but is {rewards[int(np.argmin(np.isfinite(array)))]}")
     return array
 

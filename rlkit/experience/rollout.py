@@ -19,6 +19,7 @@ The record is open: workers and the replay buffer carry a key without knowing wh
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -119,14 +120,13 @@ def absent_value(key: str) -> bool:
 
 def by_key(records: Sequence[Record]) -> dict[str, list[np.ndarray]]:
     """Returns each key's arrays from records of one shape, and fills in those that a record lacks."""
-    columns: dict[str, list[np.ndarray]] = {}
-    for record in records:
-        for key, array in record.items():
-            columns.setdefault(key, []).append(array)
-    for key, arrays in columns.items():
+    columns = {}
+    for key in dict.fromkeys(itertools.chain.from_iterable(records)):
+        arrays = [record[key] for record in records if key in record]
         if len(arrays) < len(records):
             absent = np.full_like(arrays[0], absent_value(key))
-            columns[key] = [record.get(key, absent) for record in records]
+            arrays = [record.get(key, absent) for record in records]
+        columns[key] = arrays
     return columns
 
 
