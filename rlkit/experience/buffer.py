@@ -146,9 +146,9 @@ class ReplayBuffer:
         for store in self._images.values():
             for slot, observation in zip(firsts.tolist(), store.gather(firsts, previous, after=False)):
                 store.set_head(slot, observation)
-        self._keep_only(live[~is_lost[live]])
+        self.keep_only(live[~is_lost[live]])
 
-    def _keep_only(self, slots: np.ndarray) -> None:
+    def keep_only(self, slots: np.ndarray) -> None:
         """Makes the transitions in `slots` the whole buffer, in place. Links to any others are cut."""
         count, moved_to = len(slots), np.full(self.capacity, -1)
         moved_to[slots] = np.arange(count)

@@ -82,8 +82,8 @@ class PrioritizedBuffer(ReplayBuffer):
         super().append(rows)
         self._tree.set(np.arange(start, self.total) % self.capacity, self._largest)
 
-    def _keep_only(self, slots: np.ndarray) -> None:
+    def keep_only(self, slots: np.ndarray) -> None:
         priorities = np.zeros(len(self))
         priorities[: len(slots)] = self._tree.leaves[slots]
         self._tree.set(np.arange(len(self)), priorities)
-        super()._keep_only(slots)
+        super().keep_only(slots)
