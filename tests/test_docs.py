@@ -76,7 +76,7 @@ def test_a_table_says_which_rows_and_seeds_have_no_score(monkeypatch):
         common | {"name": "hidden", "env": "CartPole-v1", "runs": runs},
     ]
     Path("some").mkdir()
-    Path("some/results.json").write_text(json.dumps({"cases": cases}))
+    Path("some/results.json").write_text(json.dumps({"format": 2, "cases": cases}))
     asked = ("scores some a !hid*", "pooled some", "scores absent")
     lines = filled("".join(f"<!-- table: {words} -->\nstale\n<!-- end -->\n" for words in asked)).splitlines()
     assert [line for line in lines if line.startswith(("| `", "No ", "stale"))] == [

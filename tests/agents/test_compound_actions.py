@@ -140,6 +140,7 @@ def test_a_resumed_run_takes_the_recorded_actions_again():
             return self.place, float(self.place[0]), False, False, {}
 
     chosen = {"hidden": [4], "num_envs": 2, "max_episode_steps": 7, "eval_every": 0, "eager": True} | QUIET
+    chosen["lr"] = 7e-4  # the default falls over each run's own length
     whole = rlkit.train(A3C, Drift, steps=60, **chosen).policy.weights
     half = rlkit.train(A3C, Drift, steps=30, **chosen)
     for path, weight in rlkit.resume(half.path, env=Drift, steps=60).policy.weights.items():

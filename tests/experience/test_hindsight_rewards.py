@@ -344,7 +344,7 @@ TINY = {"her": True, "her_fraction": 1, "hidden": [4], "eager": True, "normalize
 
 def test_a_run_behind_wrappers_resumes_exactly():
     settings = TINY | {"warmup": 96, "updates": 1, "progress": False, "eval_every": 0, "summaries": "none"}
-    train = functools.partial(rlkit.train, "dqn", wrapped_track, epsilon=1, **settings)
+    train = functools.partial(rlkit.train, "dqn", wrapped_track, epsilon=1, lr=5e-4, **settings)
     whole = train(steps=256, out="whole").agent
     assert_paid_as_by(wrapped_track(), sample(whole.trainer.source), 16)
     train(steps=160, out="part")

@@ -142,8 +142,11 @@ def test_loading_imports_nothing_that_the_file_names(monkeypatch):
     policy.save(file)
     loaded = rlkit.load_policy(file)
     assert np.array_equal(loaded.outputs([1, 0])["q"], policy.outputs([1, 0])["q"])
-    with pytest.raises(SystemExit, match="imported"):
+    with pytest.raises(FileError, match="named_in_file:Env-v0"):
         loaded.make_env()
+    rlkit.trust(file)
+    with pytest.raises(SystemExit, match="imported"):
+        rlkit.load_policy(file).make_env()
 
     dense = policy.model.spec.network.layers[0].model["config"]["layers"][-1]
     dense.update(module="named_in_file", class_name="Mine", registered_name="Mine")

@@ -24,9 +24,9 @@ RUNS.remove("format-1/policy")
 FIXED_PIXEL_SCALE = {"format-1-images/pixels", "format-1-images/floats", "format-2/revision-1"}
 # These do not go on to the weights that the earlier rlkit reached. Today, an image's mean is measured on more of each
 # rollout, a truncation is valued with the statistics that acted, replay stores the recurrent state that acted,
-# and absent team members enter no statistics.
+# absent team members enter no statistics, and a categorical support holds bootstrapped values.
 GO_ON_DIFFERENTLY = FIXED_PIXEL_SCALE | {"format-1-agents/a3c", "format-1-agents/ppo", "format-2/memory"}
-GO_ON_DIFFERENTLY |= {"format-2/team"}
+GO_ON_DIFFERENTLY |= {"format-2/team", "format-2/sac"}
 
 
 @pytest.fixture(autouse=True)
@@ -106,7 +106,7 @@ def test_a_run_opens_whole_and_goes_on(name, capsys):
 
 @pytest.mark.parametrize("agent", ["dqn", "ddpg", "td3", "sac", "a3c", "ppo"])
 def test_a_stored_config_given_to_a_new_run_reaches_the_recorded_weights(agent):
-    run = HERE / "format-2" / agent
+    run = HERE / ("format-1-agents" if agent == "sac" else "format-2") / agent  # the later SAC has atoms
     env = json.loads((run / "run.json").read_text())["env"]["id"]
     trained = rlkit.train(agent, env, config=run / "config.toml").agent
     assert_has_weights(trained, safetensors.numpy.load_file(run / "checkpoints/step-96/weights.safetensors"))
