@@ -152,7 +152,7 @@ def to_score() -> str:
         row = {"Task": tasks[agent]}
         for side, runs in result["runs"].items():
             short = sum(not run["reached"] for run in runs)
-            row[side] = f"{median(run['seconds'] for run in runs):.1f} s" + f" ({short} unfinished)" * bool(short)
+            row[side] = f"{median(run['seconds'] for run in runs):.1f} s" + (f" ({short} unfinished)" if short else "")
         rows.append(row | {"Against the faster peer": f"{result['ratio']:.1f}×"})
     return table(rows)
 

@@ -60,6 +60,7 @@ class Collector:
         self._recorder = Recorder(envs.num_envs, worker)
         self._counter = EpisodeCounter(envs.num_envs, episode_info)
         self._taps = [] if tapped_info is None else [GoalTap(env, tapped_info) for env in envs.envs]
+        self.is_mid_rollout = False  # it stays true if an environment raises, and the state is then not worth saving
         self._inputs: Arrays = {}  # what the policy acts on next
         self._seen: Record = {}  # the same, as a part of the record
 
@@ -70,6 +71,7 @@ class Collector:
             length: The number of steps to take in each environment.
             step: The run's global step before the first of them.
         """
+        self.is_mid_rollout = True
         if not self._seen:
             self._start(self.envs.reset())
         actor, counter, ended = self._actor, self._counter, []
@@ -90,6 +92,7 @@ class Collector:
                 self._inputs, self._seen = self.observe(result.observations, result.masks, actor.state)
             except SpaceError as error:
                 raise self._broken("step", step, error) from None
+        self.is_mid_rollout = False
         return self._recorder.take(self._seen), Episodes.join(ended)
 
     def observe(self, observations: Any, masks: Any, state: np.ndarray | None) -> tuple[Arrays, Record]:

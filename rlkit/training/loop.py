@@ -55,9 +55,10 @@ def collect(trainer: Trainer, workers: Workers, overlap: bool) -> Episodes | Non
 
 
 def _collect_here(trainer: Trainer, worker: LocalWorker, overlap: bool) -> Episodes | None:
+    assert worker.collector is not None
     if overlap:
         trainer.learn()
-    rollout, episodes = worker.collect()
+    rollout, episodes = worker.collector.collect(worker.assignment.length, trainer.global_step)
     trainer.finish()
     trainer.store(rollout)
     return episodes

@@ -7,8 +7,6 @@ from typing import Any
 
 from rlkit.agent.trainer import Trainer
 from rlkit.experience.collector import Collector
-from rlkit.experience.episodes import Episodes
-from rlkit.experience.rollout import Rollout
 from rlkit.workers.base import Workers
 from rlkit.workers.job import Assignment
 
@@ -31,7 +29,6 @@ class LocalWorker(Workers):
         super().__init__(assignment, trainer, seed, notify)
         self.collector: Collector | None = None
         self._rebuilds_episodes = rebuilds_episodes
-        self._is_mid_rollout = False  # which it stays if the environment raises
 
     def start_afresh(self) -> None:
         self.close()
@@ -46,16 +43,8 @@ class LocalWorker(Workers):
         assert self.collector is not None
         return self.collector.set_state(collector)
 
-    def collect(self) -> tuple[Rollout, Episodes]:
-        """Returns the next rollout, and the episodes that ended in it."""
-        assert self.collector is not None
-        self._is_mid_rollout = True
-        collected = self.collector.collect(self.assignment.length, self.trainer.global_step)
-        self._is_mid_rollout = False
-        return collected
-
     def get_state(self) -> dict[str, Any]:
-        if self.collector is None or self._is_mid_rollout:
+        if self.collector is None or self.collector.is_mid_rollout:
             return super().get_state()
         return super().get_state() | {"worker": self.collector.get_state()}
 
