@@ -31,8 +31,8 @@ _TRAINING_VERBS = ("train", "resume", "bench", "tune")
 
 # The light install, which only runs policies, leaves out these modules.
 _FULL_INSTALL = (
-    "cloudpickle", "filelock", "gymnasium", "keras", "loky", "psutil", "rich", "tensorboard", "tensorflow",
-    "threadpoolctl", "tomli_w",
+    "cloudpickle", "filelock", "gymnasium", "keras", "loky", "psutil", "rich", "scipy", "tensorboard",
+    "tensorflow", "threadpoolctl", "tomli_w",
 )  # fmt: skip
 
 
