@@ -71,6 +71,8 @@ class EnvFactory(ABC):
         options: What is done to each copy.
     """
 
+    is_batched = False  # whether its batches are vector environments
+
     def __init__(self, name: str, options: CopyOptions) -> None:
         self.name = name
         self.options = options

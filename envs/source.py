@@ -134,6 +134,11 @@ class EnvSource:
         return isinstance(self._factory, SequentialFactory) and callable(self._factory.creator.target)
 
     @property
+    def is_batched(self) -> bool:
+        """Whether one simulator steps all copies at once. For a callable, that is known once a batch is made."""
+        return self._factory.is_batched
+
+    @property
     def frames(self) -> int:
         """How many frames each observation stacks, the newest last."""
         return self._factory.frames

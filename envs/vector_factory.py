@@ -18,6 +18,8 @@ from rlkit.errors import EnvError
 class VectorFactory(EnvFactory):
     """A factory whose only batch is the user's vector environment, which can be neither copied nor wrapped."""
 
+    is_batched = True
+
     def __init__(self, env: VectorEnv, options: CopyOptions) -> None:
         super().__init__(type(env.unwrapped).__name__, options)
         self._env = env
