@@ -12,7 +12,7 @@ import numpy as np
 from rlkit.envs.infos import Infos
 
 Seeding = Literal["auto", "episode", "once", "never"]  # which resets get a seed
-Actions = Sequence[Any] | np.ndarray  # one member of the action space for each row
+Actions = Any  # a list with a member of the action space for each row, or arrays [N, ...] that are nested as it is
 ONE_COPY = (
     "If only one copy of this environment can exist at a time, train with num_envs=1, workers=1 and eval_every=0, "
     "and evaluate with num_envs=1. See docs/environments.md#real-devices."
@@ -69,6 +69,7 @@ class EnvBatch(ABC):
     action_space: gym.Space[Any]
     envs: Sequence[gym.Env[Any, Any]] = ()  # the copies, where rlkit steps them one by one
     gives_global_state = False  # whether observations hold a team's global state
+    takes_nested_arrays = False  # whether Dict and Tuple actions may come as arrays, and not only as a list
 
     @abstractmethod
     def reset(self) -> Step:
@@ -97,6 +98,18 @@ class EnvBatch(ABC):
             state: What `get_state` returned at that moment.
         """
         return None
+
+
+class BatchWrapper(EnvBatch):
+    """A batch that changes the steps of another, and closes that when it is closed."""
+
+    def __init__(self, batch: EnvBatch) -> None:
+        self.batch = batch
+        self.name, self.num_envs, self.takes_nested_arrays = batch.name, batch.num_envs, batch.takes_nested_arrays
+        self.observation_space, self.action_space = batch.observation_space, batch.action_space
+
+    def close(self) -> None:
+        self.batch.close()
 
 
 class LastStep(NamedTuple):

@@ -19,6 +19,24 @@ def refused_arguments(function: Callable[..., Any], keywords: Mapping[str, Any])
     return None
 
 
+def has_parameter(function: Any, name: str) -> bool:
+    """Returns whether the signature of `function` names this parameter."""
+    return name in _parameters(function)
+
+
+def needs_argument(function: Any, name: str) -> bool:
+    """Returns whether the signature of `function` has this parameter without a default."""
+    parameter = _parameters(function).get(name)
+    return parameter is not None and parameter.default is parameter.empty
+
+
+def _parameters(function: Any) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:  # it has no signature to go by
+        return {}
+
+
 def raised_in(error: BaseException) -> tuple[str, str]:
     """Returns the names of the module and the function in which an error arose."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)

@@ -8,7 +8,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.envs.batch import Actions, EnvBatch, Step
+from rlkit.envs.batch import Actions, BatchWrapper, EnvBatch, Step
+from rlkit.envs.rows import as_batch
 from rlkit.errors import EnvError
 
 ACTION, REWARD = "previous_action", "previous_reward"
@@ -54,31 +55,41 @@ class WithPrevious(gym.Wrapper[Any, Any, Any, Any]):
         return observation, reward, terminated, truncated, info
 
 
-class BatchWithPrevious(EnvBatch):
-    """A batch of Atari games, which takes no wrappers, with the entries that `WithPrevious` adds."""
+class BatchWithPrevious(BatchWrapper):
+    """A batch that takes no wrappers, such as a vector environment, with the entries that `WithPrevious` adds."""
 
-    def __init__(self, games: EnvBatch) -> None:
-        self._games, self._entries = games, _PreviousEntries(games.observation_space, games.action_space)
-        self.name, self.num_envs = games.name, games.num_envs
-        self.observation_space, self.action_space = self._entries.space, games.action_space
-        self._one_hot = np.eye(self._entries.width, dtype=np.float32)
+    def __init__(self, batch: EnvBatch) -> None:
+        super().__init__(batch)
+        self._entries = _PreviousEntries(batch.observation_space, batch.action_space)
+        self.observation_space = self._entries.space
 
     def reset(self) -> Step:
-        step = self._games.reset()
+        step = self.batch.reset()
         no_actions = np.zeros((self.num_envs, self._entries.width), np.float32)
         no_rewards = np.zeros((self.num_envs, 1), np.float32)
         return step._replace(observations=self._entries.add(step.observations, no_actions, no_rewards))
 
     def step(self, actions: Actions) -> Step:
-        step = self._games.step(actions)
-        one_hot, rewards = self._one_hot[np.asarray(actions)], step.rewards.astype(np.float32)[:, None]
+        step = self.batch.step(actions)
+        flat = _flatten_batch(self.action_space, as_batch(self.action_space, actions))
+        rewards = np.array(step.rewards, np.float32).reshape(-1, 1)
         ends = step.ends
         if ends is not None:
-            final = self._entries.add(ends.final_observations, one_hot[ends.is_last], rewards[ends.is_last])
-            ends = ends._replace(final_observations=final)
-            one_hot[ends.is_last] = 0
-            rewards[ends.is_last] = 0
-        return step._replace(observations=self._entries.add(step.observations, one_hot, rewards), ends=ends)
+            rows, finals = ends.is_last & ends.valid, as_batch(self.batch.observation_space, ends.final_observations)
+            ends = ends._replace(final_observations=self._entries.add(finals, flat[rows], rewards[rows]))
+            flat[ends.is_last] = rewards[ends.is_last] = 0
+        return step._replace(observations=self._entries.add(step.observations, flat, rewards), ends=ends)
 
-    def close(self) -> None:
-        self._games.close()
+
+def _flatten_batch(space: gym.Space[Any], actions: Any) -> np.ndarray:
+    """Returns float32 [N, width], in which each row is what `gymnasium.spaces.flatten` makes of its action."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        keys: Any = space.keys() if isinstance(space, spaces.Dict) else range(len(space))
+        return np.concatenate([_flatten_batch(space[key], actions[key]) for key in keys], 1)
+    rows = np.reshape(actions, (len(actions), -1))
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return rows.astype(np.float32)
+    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
+    one_hot = np.zeros((len(rows), sizes.sum()), np.float32)
+    np.put_along_axis(one_hot, rows.astype(np.int64) - np.ravel(space.start) + (sizes.cumsum() - sizes), 1, axis=1)
+    return one_hot

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -28,6 +29,14 @@ class Infos(ABC):
             Which of these rows have the key, as [R] bool, and the values of those that have it, in the same order.
         """
 
+    @abstractmethod
+    def of_row(self, row: int) -> dict[str, Any]:
+        """Returns the whole info of one row."""
+
+    @abstractmethod
+    def copy(self) -> Infos:
+        """Returns the same infos in new dicts and arrays, which the environment's next call cannot overwrite."""
+
 
 class ListInfos(Infos):
     """Infos that come as one dict for each row."""
@@ -40,6 +49,12 @@ class ListInfos(Infos):
     def read(self, key: str, rows: np.ndarray) -> tuple[np.ndarray, Values]:
         infos = [self._infos[row] or {} for row in rows.tolist()]
         return np.array([key in info for info in infos], bool), [info[key] for info in infos if key in info]
+
+    def of_row(self, row: int) -> dict[str, Any]:
+        return dict(self._infos[row] or {})
+
+    def copy(self) -> Infos:
+        return ListInfos([dict(info or {}) for info in self._infos])
 
 
 class ArrayInfos(Infos):
@@ -65,6 +80,14 @@ class ArrayInfos(Infos):
         found[~restarted], running = self._read_top_level(key, rows[~restarted])
         return found, interleave(restarted[found], final, running)
 
+    def of_row(self, row: int) -> dict[str, Any]:
+        if self._restarted is not None and self._restarted[row]:
+            return as_infos(self._infos.get("final_info", {})).of_row(row)
+        return _one_row(self._infos, row)
+
+    def copy(self) -> Infos:
+        return ArrayInfos(_copy_arrays(self._infos), self._restarted)
+
     def _read_top_level(self, key: str, rows: np.ndarray) -> tuple[np.ndarray, Values]:
         if key not in self._infos:
             return np.zeros(len(rows), bool), []
@@ -76,6 +99,37 @@ class ArrayInfos(Infos):
         return found, take(values, rows[found])
 
 
+class MergedInfos(Infos):
+    """Infos in which different rows come from different steps.
+
+    Args:
+        parts: For each of these steps, the rows that come from it as [N] bool, and its infos.
+        added: More keys, which all rows have.
+    """
+
+    __slots__ = ("_added", "_parts")
+
+    def __init__(self, parts: Sequence[tuple[np.ndarray, Infos]], added: Infos) -> None:
+        self._parts, self._added = parts, added
+
+    def read(self, key: str, rows: np.ndarray) -> tuple[np.ndarray, Values]:
+        found, values = self._added.read(key, rows)
+        if len(values):
+            return found, values
+        for own_rows, infos in self._parts:
+            asked, new = own_rows[rows], np.zeros(len(rows), bool)
+            new[asked], more = infos.read(key, rows[asked])
+            found |= new
+            values = interleave(new[found], more, values)
+        return found, values
+
+    def of_row(self, row: int) -> dict[str, Any]:
+        return next(infos for own_rows, infos in self._parts if own_rows[row]).of_row(row) | self._added.of_row(row)
+
+    def copy(self) -> Infos:
+        return MergedInfos([(rows, infos.copy()) for rows, infos in self._parts], self._added)
+
+
 NO_INFOS = ArrayInfos({})
 
 
@@ -84,10 +138,18 @@ def as_infos(infos: Any) -> Infos:
     return ArrayInfos(infos) if isinstance(infos, dict) else ListInfos(infos)
 
 
-def _one_row(arrays: dict[str, Any], row: int) -> dict[str, Any]:
-    """Returns one row's part of a nested dict of arrays."""
-    return {
-        key: _one_row(value, row) if isinstance(value, dict) else value[row]
-        for key, value in arrays.items()
-        if not str(key).startswith("_") and (f"_{key}" not in arrays or arrays[f"_{key}"][row])
-    }
+def _copy_arrays(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: _copy_arrays(value) if isinstance(value, dict) else copy.copy(value) for key, value in arrays.items()}
+
+
+def _one_row(arrays: Mapping[str, Any], row: int) -> dict[str, Any]:
+    """Returns one row's part of a nested dict of arrays. A single value belongs to every row."""
+    own = {}
+    for key, value in arrays.items():
+        if str(key).startswith("_") or (f"_{key}" in arrays and not arrays[f"_{key}"][row]):
+            continue
+        if isinstance(value, dict):
+            own[key] = _one_row(value, row)
+        else:
+            own[key] = value if value is None or np.isscalar(value) else value[row]
+    return own

@@ -70,6 +70,18 @@ def autoreset_mode(env: vector.VectorEnv) -> vector.AutoresetMode:
     return vector.AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
 
 
+def is_pool(env: vector.VectorEnv) -> bool:
+    """Returns whether it is an EnvPool, without importing that."""
+    return any(cls.__module__.startswith("envpool.") for cls in type(env.unwrapped).__mro__)
+
+
+def can_reset_rows(env: vector.VectorEnv) -> bool:
+    """Returns whether it is known to follow the option `reset_mask`. Others may ignore that, and reset every row."""
+    if isinstance(env.unwrapped, vector.SyncVectorEnv | vector.AsyncVectorEnv):
+        return True
+    return autoreset_mode(env) == vector.AutoresetMode.DISABLED or bool(env.metadata.get("reset_mask"))
+
+
 def is_asynchronous_pool(env: vector.VectorEnv) -> bool:
     """Returns whether it is an EnvPool whose calls give only the copies that were quickest."""
     return getattr(env.unwrapped, "is_async", False) is True

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 Values = Sequence[Any] | np.ndarray  # one for each row
 
@@ -24,8 +26,22 @@ def take(values: Values, rows: np.ndarray) -> Values:
         rows: [M] indices.
     """
     if hasattr(values, "__array__"):
-        return np.asarray(values)[rows]
+        return np.asarray(values).take(rows, 0)
     return [values[row] for row in rows.tolist()]
+
+
+def take_copies(values: Values, rows: np.ndarray) -> Values:
+    """Returns what `take` does, with copies of any Python objects, which their environment may yet change."""
+    taken = take(values, rows)
+    return taken if is_numeric(taken) else copy.deepcopy(taken)
+
+
+def as_batch(space: spaces.Space[Any], members: Any) -> Any:
+    """Returns a list of members of `space` as nested arrays [N, ...], and a batch that is one already as it is."""
+    if not isinstance(members, list):
+        return members
+    batch: Any = create_empty_array(space, len(members))
+    return concatenate(space, members, batch) if members else batch
 
 
 def interleave(chosen: np.ndarray, these: Values, others: Values) -> Values:

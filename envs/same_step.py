@@ -61,9 +61,9 @@ class OverwriteWatch:
         """Takes the result of each reset and step, and raises an EnvError once the evidence is enough."""
         with contextlib.suppress(LookupError, TypeError, ValueError):  # the encoder names a malformed observation
             if self._evidence and (ends := step.ends):
-                for index, row in enumerate(np.flatnonzero(ends.is_last).tolist()):
-                    if not ends.is_terminal[row]:
-                        self._compare(row, ends.final_observations[index], step.observations)
+                rows = np.flatnonzero(ends.is_last)
+                for index in np.flatnonzero(~ends.is_terminal[rows])[:_ENOUGH_EVIDENCE].tolist():
+                    self._compare(rows[index], index, ends.final_observations, step.observations)
             self._before = {path: np.array(_entry(step.observations, path)) for path in self._evidence}
         if max(self._evidence.values(), default=0) >= _ENOUGH_EVIDENCE:
             raise EnvError(
@@ -72,10 +72,11 @@ class OverwriteWatch:
                 "autoreset mode NextStep, or pass a callable that makes one environment."
             )
 
-    def _compare(self, row: int, final: Any, observations: Any) -> None:
+    def _compare(self, row: int, index: int, finals: Any, observations: Any) -> None:
         for path in list(self._evidence):
             first = np.asarray(_entry(observations, path))[row]
-            if not np.array_equal(np.asarray(_entry(final, path), first.dtype), first):
+            final = _entry(finals[index], path) if isinstance(finals, list) else _entry(finals, path)[index]
+            if not np.array_equal(np.asarray(final, first.dtype), first):
                 del self._evidence[path]
             elif not np.array_equal(self._before[path][row], first):  # a constant shows nothing
                 self._evidence[path] += 1

@@ -12,6 +12,7 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
 
 from rlkit.envs.batch import ONE_COPY, EnvBatch, derive_seed
 from rlkit.envs.calls import refused_arguments
@@ -25,6 +26,10 @@ from rlkit.envs.single import wrap_single
 from rlkit.envs.team_batch import TeamAsEnv, TeamBatch
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import EnvError
+
+
+class MadeVectorEnv(Exception):
+    """A callable has turned out to make vector environments, which have another factory."""
 
 
 class Creator:
@@ -48,24 +53,30 @@ class Creator:
             render_mode: One more keyword argument, unless it is None.
             proven: Whether these arguments have made a copy before, so that an error does not blame them.
         """
-        kwargs = copy.deepcopy(wrapping.kwargs)
-        if render_mode:
-            kwargs["render_mode"] = render_mode
         if isinstance(self.target, EnvSpec):
-            env = make_from_spec(self.target, {"max_episode_steps": wrapping.max_episode_steps} | kwargs, proven)
-        elif refusal := refused_arguments(self.target, kwargs):
+            kwargs = {"max_episode_steps": wrapping.max_episode_steps} | _keywords(wrapping, render_mode)
+            return make_from_spec(self.target, kwargs, proven)
+        env = self.call(name, wrapping, render_mode)
+        if isinstance(env, VectorEnv):
+            env.close()
+            raise MadeVectorEnv
+        if not (isinstance(env, gym.Env) or is_team(env)):
+            raise EnvError(
+                f"{name}: the factory must return a gymnasium.Env, but returned {env!r:.80}. "
+                "A vector environment or a PettingZoo environment will do too."
+            )
+        return env
+
+    def call(self, name: str, wrapping: Wrapping, render_mode: str | None, **more: Any) -> Any:
+        """Returns whatever the callable makes, given the arguments of `make` and `more` keywords."""
+        assert callable(self.target)
+        kwargs = _keywords(wrapping, render_mode) | more
+        if refusal := refused_arguments(self.target, kwargs):
             raise EnvError(
                 f"Cannot make {name}: {refusal}. The callable must take env_kwargs as keywords, "
                 "and render_mode if it is to render."
             )
-        else:
-            env = self.target(**kwargs)
-        if not (isinstance(env, gym.Env) or is_team(env)):
-            raise EnvError(
-                f"{name}: the factory must return a gymnasium.Env, but returned {env!r:.80}. "
-                "A PettingZoo environment will do too. Pass a vector environment itself, not a factory for it."
-            )
-        return env
+        return self.target(**kwargs)
 
     def has_made(self, bare: Any) -> bool:
         """Returns whether `remember` was given this very object."""
@@ -74,6 +85,18 @@ class Creator:
     def remember(self, bare: Any) -> None:
         """Notes an unwrapped environment as in use, for as long as it lives."""
         self._made[id(bare)] = bare
+
+
+def made_twice(bare: Any) -> EnvError:
+    """Returns the error for a callable that has returned this environment before."""
+    return EnvError(
+        f"{type(bare).__name__}: the factory must make a new environment at each call, but it "
+        "returned the same object twice. Construct the environment inside it, as in `lambda: MyEnv()`."
+    )
+
+
+def _keywords(wrapping: Wrapping, render_mode: str | None) -> dict[str, Any]:
+    return copy.deepcopy(wrapping.kwargs) | ({"render_mode": render_mode} if render_mode else {})
 
 
 class SequentialFactory(EnvFactory):
@@ -106,10 +129,7 @@ class SequentialFactory(EnvFactory):
         bare = env.unwrapped
         if self.creator.has_made(bare):
             self._proven = False  # fewer copies would not help
-            raise EnvError(
-                f"{type(bare).__name__}: the factory must make a new environment at each call, but it "
-                "returned the same object twice. Construct the environment inside it, as in `lambda: MyEnv()`."
-            )
+            raise made_twice(bare)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(env.close)
             if self._named_by_class and self.fingerprint is None:

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
@@ -15,23 +15,25 @@ from gymnasium.vector import VectorEnv
 from rlkit.envs.atari import Atari, is_atari
 from rlkit.envs.atari_factory import AtariFactory
 from rlkit.envs.batch import EnvBatch
-from rlkit.envs.calls import refused_arguments
+from rlkit.envs.calls import needs_argument, refused_arguments
 from rlkit.envs.factory import CopyOptions, EnvFactory
 from rlkit.envs.process import ProcessGuard, folder_of_modules
 from rlkit.envs.registry import find_env, find_wrapper
 from rlkit.envs.sequential import SequentialBatch
-from rlkit.envs.sequential_factory import Creator, SequentialFactory, batch_of
+from rlkit.envs.sequential_factory import Creator, MadeVectorEnv, SequentialFactory, batch_of
 from rlkit.envs.showing import make_shown_copy
 from rlkit.envs.stored_secrets import restore_secrets
 from rlkit.envs.team_batch import as_users_env
 from rlkit.envs.team_registry import RegisteredTeam
 from rlkit.envs.trust import check_trusted
-from rlkit.envs.vector_factory import VectorFactory
+from rlkit.envs.vector_factory import BatchedFactory, CallableFactory, PoolFactory, VectorFactory
+from rlkit.envs.vector_pool import PREFIX
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import EnvError
 
-EnvLike = str | Callable[..., Any] | VectorEnv  # a callable makes a Gymnasium or a PettingZoo environment
+EnvLike = str | Callable[..., Any] | VectorEnv  # a callable makes a Gymnasium, a vector or a PettingZoo environment
 CAP = 10_000  # steps of an evaluation's episode, where the environment has no time limit
+Made = TypeVar("Made")
 _LAMBDA = "environment"  # what messages call one that a lambda makes
 
 
@@ -41,7 +43,7 @@ class EnvSource:
     It picks the factory for the environment's kind, and passes calls on to that.
 
     Args:
-        env: An id, `module:factory`, a callable that makes one environment, or a vector environment.
+        env: An id, `envpool:ID`, `module:factory`, a callable that makes an environment, or a vector environment.
         wrapping: What is done to each copy.
         train_wrappers: The wrappers for training only. It is None, and not empty, if the source is not for training.
 
@@ -56,7 +58,8 @@ class EnvSource:
         self.wrapping = wrapping or Wrapping()
         self.id = env if isinstance(env, str) else None
         self.vector = env if isinstance(env, VectorEnv) else None
-        names = [self.id or "", *self.wrapping.wrappers, *(train_wrappers or ())]
+        own_module = self.id if self.id and not self.id.startswith(PREFIX) else ""
+        names = [own_module, *self.wrapping.wrappers, *(train_wrappers or ())]
         self._process = ProcessGuard(folder_of_modules(names))  # before the factory, whose unpickling needs the folder
         with self._process.importing():
             self._factory = self._pick_factory(env, train_wrappers)
@@ -131,7 +134,7 @@ class EnvSource:
     @property
     def is_callable(self) -> bool:
         """Whether the user's own callable or `module:factory` makes the copies."""
-        return isinstance(self._factory, SequentialFactory) and callable(self._factory.creator.target)
+        return isinstance(self._factory, SequentialFactory | CallableFactory) and callable(self._factory.creator.target)
 
     @property
     def is_batched(self) -> bool:
@@ -152,6 +155,11 @@ class EnvSource:
     def time_limited(self) -> bool:
         """Whether every episode is known to end."""
         return self._factory.time_limited
+
+    @property
+    def batched_time_limit(self) -> int | None:
+        """A batched simulator's steps after which its episodes end, if known. That takes a batch to have been made."""
+        return self._factory.time_limit if isinstance(self._factory, BatchedFactory) else None
 
     @property
     def cap(self) -> int | None:
@@ -192,7 +200,7 @@ class EnvSource:
             render_mode: Is passed to the environment, unless it is None.
         """
         with self._process.making_lone_copy():
-            env = as_users_env(self._factory.make_copy(render_mode))
+            env = as_users_env(self._make(lambda factory: factory.make_copy(render_mode)))
         self.wrapping.mark(env)
         return env
 
@@ -200,11 +208,21 @@ class EnvSource:
         """Makes a batch of new copies, or of the user's vector environment.
 
         Args:
-            num_envs: The number of copies. A vector environment has its own.
-            seed: The seed from which those of all copies and episodes are derived.
-            threads: The native threads that step Atari games.
+            num_envs: The number of copies. A vector environment that is made, or has a fixed size, keeps its own.
+            seed: The seed from which those of all copies and episodes are derived. A batched simulator gets it as it
+                is, and by convention gives row i `seed + i`.
+            threads: The native threads that step Atari games and EnvPool's tasks.
         """
-        return self._factory.make_batch(num_envs, seed, threads)
+        return self._make(lambda factory: factory.make_batch(num_envs, seed, threads))
+
+    def count_copies(self, wanted: int | None) -> int:
+        """Returns how many copies a batch has of a source that `is_batched`.
+
+        Args:
+            wanted: How many the user has asked for. With None, the simulator's own default stands.
+        """
+        assert isinstance(self._factory, BatchedFactory)
+        return self._factory.count_copies(wanted)
 
     def make_shown_batch(self, render_mode: str, first_seed: int, on_frame: Callable[[Any], None]) -> EnvBatch:
         """Makes a batch of one copy that can be rendered.
@@ -214,7 +232,7 @@ class EnvSource:
             first_seed: Episode i is `reset(seed=first_seed + i)`.
             on_frame: Is called with the environment after each of its resets and steps.
         """
-        make = functools.partial(make_shown_copy, self._factory, render_mode, on_frame)
+        make = functools.partial(self._make, lambda factory: make_shown_copy(factory, render_mode, on_frame))
         copies = SequentialBatch(
             self.name, make, 1, lambda _, episode: first_seed + episode, cleanup=self.restore_process
         )
@@ -224,10 +242,21 @@ class EnvSource:
         """Puts back the caller's working directory, `sys.argv` and `sys.path`, once the copies are closed."""
         self._process.restore()
 
+    def _make(self, make: Callable[[EnvFactory], Made]) -> Made:
+        """Calls `make` with the factory, and once more with another if that shows the callable to be batched."""
+        try:
+            return make(self._factory)
+        except MadeVectorEnv:
+            assert isinstance(self._factory, SequentialFactory)
+            self._factory = CallableFactory(self.name, self._factory.options, self._process, self._factory.creator)
+        return make(self._factory)
+
     def _pick_factory(self, env: EnvLike, train_wrappers: tuple[str, ...] | None) -> EnvFactory:
         if isinstance(env, VectorEnv):
             return VectorFactory(env, self._options(train_wrappers))
         if isinstance(env, str):
+            if env.startswith(PREFIX):
+                return PoolFactory(env, self._options(train_wrappers), self._process)
             if is_atari(env):
                 return AtariFactory(env, self._options(train_wrappers))
             creator = Creator(find_env(env))
@@ -244,6 +273,8 @@ class EnvSource:
                 "rlkit needs several copies, so pass something that makes one, as in `lambda: MyEnv()`."
             )
         options = self._options(train_wrappers)
+        if _is_surely_batched(creator.target, self.wrapping):
+            return CallableFactory(name, options, self._process, creator)
         return SequentialFactory(name, options, creator, self._process, named_by_class=self.id is None)
 
     def _options(self, train_wrappers: tuple[str, ...] | None) -> CopyOptions:
@@ -260,3 +291,10 @@ class EnvSource:
         vars(source).update(vars(self))
         source._factory = self._factory.with_options(dataclasses.replace(self._factory.options, **changes))
         return source
+
+
+def _is_surely_batched(target: Any, wrapping: Wrapping) -> bool:
+    """Returns whether a callable shows, without being called, that it makes vector environments."""
+    if isinstance(target, type):
+        return issubclass(target, VectorEnv)
+    return callable(target) and needs_argument(target, "num_envs") and "num_envs" not in wrapping.kwargs

@@ -15,6 +15,7 @@ import gymnasium as gym
 
 from rlkit.envs.registry import registered_spec
 from rlkit.envs.team_registry import find_team
+from rlkit.envs.vector_pool import PREFIX
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import FileError, printable
 from rlkit.system.signatures import is_signed
@@ -69,6 +70,8 @@ def untrusted(origin: Path, names: Sequence[str]) -> FileError:
 
 
 def _is_known_env(text: str) -> bool:
+    if text.startswith(PREFIX):  # the rest is only looked up among EnvPool's tasks
+        return True
     module, _, name = text.rpartition(":")
     if not _KNOWN_MODULES.fullmatch(module):
         return False

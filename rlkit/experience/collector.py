@@ -16,6 +16,7 @@ from rlkit.experience.hindsight.steps import to_record
 from rlkit.experience.rollout import EXTRAS, NEXT, OBS, Record, Rollout, absent_value, by_key
 from rlkit.policy.exploration import Actor, Exploration
 from rlkit.policy.model import ActingModel
+from rlkit.spaces.actions import NestedActions
 from rlkit.spaces.left_out import ConstantTexts
 from rlkit.spaces.observations import Arrays, Encoder
 
@@ -55,6 +56,9 @@ class Collector:
             self._encoder = Encoder(
                 spec.observation_space, spec.obs_keys, spec.image_layout, global_state=True, origins=spec.obs_origin
             )
+        self._decode = self.action_encoder.decode
+        if isinstance(self.action_encoder, NestedActions) and envs.takes_nested_arrays:
+            self._decode = self.action_encoder.decode_batch
         self._texts = ConstantTexts(model.encoder) if for_training and model.encoder.left_out else None
         self._actor = Actor(model, envs.num_envs, seed)
         self._recorder = Recorder(envs.num_envs, worker)
@@ -77,7 +81,7 @@ class Collector:
         actor, counter, ended = self._actor, self._counter, []
         for _ in range(length):
             action = self._exploration.choose(actor, self._inputs, self._seen.get("mask"), step)
-            result = self.envs.step(self.action_encoder.decode(action))
+            result = self.envs.step(self._decode(action))
             ends = result.ends
             step += self.envs.num_envs if ends is None else int(np.count_nonzero(ends.valid))
             try:

@@ -176,6 +176,7 @@ def _resolve(
         spaces = (sample.observation_space, sample.action_space)
     if is_new and source.refusals:
         raise EnvError(source.refusals[0])
+    sources = [*sources, *_size_of_simulator(source, asked_of_run, merged.origins.get("num_envs"))]
 
     dataset: Any = objects.get("dataset", asked_of_run.dataset)
     if is_new and asked_of_run.offline_updates:
@@ -297,14 +298,26 @@ def _env_source(env: EnvLike, wrapping: Wrapping, train_wrappers: tuple[str, ...
         return EnvSource(env, wrapping, train_wrappers)
 
 
+def _size_of_simulator(source: EnvSource, run: RunSettings, origin: Source | None) -> list[Source]:
+    """Returns a source with a batched simulator's own `num_envs`, unless the user has chosen one that it can have."""
+    if not source.is_batched:
+        return []
+    wanted = run.num_envs if origin and origin.by_user else None
+    copies = source.count_copies(wanted)
+    if copies == wanted:
+        return []
+    if wanted and source.vector is None:
+        raise SettingError(
+            f"num_envs is {wanted:,}, but {source.name} always makes {copies:,} copies. "
+            "Set it to that or leave it out, or give the factory a parameter num_envs."
+        )
+    return [Source.tuned("batched simulator", {"num_envs": copies})]
+
+
 def _fit_to_vector(run: RunSettings, source: EnvSource, eval_source: EnvSource) -> RunSettings:
-    """Fits the settings to a vector environment that the user made, which sets `num_envs` and cannot be copied."""
-    if source.vector is not None:
-        if run.remote:
-            raise SettingError(
-                "A vector environment cannot go to other workers. Pass a callable, or workers=1 and no ray."
-            )
-        run = dataclasses.replace(run, num_envs=source.vector.num_envs)
+    """Fits the settings to a vector environment that the user made, which cannot be copied."""
+    if source.vector is not None and run.remote:
+        raise SettingError("A vector environment cannot go to other workers. Pass a callable, or workers=1 and no ray.")
     if eval_source.vector is None:
         return run
     if run.eval_every or run.stop_at is not None or eval_source.vector is not source.vector:

@@ -83,8 +83,6 @@ def test_a_cap_counts_the_agents_steps_and_never_lengthens_an_episode():
         (Spaceless, {}, "Spaceless has no observation_space"),
         (OldReset, {}, r"OldReset: .* Declare it as reset\(self, \*, seed"),
         (BareReset, {}, r"BareReset: reset\(\) must return \(observation, info\), but returned \[0, 0\]"),
-        (gym.vector.SyncVectorEnv([Counting]), {"frame_stack": 2}, "already made"),
-        (gym.vector.SyncVectorEnv([Counting]), {"action_repeat": 2}, "action_repeat.*already made"),
         ("ALE/Pong-v5", {"action_repeat": 2}, "already repeats each action for 4 frames"),
     ],
 )
