@@ -63,7 +63,7 @@ class DDPG(CriticAgent):
             experience=Replay.from_settings(s),
             draws=1 if s.target_noise else 0,
             objectives=[
-                Objective(self.critic_loss, self.critics.scopes + encode.scopes, "critic"),
+                Objective(self.critic_loss, self.critics.scopes + encode.scopes, "critic", members=self.critics.scopes),
                 Objective(self.actor_loss, ("actor/online",), "actor", s.actor_rate, every=s.policy_delay),
             ],
             target_update=Polyak(s.tau, after="actor") if s.target_period is None else PeriodicCopy(s.target_period),

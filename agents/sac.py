@@ -61,7 +61,7 @@ class SAC(CriticAgent):
             experience=Replay.from_settings(s),
             draws=2,
             objectives=[
-                Objective(self.critic_loss, self.critics.scopes + encode.scopes, "critic"),
+                Objective(self.critic_loss, self.critics.scopes + encode.scopes, "critic", members=self.critics.scopes),
                 Objective(self.actor_loss, ("actor/online", "temperature"), "actor", s.actor_rate, s.policy_delay),
             ],
             target_update=Polyak(s.tau, after="actor"),

@@ -58,7 +58,7 @@ class CategoricalCritics(Critics):
         logits = [critic(batch.obs | {"action": batch.action}, training=True)["q"] for critic in self._online]
         values = [self._mean(x) for x in logits]
         errors = [losses.td_error(q, batch.reward, batch.discount, next_value.mean()) for q in values]
-        loss = self.reported(batch, tf.add_n([losses.cross_entropy(x, target) for x in logits]), values, errors)
+        loss = self.reported(batch, [losses.cross_entropy(x, target) for x in logits], values, errors)
         return replace(loss, metrics=loss.metrics | {"end_mass": target[:, 0] + target[:, -1]})
 
     def _q(self, critic: KerasNetwork, obs: Tensors, action: Tensor, training: bool = False) -> Tensor:

@@ -90,13 +90,15 @@ class Critics:
         """Returns the Bellman loss: the squared errors against reward + discount · `next_value` [B], of all critics."""
         values = self.values(batch.obs, batch.action, training=True)
         errors = [losses.td_error(q, batch.reward, batch.discount, next_value) for q in values]
-        return self.reported(batch, tf.add_n([losses.squared(error) for error in errors]), values, errors)
+        return self.reported(batch, [losses.squared(error) for error in errors], values, errors)
 
-    def reported(self, batch: Transitions, td: Tensor, values: list[Tensor], errors: list[Tensor]) -> Loss:
-        """Returns the `Loss` with the term `td` [B], given each critic's `values` and TD `errors` [B]."""
-        size = tf.add_n([tf.abs(error) for error in errors]) / len(errors)
+    def reported(self, batch: Transitions, terms: list[Tensor], values: list[Tensor], errors: list[Tensor]) -> Loss:
+        """Returns the `Loss` of the critics that learn from the batch, given all `terms`, `values` and `errors` [B]."""
+        learning = batch.members or range(len(terms))
+        td = tf.add_n([terms[number] for number in learning])
+        size = tf.add_n([tf.abs(errors[number]) for number in learning]) / len(learning)
         outputs = {"q": values[0], "td_error": errors[0]}
-        return Loss({"td": td}, {"q": values[0], "td_error": size}, outputs, batch.weight, size)
+        return Loss({"td": td}, {"q": values[learning[0]], "td_error": size}, outputs, batch.weight, size)
 
     def cloning_terms(self, batch: Transitions, action: Tensor, q: Tensor) -> Tensors:
         """Returns the actor's term `bc` [B] of TD3+BC (Fujimoto and Gu, 2021), or nothing in a run without a dataset.

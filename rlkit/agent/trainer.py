@@ -26,7 +26,7 @@ from rlkit.system.backend import Tensor, tf
 class _UnderWay(NamedTuple):
     learner: Learner
     result: Tensor
-    indices: np.ndarray | None  # of its burst
+    indices: np.ndarray | None  # of the burst that it learns from
 
 
 class Trainer:
@@ -53,7 +53,7 @@ class Trainer:
     ) -> None:
         self.plan, self.source, self.policy, self.factory = plan, source, policy, factory
         self.exploration, self.scoped, self.normalizer = plan.exploration, factory.scoped, source.context.normalizer
-        self.learner = factory.for_plan(plan, source.sequences, user_terms)
+        self.learner = factory.for_plan(plan, source, user_terms)
         self.learners: dict[str, Learner] = {"learner": self.learner}
         self.before_burst: list[Callable[[int], None]] = []
         self.after_store: list[Callable[[Rollout], None]] = []
@@ -106,7 +106,7 @@ class Trainer:
         feed = self.feed(burst)
         call = Call(burst.count, self._switched(), wants_errors=burst.indices is not None)
         self.is_torn = True
-        self._under_way = _UnderWay(learner, learner.start(call, feed, self.updates), burst.indices)
+        self._under_way = _UnderWay(learner, *learner.start(call, feed, self.updates, burst.indices))
         self._latest = (learner, feed)
         self.updates += burst.count
         self.is_torn = False
@@ -157,6 +157,7 @@ class Trainer:
             for step in (step for learner in self.learners.values() for step in learner.steps):
                 for optimizer in step.optimizers:
                     optimizer.reset(paths)
+        self.learner.set_waiting(None)  # its TD targets are from the weights before
         self.refresh()
 
     def pop_metrics(self) -> dict[str, float]:
@@ -179,6 +180,7 @@ class Trainer:
         return {
             "weights": {path: np.asarray(variable.numpy()) for path, variable in self.scoped.variables.items()},
             **{name: learner.get_state() for name, learner in self.learners.items()},
+            "waiting": self.learner.get_waiting(),
             "normalizer": self.normalizer.get_state(),
             "experience": self.source.get_state(),
             "steps": self.steps,
@@ -197,6 +199,7 @@ class Trainer:
                 f"The checkpoint lacks {len(fresh)} of the optimizers' variables, such as {fresh[-1]}, so those start "
                 "afresh. That follows from a change of optimizer, freeze, trainable or precision."
             )
+        self.learner.set_waiting(state["waiting"])
         self.normalizer.set_state(state["normalizer"])
         self.source.set_state(state["experience"])
         self.steps, self.updates, self.offline_updates = state["steps"], state["updates"], state["offline_updates"]

@@ -16,6 +16,8 @@ from rlkit.experience.replay import Replay
 from rlkit.experience.rollout import Fields, Rollout, absent_value
 from rlkit.experience.source import Burst, Experience
 
+_RECORDED = 2**62  # is added to the numbers of a dataset's rows, so that their TD errors find the way back
+
 
 class MixedReplay(Experience):
     """This source is a `Replay` whose batches end in a `fraction` of a dataset's rows (RLPD; Ball et al., 2023).
@@ -36,7 +38,6 @@ class MixedReplay(Experience):
         self._mixed_in = min(max(round(fraction * windows), 1), windows - 1) * multiple if fraction else 0
         self._recorded = _filled_copy(replay, dataset)
         replay.batch_size = self._whole - self._mixed_in
-        self._fresh_rows = 0  # in the latest burst
 
     @property
     def buffer(self) -> Any:  # type: ignore[override]
@@ -51,26 +52,25 @@ class MixedReplay(Experience):
 
     def bursts(self, step: int) -> Iterator[Burst]:
         for burst in self._fresh.bursts(step):
-            self._fresh_rows = burst.per_update["reward"].shape[1]
+            fresh_rows = burst.per_update["reward"].shape[1]
             if self._mixed_in:
                 recorded = self._draw(self._mixed_in, burst.count, step)
                 indices = None
                 if burst.indices is not None and recorded.indices is not None:
                     indices = np.hstack([burst.indices, recorded.indices])
-                fields = _joined(burst.per_update, recorded.per_update, self._fresh_rows, self._mixed_in)
+                fields = _joined(burst.per_update, recorded.per_update, fresh_rows, self._mixed_in)
                 burst = dataclasses.replace(burst, per_update=fields, indices=indices)
-            yield self._marked(burst, offline=False)
+            yield self._marked(burst, fresh_rows, offline=False)
 
     def offline_burst(self, most: int, step: int) -> Burst:
         """Returns up to `most` batches from the dataset alone."""
-        self._fresh_rows = 0
-        return self._marked(self._draw(self._whole, min(most, self._fresh.updates), step), offline=True)
+        return self._marked(self._draw(self._whole, min(most, self._fresh.updates), step), 0, offline=True)
 
     def feedback(self, indices: np.ndarray, errors: np.ndarray) -> None:
-        parts = {self._fresh: slice(self._fresh_rows), self._recorded: slice(self._fresh_rows, None)}
-        for replay, rows in parts.items():
-            if indices[:, rows].size:
-                replay.feedback(indices[:, rows], errors[:, rows])
+        recorded = indices[0] > _RECORDED // 2  # a row that only fills up a sequence has the number −1
+        for replay, rows, first in ((self._fresh, ~recorded, 0), (self._recorded, recorded, _RECORDED)):
+            if rows.any():
+                replay.feedback(indices[:, rows] - first, errors[:, rows])
 
     def get_state(self) -> dict[str, Any]:
         recorded: Any = self._recorded
@@ -86,11 +86,14 @@ class MixedReplay(Experience):
 
     def _draw(self, rows: int, count: int, step: int) -> Burst:
         self._recorded.batch_size = rows
-        return self._recorded.burst(count, step)
+        burst = self._recorded.burst(count, step)
+        if burst.indices is None:
+            return burst
+        return dataclasses.replace(burst, indices=burst.indices.astype(np.int64) + _RECORDED)
 
-    def _marked(self, burst: Burst, offline: bool) -> Burst:
+    def _marked(self, burst: Burst, fresh_rows: int, offline: bool) -> Burst:
         marks = {"from_dataset": np.ones(burst.per_update["reward"].shape, np.float32)}
-        marks["from_dataset"][:, : self._fresh_rows] = 0
+        marks["from_dataset"][:, :fresh_rows] = 0
         if self._offline:
             marks["offline"] = np.full_like(marks["from_dataset"], offline)
         extras = burst.per_update.get("extras", {}) | marks

@@ -63,8 +63,8 @@ class PrioritizedBuffer(ReplayBuffer):
         return (priorities.min(-1, keepdims=True) / priorities) ** beta
 
     def reprioritize(self, numbers: np.ndarray, errors: np.ndarray) -> None:
-        """Transitions that have since been overwritten, and errors that are not finite, are passed over."""
-        usable = (numbers >= self._oldest) & np.isfinite(errors)
+        """Transitions that it no longer holds, and errors that are not finite, are passed over."""
+        usable = (numbers >= self._oldest) & (numbers < self.total) & np.isfinite(errors)
         priorities = (np.abs(errors[usable], dtype=np.float64) + _LEAST_ERROR) ** self._alpha
         self._tree.set(numbers[usable] % self.capacity, priorities)
         self._largest = float(priorities.max(initial=self._largest))

@@ -35,6 +35,7 @@ class Transitions(NamedTuple):
     mask: Tensor = None  # [B, A]: the actions that were legal in `obs`; or None
     valid: Tensor = None  # [B]: false for the rows that fill up a sequence; or None if there are none
     coverage_weight: Tensor = None  # [B]: the part of `weight` that evens out how sequences cover steps; or None
+    members: tuple[int, ...] | None = None  # which of the objective's `members` learn from it; or None if all do
 
     def part(self, index: int, count: int) -> Transitions:
         """Returns the part number `index` of `count` equal ones."""

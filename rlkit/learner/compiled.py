@@ -16,7 +16,7 @@ _LARGEST_PACKED = 2**16
 _DTYPES_INSIDE = {"f": "float32", "i": "int32"}  # by NumPy's kind
 
 Key = tuple[str, ...]
-Trace = Callable[[Mapping[Key, np.ndarray]], Tensor]
+Trace = Callable[[Mapping[Key, np.ndarray], Sequence[Tensor]], Any]
 
 
 class Feed(NamedTuple):
@@ -62,47 +62,49 @@ class Compiled:
     travel apart and keep their dtype.
 
     Args:
-        function: A function from a feed of tensors to one tensor.
+        function: A function from a feed of tensors, and any further tensors, to a tensor or a list of them.
         device: Where it runs.
         xla: Whether XLA compiles it, if it can.
         eager: Whether it runs in Python at every call instead.
     """
 
-    def __init__(self, function: Callable[[Feed], Tensor], device: str, xla: bool, eager: bool) -> None:
+    def __init__(self, function: Callable[..., Any], device: str, xla: bool, eager: bool) -> None:
         self._function, self._device, self._xla, self._eager = function, device, xla, eager
         self.traces: dict[Any, Trace] = {}
 
-    def __call__(self, feed: Feed) -> Tensor:
+    def __call__(self, feed: Feed, *tensors: Tensor) -> Any:
+        """Runs the function. The shapes of any further `tensors` must follow from those of the feed."""
         arrays = feed.flat()
         shapes = tuple([(name, array.shape) for name, array in arrays.items()])
         if shapes not in self.traces:
-            self.traces[shapes] = self._trace(arrays)
-        return self.traces[shapes](arrays)
+            self.traces[shapes] = self._trace(arrays, tensors)
+        return self.traces[shapes](arrays, tensors)
 
-    def _trace(self, example: Mapping[Key, np.ndarray]) -> Trace:
+    def _trace(self, example: Mapping[Key, np.ndarray], further: Sequence[Tensor]) -> Trace:
         exact = {k: a.dtype.name for k, a in example.items() if k[1] == "extras" and a.dtype.kind in "iu"}
         large = [k for k, a in example.items() if a.size > _LARGEST_PACKED or a.dtype == np.uint8 or k in exact]
         small = {k: a.shape for k, a in example.items() if k not in large}
         dtypes = {k: _DTYPES_INSIDE.get(a.dtype.kind, a.dtype.name) for k, a in example.items()} | exact
         constant = tf.constant
 
-        def pack(arrays: Mapping[Key, np.ndarray]) -> list[Tensor]:
+        def pack(arrays: Mapping[Key, np.ndarray], further: Sequence[Tensor]) -> list[Tensor]:
             packed = np.concatenate([(), *[arrays[name] for name in small]], axis=None, dtype=np.float32)
-            return [constant(packed), *[constant(arrays[name]) for name in large]]
+            return [constant(packed), *[constant(arrays[name]) for name in large], *further]
 
-        def unpack_and_run(packed: Tensor, *rest: Tensor) -> Tensor:
+        def unpack_and_run(packed: Tensor, *rest: Tensor) -> Any:
             with tf.device(self._device):
                 tensors = dict(zip(small, unflatten(packed, list(small.values())))) | dict(zip(large, rest))
-                return self._function(Feed.nested({name: tf.cast(x, dtypes[name]) for name, x in tensors.items()}))
+                feed = Feed.nested({name: tf.cast(x, dtypes[name]) for name, x in tensors.items()})
+                return self._function(feed, *rest[len(large) :])
 
         if self._eager:
-            return lambda arrays: unpack_and_run(*pack(arrays))
-        call = call_flat(traced(unpack_and_run, pack(example), self._device, self._xla))
+            return lambda arrays, further: unpack_and_run(*pack(arrays, further))
+        call = call_flat(traced(unpack_and_run, pack(example, further), self._device, self._xla))
         device, name = tf.device, self._device
 
-        def call_on_device(arrays: Mapping[Key, np.ndarray]) -> Tensor:
+        def call_on_device(arrays: Mapping[Key, np.ndarray], further: Sequence[Tensor]) -> Any:
             with device(name):  # XLA runs where it is called, which may be in the caller's own `tf.device`
-                return call(pack(arrays))
+                return call(pack(arrays, further))
 
         return call_on_device
 

@@ -1,7 +1,7 @@
 """The learner, in three pieces: `gradients` differentiates, `apply` steps, and `repeat` compiles many updates as one.
 
 Each other way to learn wraps one of the pieces, from a file of its own: `replicas.py` splits a batch among devices,
-`threads.py` trains groups of objectives side by side, and `remote.py` computes gradients in A3C's workers.
+`pipeline.py` runs objectives and TD targets side by side, and `remote.py` computes gradients in A3C's workers.
 """
 
 from __future__ import annotations
@@ -18,12 +18,12 @@ from rlkit.errors import SettingError
 from rlkit.learner.batches import Batch, BatchReader
 from rlkit.learner.compiled import Compiled, Feed, flatten
 from rlkit.learner.settings import ComputeSettings
-from rlkit.learner.train_step import ClippedGradients, Gradients, Guard, TrainStep
+from rlkit.learner.train_step import MEMBER_MARK, ClippedGradients, Gradients, Guard, TrainStep
 from rlkit.networks.keras_backend import BuiltNetwork, Tensors
 from rlkit.spaces.observations import Arrays, Input
 from rlkit.system.backend import Tensor, tf
 
-GradientFunction = Callable[[TrainStep, Batch], Gradients]
+GradientFunction = Callable[[TrainStep, Batch, Tensor], Gradients]  # of a step, its batch and the update's number
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,13 @@ class Call(NamedTuple):
     updates: int
     switched: bool  # whether `switch_optimizer` has taken over
     wants_errors: bool = False  # whether the outcome is to have the TD errors
+
+
+class Started(NamedTuple):
+    """This is a call that may still be running."""
+
+    result: Tensor  # for `finish`
+    indices: np.ndarray | None  # of the burst that it learns from, to which its TD errors belong
 
 
 class Outcome(NamedTuple):
@@ -117,15 +124,16 @@ class Learner:
 
     # What the trainer calls.
 
-    def start(self, call: Call, feed: Feed, updates_so_far: int) -> Tensor:
+    def start(self, call: Call, feed: Feed, updates_so_far: int, indices: np.ndarray | None = None) -> Started:
         """Starts a call. Under `backend.asynchronous`, this returns before its updates end. `finish` takes the result.
 
         Args:
             call: Its options.
             feed: Its batches. The schedules must hold each objective's learning rate.
             updates_so_far: What a delayed objective's pace goes by.
+            indices: Those of the feed's burst, if it has any.
         """
-        return self.compile(self.run, call)(self.with_phase(feed, updates_so_far))
+        return Started(self.compile(self.run, call)(self.with_phase(feed, updates_so_far)), indices)
 
     def finish(self, result: Tensor) -> Outcome:
         """Waits for a call, and returns its outcome. It stops training after too many non-finite gradients in a row."""
@@ -146,7 +154,11 @@ class Learner:
 
     def pop_metrics(self) -> dict[str, float]:
         """Returns the mean of each loss and metric since the last call of this."""
-        return {tag: mean for step in self.steps for tag, mean in step.pop_metrics().items()}
+        by_objective: dict[tuple[int, str], list[float]] = {}
+        for step in self.steps:  # the members of an ensemble may have a step each
+            for tag, mean in step.pop_metrics().items():
+                by_objective.setdefault((id(step.objective), tag), []).append(mean)
+        return {tag: sum(means) / len(means) for (_, tag), means in by_objective.items()}
 
     def state_variables(self) -> dict[str, Any]:
         """Returns what a checkpoint keeps besides the weights: random layers' seeds, and each optimizer's state."""
@@ -161,10 +173,20 @@ class Learner:
     def set_state(self, state: Arrays) -> list[str]:
         """Returns the names that `state` lacks. Those keep their initial values."""
         variables = self.state_variables()
-        for name in variables.keys() & state.keys():
-            variables[name].assign(state[name])
+        # Members of an ensemble that have learnt together so far each go on from the counters that they shared.
+        sources = {name: name if name in state else name.partition(MEMBER_MARK)[0] for name in variables}
+        for name, source in sources.items():
+            if source in state:
+                variables[name].assign(state[source])
         self.skipped = sum(int(Guard(*step.guard.numpy()).skipped) for step in self.steps)
-        return [name for name in variables if name not in state]
+        return [name for name, source in sources.items() if source not in state]
+
+    def get_waiting(self) -> dict[str, Any] | None:
+        """Returns the burst that it has been given and not yet learnt from, for a checkpoint. This one keeps none."""
+        return None
+
+    def set_waiting(self, state: dict[str, Any] | None) -> None:
+        """Goes on from what `get_waiting` returned. With None, it drops any such burst."""
 
     # What the wrappers build on.
 
@@ -175,9 +197,13 @@ class Learner:
 
     def run(self, call: Call, feed: Feed) -> Tensor:
         """Is the body of a compiled call."""
-        return self.result(*self.repeat(self.everything, self.gradients, call, self.with_estimates(feed)))
 
-    def compile(self, function: Callable[..., Tensor], *arguments: Any, xla: bool | None = None) -> Compiled:
+        def gradients(step: TrainStep, batch: Batch, index: Tensor) -> Gradients:
+            return self.gradients(step, batch)
+
+        return self.result(*self.repeat(self.everything, gradients, call, self.with_estimates(feed)))
+
+    def compile(self, function: Callable[..., Any], *arguments: Any, xla: bool | None = None) -> Compiled:
         """Returns `function(*arguments, feed)` as a compiled function of the feed. By default XLA is as suits."""
         key = (function, *arguments)
         if key not in self.compiled:
@@ -213,7 +239,7 @@ class Learner:
             return carry
 
         work = [(step, train) for step in share.steps]
-        if (pace := self.problem.targets_after) and pace not in share.steps:  # it is frozen, or on another thread
+        if (pace := self.problem.targets_after) and pace not in share.steps:  # it is frozen, or in another stage
             work.append((pace, only_move_targets))
         for step, function in work:
             if step.objective.every == 1:
@@ -240,7 +266,7 @@ class Learner:
                 self.apply(share, step, step.clip(by_path, scalars), lr, call.switched)
 
             going, errors = carry
-            found = gradients(step, batch)
+            found = gradients(step, batch, index)
             self.fuse(clip_and_apply)(found.by_path, found.scalars, feed.schedules[step.objective.lr])
             ran.append(step)
             if step.objective.halt:

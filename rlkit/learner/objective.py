@@ -43,6 +43,8 @@ class Objective:
         lr: The name of the setting that holds its learning rate.
         every: It takes a step in one update out of so many, as TD3's delayed actor does.
         halt: An early stop, as a metric's name and a limit. A burst ends after the first update that exceeds it.
+        members: The scopes of an ensemble, such as twin critics, if the loss is a sum with a term for each. Where they
+            are all that it trains, `parallel_objectives` trains them side by side.
     """
 
     loss: Callable[[Any], Loss]
@@ -51,6 +53,7 @@ class Objective:
     lr: str = "lr"
     every: int = 1
     halt: tuple[str, float] | None = None
+    members: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

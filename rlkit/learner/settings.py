@@ -47,7 +47,7 @@ class ComputeSettings(Group):
     )
     parallel_objectives: bool = setting(
         False,
-        "Train the actor and the critics on a thread each. Each reads the other's weights from the burst's start.",
+        "Run each critic, the actor and the next burst's TD targets side by side, on weights from the burst's start.",
     )
     device: str = setting("auto", "Where to learn: cpu, gpu or gpu:N. auto takes a GPU if there is one.")
     devices: tuple[str, ...] = setting((), "Instead, several devices that split each batch, such as gpu:0 gpu:1.")

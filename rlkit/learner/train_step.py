@@ -21,6 +21,7 @@ from rlkit.system.backend import Tensor, tf
 from rlkit.system.internals import frozen_variable_ids
 
 RESERVED_LOSS_NAMES = ("total", "losses", "penalties", "weight_decay", "layers")
+MEMBER_MARK = "@member"  # in a checkpoint, it tells apart the counters of members that learn side by side
 
 
 class Gradients(NamedTuple):
@@ -59,6 +60,7 @@ class TrainStep:
         optimizer: The user's Keras optimizer, in place of the one that the settings name.
         user_terms: The user's losses and metrics for this objective.
         scales_loss: Whether the loss is scaled, as float16 needs.
+        members: The numbers of the objective's `members` that it trains, if other steps train the rest.
 
     Attributes:
         variables: What it trains, by path. It is empty if all its scopes are frozen.
@@ -74,9 +76,11 @@ class TrainStep:
         optimizer: Any,
         user_terms: UserTerms,
         scales_loss: bool,
+        members: tuple[int, ...] = (),
     ) -> None:
         self.objective, self._key, self._settings, self._user_terms = objective, key, settings, user_terms
-        scoped = any_scope_vars(everything, objective.scopes)
+        self.members = members
+        scoped = any_scope_vars(everything, [objective.members[number] for number in members] or objective.scopes)
         self.variables = {path: variable for path, variable in scoped.items() if variable.trainable}
         held = set(map(id, scoped.values()))
         self.networks = [network for network in networks.values() if held & set(map(id, network.variables.values()))]
@@ -195,7 +199,9 @@ class TrainStep:
             own["loss_scale"] = self.loss_scale.state
         for number, optimizer in enumerate(self.optimizers):
             own |= {f"{number}/{name}": variable for name, variable in optimizer.state.items()}
-        return {f"{self._key}/{name}": variable for name, variable in own.items()}
+        mark = f"{MEMBER_MARK}{self.members[0]}" if self.members and self.members[0] else ""
+        paths = tuple(self.variables)  # a slot's name ends in one, and needs no mark
+        return {f"{self._key}/{name}{'' if name.endswith(paths) else mark}": variable for name, variable in own.items()}
 
     def _by_path(self, everything: Mapping[str, Any], by_scope: Mapping[str, float]) -> dict[str, float]:
         """Returns a number for each of this objective's variables in the scopes. A later scope wins."""

@@ -9,6 +9,7 @@ from rlkit.losses.categorical import categorical_projection, cross_entropy
 from rlkit.losses.policy_gradients import clipped_surrogate, policy_gradient
 from rlkit.losses.returns import advantages, explained_variance, lambda_returns, standardised
 from rlkit.losses.td import greedy_value, huber, munchausen, quantile, select, squared, td_error
+from rlkit.losses.td_targets import td_target
 
 __all__ = [
     "advantages",
@@ -26,4 +27,5 @@ __all__ = [
     "squared",
     "standardised",
     "td_error",
+    "td_target",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rlkit.losses.shapes import same_shapes
+from rlkit.losses.td_targets import td_target
 from rlkit.system.backend import Tensor, tf
 
 
@@ -29,7 +30,7 @@ def categorical_projection(atoms: Tensor, probs: Tensor, support: Tensor) -> Ten
     above = probs * tf.minimum(positions - tf.cast(lower, positions.dtype), 1)
     index = lower + size * tf.range(rows)[:, None]
     mass = tf.math.unsorted_segment_sum(tf.stack([probs - above, above]), tf.stack([index, index + 1]), rows * size)
-    return tf.stop_gradient(tf.reshape(mass, [rows, size]))
+    return td_target(tf.reshape(mass, [rows, size]))
 
 
 def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:

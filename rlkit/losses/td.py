@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rlkit.losses.shapes import same_shapes
+from rlkit.losses.td_targets import td_target
 from rlkit.spaces.actions import ILLEGAL
 from rlkit.system.backend import Tensor, tf
 
@@ -19,7 +20,7 @@ def td_error(value: Tensor, reward: Tensor, discount: Tensor, next_value: Tensor
         next_value: The value to bootstrap from, [B].
     """
     same_shapes(value, reward, discount, next_value)
-    return tf.stop_gradient(reward + discount * next_value) - value
+    return td_target(reward + discount * next_value) - value
 
 
 def select(values: Tensor, index: Tensor) -> Tensor:
@@ -128,5 +129,5 @@ def quantile(quantiles: Tensor, targets: Tensor) -> Tensor:
     same_shapes(quantiles[:, 0], targets[:, 0])
     count = quantiles.shape[1]
     levels = (tf.range(count, dtype="float32")[:, None] + 0.5) / count
-    errors = tf.stop_gradient(targets)[:, None, :] - quantiles[:, :, None]
+    errors = td_target(targets)[:, None, :] - quantiles[:, :, None]
     return tf.reduce_sum(tf.reduce_mean(tf.where(errors < 0, 1 - levels, levels) * huber(errors), 2), 1)

@@ -102,7 +102,7 @@ def _waiting_burst(arrays: Arrays, gamma: float) -> State:
 
 
 def _from_format_2(state: State, facts: RunFacts) -> State:
-    agent = {"offline_updates": 0, "reset_period": 0, "cloner": None} | state["agent"]
+    agent = {"offline_updates": 0, "reset_period": 0, "cloner": None, "waiting": None} | state["agent"]
     agent["normalizer"] = _normalizer(agent["normalizer"], facts.first_config.get("revision", 1) == 1)
     if waiting := agent["experience"].get("waiting"):
         agent["experience"] = agent["experience"] | {"waiting": _with_valid_and_limits(waiting)}

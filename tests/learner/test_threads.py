@@ -26,7 +26,7 @@ def test_each_thread_learns_against_the_others_weights_from_the_start_of_the_bur
     """So the critic's thread is a run with a frozen actor, and the actor's thread one with a frozen critic."""
 
     def after_a_burst(**settings):
-        agent = bench.make("ddpg", updates=3, eager=eager, **settings)
+        agent = bench.make("ddpg", updates=3, eager=eager, tau=0.005, target_period=100, **settings)
         bench.step(agent, terminated=False)
         return bench.weights(agent)
 
@@ -34,7 +34,7 @@ def test_each_thread_learns_against_the_others_weights_from_the_start_of_the_bur
     alone = {"critic": after_a_burst(freeze="actor"), "actor": after_a_burst(freeze="critic")}
     for path, weight in both.items():
         assert weight == approx(alone[path.split("/")[0]][path], abs=1e-6), path
-    assert all(both[path] != approx(in_turn[path], abs=1e-5) for path in both if path.endswith("head/kernel"))
+    assert both["actor/online/head/kernel"] != approx(in_turn["actor/online/head/kernel"], abs=1e-5)
 
 
 @pytest.mark.parametrize("objective", ["critic", "actor"])
@@ -60,7 +60,7 @@ def test_threads_keep_statistics_delays_and_priorities_and_resume_exactly():
     assert all(variable.numpy().any() for variable in rlkit.scope_vars(whole, "**/moving_mean").values())
     state = whole.trainer.learner.get_state()
     assert (state["critic/0/adam/iteration"], state["actor/0/adam/iteration"]) == (18, 9)
-    assert len(whole.trainer.learner.shares) == 2 and len(set(whole.replay.get_state()["priorities"])) > 10
+    assert len(whole.trainer.learner.shares) == 3 and len(set(whole.replay.get_state()["priorities"])) > 10
 
 
 def test_bfloat16_rounds_the_operands_of_a_matmul_and_its_gradients_and_nothing_else():
