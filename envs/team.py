@@ -15,9 +15,9 @@ from pettingzoo.utils import BaseParallelWrapper, aec_to_parallel
 from rlkit.envs.factory import CopyOptions, Traits, Wrapper, statistics_refusals
 from rlkit.envs.masking import MaskFinder
 from rlkit.envs.masks import KEY
-from rlkit.envs.rewards import as_number
 from rlkit.envs.stacking import FrameStack
 from rlkit.envs.team_batch import TeamAsEnv
+from rlkit.envs.team_layers import ParallelTally, TeamTally, max_cycles, tally_within
 from rlkit.envs.team_spaces import common_spaces
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import EnvError
@@ -40,21 +40,25 @@ def wrap_team(env: Any, options: CopyOptions) -> tuple[TeamAsEnv, Traits]:
     if wrapping.previous_action_reward:
         raise EnvError("previous_action_reward is not available for PettingZoo environments. Leave it out.")
     env = _as_parallel(env)
-    tally = TeamTally(env) if options.wrappers or options.train_wrappers else None
-    env = _wrapped(tally or env, options.wrappers)
-    team = Team(env, wrapping, options.cap)
+    cap = options.cap
+    if cap and options.cap_is_fallback:
+        cap = max(cap, (max_cycles(env) or 0) + 1)  # so that an episode that keeps to its own limit is not cut
+    tally: TeamTally | None = tally_within(env)
+    if tally is None and (options.wrappers or options.train_wrappers):
+        env = tally = ParallelTally(env)
+    env = _wrapped(env, options.wrappers)
+    team = Team(env, wrapping, cap)
     if options.train_wrappers:
         task, first = team, team.possible_agents[0]
-        team = Team(_wrapped(env, options.train_wrappers), wrapping, options.cap)
+        team = Team(_wrapped(env, options.train_wrappers), wrapping, cap)
         alike = is_space_dtype_shape_equiv(team.observation_space(first), task.observation_space(first))
         if not alike or team.action_space(first) != task.action_space(first):
             raise EnvError(f"train_wrappers change the spaces of {task.name}. Move those that do to wrappers.")
     by_name = {str(agent): agent for agent in team.possible_agents}
     if wrapping.agent_id and by_name.keys() == set(options.agents):
         team.possible_agents = [by_name[name] for name in options.agents]
-    team.tally = tally or (env.tally if isinstance(env, Team) else None)  # as in what `policy.make_env` made
-    traits = Traits(team.frames > 1, tuple(map(str, team.possible_agents)), statistics_refusals(team), options.cap)
-    return TeamAsEnv(team, wrapping.agent_id, options.global_state, team.tally), traits
+    traits = Traits(team.frames > 1, tuple(map(str, team.possible_agents)), statistics_refusals(team), cap)
+    return TeamAsEnv(team, wrapping.agent_id, options.global_state, tally), traits
 
 
 def _wrapped(env: Any, wrappers: Sequence[Wrapper]) -> Any:
@@ -82,24 +86,6 @@ def _as_parallel(env: Any) -> Any:
     return aec_to_parallel(env)
 
 
-class TeamTally(BaseParallelWrapper):
-    """A wrapper that sums each agent's rewards in `returns`, beneath the user's wrappers.
-
-    It is a layer of its own, since SuperSuit's wrappers take a converted environment apart and step what is inside.
-    """
-
-    def __init__(self, env: Any) -> None:
-        super().__init__(env)
-        self.returns: dict[Any, float] = {}
-
-    def step(self, actions: ByAgent) -> Any:
-        result = self.env.step(actions)
-        if isinstance(result, tuple) and len(result) > 1 and isinstance(result[1], Mapping):  # or `Team` refuses it
-            for agent, reward in result[1].items():
-                self.returns[agent] = self.returns.get(agent, 0.0) + as_number(reward)
-        return result
-
-
 class Team(BaseParallelWrapper):
     """A parallel environment with a time limit, action repeat, frame stacking, and each agent's mask in its info.
 
@@ -115,7 +101,6 @@ class Team(BaseParallelWrapper):
         super().__init__(env)
         self.name = type(env.unwrapped).__name__
         self.metadata = getattr(env, "metadata", {})
-        self.tally: TeamTally | None = None  # the task's own returns, if there are wrappers above it
         self.agents: list[Any] = []
         self.possible_agents = list(getattr(env, "possible_agents", ()))
         if not self.possible_agents:

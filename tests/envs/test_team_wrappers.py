@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
+from mpe2 import simple_spread_v4
 from pettingzoo import ParallelEnv
-from pettingzoo.utils import BaseParallelWrapper, wrappers
+from pettingzoo.utils import BaseParallelWrapper, BaseWrapper, aec_to_parallel, wrappers
 
 from rlkit.envs.source import EnvSource, Wrapping
 from rlkit.envs.team_probes import Shifts
@@ -115,3 +116,37 @@ def test_the_work_of_an_episode_is_linear_in_the_members():
         return Name.uses
 
     assert uses(1000) <= 10 * uses(100) + 100
+
+
+class HalvedRewards(BaseParallelWrapper):
+    def step(self, actions):
+        observations, rewards, *rest = self.env.step(actions)
+        return observations, {agent: reward / 2 for agent, reward in rewards.items()}, *rest
+
+
+class reward_halver(BaseWrapper):
+    @property
+    def rewards(self):
+        return {agent: reward / 2 for agent, reward in self.env.rewards.items()}
+
+
+@pytest.mark.parametrize(
+    ("make", "share"),
+    [
+        (lambda: HalvedRewards(BaseParallelWrapper(HalvedRewards(simple_spread_v4.parallel_env()))), 1 / 4),
+        (lambda: reward_halver(simple_spread_v4.env()), 1 / 2),
+        (lambda: HalvedRewards(aec_to_parallel(reward_halver(simple_spread_v4.env()))), 1 / 4),
+    ],
+)
+def test_a_callable_s_reward_wrappers_are_not_part_of_the_task(make, share):
+    true, _ = play(EnvSource(SPREAD))
+    assert play(EnvSource(make)) == pytest.approx((true * share, true))
+    assert play(EnvSource(EnvSource(make).make_env)) == pytest.approx((true * share, true))
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, 25), (7, 7)])
+def test_only_a_given_cap_cuts_a_team_short_of_its_own_time_limit(given, expected, monkeypatch):
+    monkeypatch.setattr("rlkit.envs.source.CAP", 10)
+    batch = EnvSource(SPREAD).capped(given).make_batch(1, 0)
+    batch.reset()
+    assert next(step for step in range(1, 99) if batch.step([0, 0, 0]).ends) == expected
