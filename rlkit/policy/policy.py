@@ -67,13 +67,16 @@ class Policy:
         Args:
             obs: The observation, as the environment gives it.
             mask: A flag for each action that says whether it is legal. By default it is the `action_mask` entry of
-                a Dict observation, if there is one.
+                a Dict observation, if there is one. It must allow some action, except for a member of a team, which
+                may just have ended.
             deterministic: Whether to take the best action. Otherwise it is sampled.
         """
         model = self.model
         if model.agent_ids:
             return self._act_for_team(obs, mask, deterministic)
         inputs, masks = model.encode([obs], None if mask is None else [mask])
+        if masks is not None:
+            model.check_mask(obs, mask)
         outputs, self._state = model.run(inputs, self._state)
         return model.action_encoder.decode(self._choose(outputs, masks, deterministic))[0]
 
@@ -94,7 +97,7 @@ class Policy:
                 and with `agent_id` it is a pair (agent, observation).
             state: The state [N, size] that the last call returned. It is None at first, and without memory.
             episode_start: Flags [N] for the rows that begin from a cleared state.
-            mask: N action masks.
+            mask: N action masks. One that allows nothing is taken for a final observation's, whose action is ignored.
             deterministic: Whether to take the best actions. Otherwise they are sampled.
         """
         model = self.model

@@ -358,3 +358,32 @@ def test_record_reports_the_task_s_own_returns_and_stores_the_wrapped_rewards():
     wrapped = policy_for(PENDULUM, max_episode_steps=3, wrappers=("ClipReward(min_reward=1)",))
     assert rlkit.record(wrapped, "wrapped.npz", episodes=2).returns == pytest.approx(plain.returns)
     assert np.load("wrapped.npz")["rewards"].tolist() == [1] * 6
+
+
+def test_demonstrations_need_no_flag_but_terminals():
+    table = changed(play(CARTPOLE), rewards=None, timeouts=None, next_observations=None)
+    assert read(table, CARTPOLE).terminals.sum() == table["terminals"].sum() > 0
+
+
+def test_dones_that_pile_up_at_another_time_limit_are_not_read_as_terminations():
+    lengths = [4, 7, 9, 9, 6, 9, 9, 9, 9]
+    table = changed(play(PENDULUM, sum(lengths)), terminals=None, timeouts=None, next_observations=None)
+    table["dones"] = np.isin(np.arange(sum(lengths)) + 1, np.cumsum(lengths))
+    with pytest.raises(SpaceError, match="dones could mean a termination or a time limit, as in row 19"):
+        read(table)
+    assert read(table, max_episode_steps=9).terminals.sum() == 3
+
+
+def test_only_a_final_observation_may_have_no_legal_action():
+    table = play(CARTPOLE, 90, next_step_reset=True)
+    resets = np.roll(dones(table), 1) & (table["rewards"] == 0)
+    table["action_masks"] = masks = np.eye(2)[table["actions"]] * ~resets[:, None]
+    assert len(read(table, CARTPOLE)) == 90
+    without_next = read(changed(table, next_observations=None), CARTPOLE)
+    assert without_next.final_masks.any(1).all() and (without_next.masks.sum(1) == 1).all()
+    order = np.random.default_rng(0).permutation(len(masks))
+    with pytest.raises(SpaceError, match="next_action_masks is missing"):
+        read({key: x[order] for key, x in table.items()}, CARTPOLE)
+    masks[3] = 0
+    with pytest.raises(SpaceError, match="in row 3, which is not an action that its mask allows"):
+        read(table, CARTPOLE)

@@ -49,7 +49,9 @@ def observations(*shape):
 def test_q_values_masks_and_top_k(dqn):
     assert dqn.act(OBS) == 0 and dqn.act(OBS).dtype == np.int32
     assert dqn.act([1, -2], mask=np.int8([1, 0, 1])) == 1
-    assert dqn.act(OBS, mask=[0, 0, 0]) == 0
+    with pytest.raises(rlkit.Error, match="allows no action"):
+        dqn.act(OBS, mask=[0, 0, 0])
+    assert dqn.act_batch([OBS], mask=[[0, 0, 0]])[0] == 0  # as for a vector environment's final observation
     assert {name: array.tolist() for name, array in dqn.outputs(OBS).items()} == {"q": [1, 3, 2]}
     assert dqn.top_k(OBS, 2) == [(0, 3), (1, 2)]
     assert dqn.top_k(OBS, 9, mask=[True, False, True]) == [(1, 2), (-1, 1)]

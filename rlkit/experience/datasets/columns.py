@@ -93,26 +93,15 @@ class Columns:
         return encoded
 
     def masks(self, prefix: str, action_encoder: ActionEncoder, entry: MaskEntry | None) -> np.ndarray | None:
-        """Returns the masks under their own key, or else those within the observations."""
+        """Returns the masks [rows, width] under their own key, or else those within the observations."""
         choices, key = choices_of(action_encoder), f"{prefix}action_masks"
         if choices and key in self._arrays:
-            legal = self.flags(key, (choices.width,))
-            for group in choices.groups:  # as in acting, no legal action allows all
-                legal[~legal[:, group].any(1), group] = True
-            return legal
+            return self.flags(key, (choices.width,))
         keys = {path: key_of(f"{prefix}observations", path) for path in entry.paths} if entry else {}
-        if not (entry and choices and all(key in self._arrays for key in keys.values())):
+        if not (entry and all(key in self._arrays for key in keys.values())):
             return None
-        parts = {path: self.numbers(key, self._arrays[key].shape[1:]) for path, key in keys.items()}
-        return choices.masks(entry.read_batch(_tree(parts)))
-
-    def check_legal(self, action_encoder: ActionEncoder, encoded: np.ndarray, masks: np.ndarray | None) -> None:
-        """Refuses an action that its mask forbids."""
-        if masks is not None and (choices := choices_of(action_encoder)):
-            chosen = encoded[:, : len(choices.sizes)].astype(np.int64)
-            legal = np.take_along_axis(masks, chosen + [group.start for group in choices.groups], 1)
-            remedy = "Give each row the mask of its own observation."
-            self._check("actions", chosen + choices.starts, legal, "an action that its mask allows", remedy)
+        legal = entry.read_array(_tree({path: self.flags(k, self._arrays[k].shape[1:]) for path, k in keys.items()}))
+        return None if legal is None else legal.astype(bool)
 
     def _get(self, key: str) -> np.ndarray:
         if key not in self._arrays:

@@ -13,7 +13,7 @@ from rlkit.experience.datasets.dataset import Dataset
 from rlkit.experience.datasets.flags import Flags, read_flags, with_time_limits
 from rlkit.experience.datasets.table import Table, listed
 from rlkit.experience.datasets.unfilled import check_filled, filled_part
-from rlkit.spaces.actions import action_encoder_for
+from rlkit.spaces.actions import ActionEncoder, DiscreteActions, action_encoder_for, choices_of
 from rlkit.spaces.observations import Arrays, Encoder, Space
 
 
@@ -38,25 +38,40 @@ def make_dataset(
     filled = table if table.by_rlkit else filled_part(table)
     columns = Columns(filled)
     flags = read_flags(filled, columns)
-    data = _as_stored(filled, columns, flags, encoder, action_space, mask_entry)
+    action_encoder = action_encoder_for(action_space)
+    data = _as_stored(filled, columns, flags, encoder, action_encoder, mask_entry)
     if unfilled := Columns(table).rows - columns.rows:
         data = data.noting(f"Its last {unfilled:,} rows hold only zeros, and are left out.")
     if table.ignored:
         data = data.noting(f"These keys are not used: {listed(table.ignored)}.")
-    return data if table.by_rlkit else _repaired(data, filled, flags, time_limit, her)
+    dropped = np.zeros(0, int)
+    if not table.by_rlkit:
+        data, dropped = _repaired(data, filled, flags, time_limit, her)
+    if data.masks is None or not (choices := choices_of(action_encoder)):
+        return data.without(dropped)
+    _check_legal(table, choices, data.actions, data.masks, dropped)
+    data = data.without(dropped)
+    if data.final_masks is not None:
+        for group in choices.groups:  # an episode may end with no legal action, and its value must still be finite
+            data.final_masks[~data.final_masks[:, group].any(1), group] = True
+    return data
 
 
 def _as_stored(
-    table: Table, columns: Columns, flags: Flags, encoder: Encoder, action_space: Space, mask_entry: MaskEntry | None
+    table: Table,
+    columns: Columns,
+    flags: Flags,
+    encoder: Encoder,
+    action_encoder: ActionEncoder,
+    mask_entry: MaskEntry | None,
 ) -> Dataset:
     """Returns the dataset that takes the table at its word. If it has no final observations, the last stand in."""
-    action_encoder, ends = action_encoder_for(action_space), flags.ends
+    ends = flags.ends
     notes: tuple[str, ...] = ()
     ends[-1] = True
     rewards = columns.numbers("rewards", ()) if table.has("rewards") else np.zeros(columns.rows)
     masks = columns.masks("", action_encoder, mask_entry)
     observations, actions = columns.observations("observations", encoder), columns.actions(action_encoder)
-    columns.check_legal(action_encoder, actions, masks)
     if table.finals is not None:
         of_finals = Columns(dataclasses.replace(table, arrays=table.finals))
         final_masks = of_finals.masks("final_", action_encoder, mask_entry)
@@ -67,6 +82,9 @@ def _as_stored(
             next_masks = columns.masks("next_", action_encoder, mask_entry)
             following = columns.observations("next_observations", encoder)
             ends, notes = _ends_with_gaps(table, observations, following, ends)
+            if masks is not None and next_masks is None and np.mean(ends & ~flags.ends) > 0.5:
+                fault = "is missing, and the rows are not in the order of their episodes, so no other row holds those"
+                table.refuse("next_action_masks", fault, "Add it, or keep the rows in order.")
         finals = {name: array[ends] for name, array in following.items()}
         final_masks = None if next_masks is None else next_masks[ends]
     steps = (actions, rewards.astype(np.float32), flags.terminals, ends)
@@ -90,8 +108,10 @@ def _ends_with_gaps(
     return ends | gaps, tuple(notes)
 
 
-def _repaired(data: Dataset, table: Table, flags: Flags, time_limit: int | None, her: bool) -> Dataset:
-    """Returns the dataset without time limits among its terminations, and without any step that leads to a reset."""
+def _repaired(
+    data: Dataset, table: Table, flags: Flags, time_limit: int | None, her: bool
+) -> tuple[Dataset, np.ndarray]:
+    """Returns the dataset without time limits among its terminations, and the rows that lead to a reset."""
     check_filled(table)
     has_finals = table.finals is not None or table.has("next_observations")
     lasts, lengths = data.lasts, data.lengths
@@ -112,4 +132,19 @@ def _repaired(data: Dataset, table: Table, flags: Flags, time_limit: int | None,
     leading_nowhere = lasts[lacks_final & ~data.terminals[lasts]]  # nothing is bootstrapped after a termination
     if len(dropped := np.union1d(resetting, leading_nowhere)) == len(data):
         table.refuse("observations", "has no row with a next observation", "Add next_observations.")
-    return data.without(dropped)
+    return data, dropped
+
+
+def _check_legal(
+    table: Table, choices: DiscreteActions, actions: np.ndarray, masks: np.ndarray, dropped: np.ndarray
+) -> None:
+    """Refuses an action that its mask forbids, unless its row is among the `dropped`."""
+    chosen = actions[:, : len(choices.sizes)].astype(np.int64)
+    legal = np.take_along_axis(masks, chosen + [group.start for group in choices.groups], 1)
+    legal[dropped] = True
+    if not legal.all():
+        row, choice = np.argwhere(~legal)[0]
+        fault = (
+            f"has {(chosen + choices.starts)[row, choice]} in row {row}, which is not an action that its mask allows"
+        )
+        table.refuse("actions", fault, "Give each row the mask of its own observation.")

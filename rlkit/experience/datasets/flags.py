@@ -11,6 +11,7 @@ from rlkit.experience.datasets.columns import Columns
 from rlkit.experience.datasets.dataset import Dataset
 from rlkit.experience.datasets.table import Table
 
+_PILE, _NEARLY = 3, 0.8  # at a time limit, so many times more episodes end than after such a share of it
 _TELL_APART = "Mark only true terminations in terminals, and time limits in timeouts."
 
 
@@ -40,7 +41,7 @@ def read_flags(table: Table, columns: Columns) -> Flags:
         if not table.has("rewards"):  # cloning can do without
             return Flags("terminals", np.zeros(columns.rows, bool), timeouts)
     terminals = columns.flags("terminals")
-    if dones is None and not table.has("next_observations"):
+    if dones is None and table.has("rewards") and not table.has("next_observations"):
         table.refuse("timeouts", "is missing, so the ends of episodes are unknown", "Add it, or next_observations.")
     if dones is not None and (dones & ~terminals).any():
         timeouts = dones & ~terminals
@@ -91,13 +92,14 @@ def _find_time_limits(
 
 
 def _refuse_doubtful(table: Table, flags: Flags, lasts: np.ndarray, lengths: np.ndarray, limit: int | None) -> None:
-    """Refuses flags that look like those of a time limit, where neither the table nor the environment has one."""
+    """Refuses flags that look like those of a time limit, and that end no episode at the environment's own."""
     terminal, means_any_end = flags.terminals[lasts], flags.key != "terminals"
     longest = terminal & (lengths == lengths.max())
     if np.mean(~terminal & (lengths == 1)) > 0.5:  # the rows are not in the order of their episodes
         doubtful = terminal & means_any_end
     else:
-        doubtful = longest & (longest[:-1].all() or (means_any_end and limit is None))
+        piles_up = longest.sum() > _PILE * (1 + np.sum(terminal & ~longest & (lengths >= _NEARLY * lengths.max())))
+        doubtful = longest & (longest[:-1].all() or (means_any_end and (limit is None or piles_up)))
     if doubtful.sum() > 1:
         fault = f"could mean a termination or a time limit, as in row {lasts[doubtful][0]}. It has {table.listed_keys}"
         table.refuse(flags.key, fault, f"{_TELL_APART} Or give the limit as max_episode_steps.")
