@@ -19,11 +19,13 @@ from rlkit.spaces.goals import Goals, check_alike, unflatten
 from rlkit.spaces.observations import Space
 
 Info = dict[str, Any]
+Transform = Callable[[np.ndarray], np.ndarray]
 IGNORES_GOAL = (
     "compute_reward gives the same whether or not the goal that it is given is reached. Let it go by its arguments "
     "achieved_goal and desired_goal, and not by the environment's own goal or by info."
 )
 _TRIAL_GOALS = 32
+_TRIAL_REWARDS = np.array([-100, -1, -0.1, 0, 0.1, 1, 100])
 
 
 def told_by_info(key: str) -> str:
@@ -187,25 +189,34 @@ def _have_same_bounds(these: Sequence[gym.Space[Any]] | None, those: Sequence[gy
     return one.shape == other.shape and np.allclose(one, other)
 
 
-def _reward_transforms(task: GoalTask) -> list[Callable[[np.ndarray], np.ndarray]]:
+def _reward_transforms(task: GoalTask) -> list[Transform]:
     """Returns, for arrays, the `reward` of each `RewardWrapper` that is a function of the reward alone."""
-    transforms: list[Callable[[np.ndarray], np.ndarray]] = []
-    trial = np.array([-100, -1, -0.1, 0, 0.1, 1, 100])
     for wrapper in task.wrappers:
-        if isinstance(wrapper, gym.Wrapper) and type(wrapper).__name__ in (running := running_statistics(wrapper)):
-            name = type(wrapper).__name__
+        name = type(wrapper).__name__
+        if isinstance(wrapper, gym.Wrapper) and name in (running := running_statistics(wrapper)):
             raise EnvError(
                 f"{name} keeps running statistics, by which one goal or reward changes with time. "
                 f"Remove it, and use the setting {running[name]}."
             )
-        if not isinstance(wrapper, gym.RewardWrapper):
-            continue
-        at_once: Any = copy.copy(wrapper).reward
-        transform = np.vectorize(at_once, otypes=[float])
-        with contextlib.suppress(Exception), np.errstate(all="ignore"):  # real rewards will show what the others do
-            expected = transform(trial)
-            if np.array_equal(expected, transform(trial), equal_nan=True):
-                transforms.append(transform)
-                if np.array_equal(expected, at_once(trial.copy())):
-                    transforms[-1] = lambda rewards, at_once=at_once: at_once(rewards.copy())  # type: ignore[misc]
-    return transforms
+    methods = [copy.copy(wrapper).reward for wrapper in task.wrappers if isinstance(wrapper, gym.RewardWrapper)]
+    return [transform for transform in map(_for_arrays, methods) if transform]
+
+
+@np.errstate(all="ignore")
+def _for_arrays(method: Callable[[Any], Any]) -> Transform | None:
+    """Returns a function of one reward as one of arrays. If it fails or varies, real rewards must show what it does."""
+    one_by_one = np.vectorize(method, otypes=[float])
+    try:
+        expected = one_by_one(_TRIAL_REWARDS)
+        if not np.array_equal(expected, one_by_one(_TRIAL_REWARDS), equal_nan=True):
+            return None
+    except Exception:
+        return None
+
+    def at_once(rewards: np.ndarray) -> np.ndarray:
+        return np.asarray(method(rewards.copy()))
+
+    with contextlib.suppress(Exception):
+        if np.array_equal(expected, at_once(_TRIAL_REWARDS)):
+            return at_once
+    return one_by_one
