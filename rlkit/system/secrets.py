@@ -19,13 +19,23 @@ PLACEHOLDER = re.compile(r"\$\{(RLKIT_SECRET_\w+)\}")
 
 _WRAPPER_LISTS = ("wrappers", "train_wrappers")
 _SECRET_NAME = re.compile(
-    r".*(token|secret|password|passwd|passphrase|credential|cookie|authorization)s?|(.*_)?(auth|bearer|pwd|pass)"
+    r"(?!(bos|eos|pad|unk|sep|cls|mask|stop)_token)"  # those of a tokenizer
+    r".*(token|secret|password|passwd|passphrase|credential|cookie|authorization)s?"
+    r"|(.*_)?(auth|bearer|pwd|pass|signature)"
     r"|.*(api|access|private|secret|license|auth|signing|subscription)_?key"
 )
 _RANDOM_KEY = re.compile(r"(?=.*\d)[\w+/=-]{16,}")  # what makes any other `key` a secret
-_CREDENTIAL = re.compile(r"(sk-|hf_|gh[opsu]_|github_pat_|glpat-|xox[abp]-|AKIA|eyJ)\S{16,}|Bearer \S+")
-_URL_PASSWORD = re.compile(r"(?<=://)([^\s/:@]*:)([^\s/]+)(?=@)")
-_ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)=([^\s&;]+)")  # as in a URL's query
+# Each of these finds a `secret` within a text. Where it also finds a `name`, that decides whether it is one.
+_WITHIN_TEXT = (
+    re.compile(r"://[^\s/:@]*:(?P<secret>[^\s/]+)(?=@)"),  # a URL's password
+    re.compile(r"Bearer (?P<secret>[^\s\"']+)"),
+    re.compile(r"(?<![\w-])(?P<name>[\w-]+)=(?P<secret>[^\s&;]+)"),  # as in a URL's query
+    re.compile(r"(?<![\w-])--(?P<name>[\w-]+) (?P<secret>[^\s-]\S*)"),  # a command line
+    re.compile(r'"(?P<name>[\w-]+)": ?"(?P<secret>[^"]+)(?=")'),  # JSON
+    re.compile(  # the token of a well-known service
+        r"(?<![\w-])(?P<secret>(sk-|hf_|gh[opsu]_|github_pat_|glpat-|xox[abp]-|AKIA|eyJ)(?=[\w.-]*[A-Z\d])[\w.-]{16,})"
+    ),
+)
 
 
 def without_secrets(value: Any) -> Any:
@@ -52,7 +62,7 @@ def with_secrets(value: Any, secrets: Mapping[str, str]) -> Any:
 
 def scrubbed(message: str, settings: Any) -> str:
     """Returns a message, such as an error's, with a placeholder wherever it quotes a secret of the `settings`."""
-    for name, secret in secrets_in(settings).items():
+    for name, secret in sorted(secrets_in(settings).items(), key=lambda pair: -len(pair[1])):  # one may hold another
         message = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", f"${{{name}}}", message)
     return message
 
@@ -69,7 +79,8 @@ class _Finder:
             inherits = _SECRET_NAME.fullmatch(_words(name))
             return {key: self.hide(item, name if inherits else str(key)) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            items = [self.hide(item, name) for item in value]
+            names = [before[2:] if _takes_secret(before, item) else name for before, item in zip(["", *value], value)]
+            items = list(map(self.hide, value, names))
             return tuple(items) if isinstance(value, tuple) else items
         if not isinstance(value, str):
             return value
@@ -78,12 +89,15 @@ class _Finder:
                 return self._hide_arguments(value)
         if _is_secret(name, value):
             return self._placeholder(name, value)
-        text = _URL_PASSWORD.sub(lambda match: match[1] + self._placeholder(name, match[2]), value)
-        return _ASSIGNMENT.sub(self._hide_assigned, text)
+        for pattern in _WITHIN_TEXT:
+            value = pattern.sub(lambda match: self._hide_match(match, name), value)
+        return value
 
-    def _hide_assigned(self, match: re.Match[str]) -> str:
-        name, text = match.groups()
-        return f"{name}={self._placeholder(name, text)}" if _is_secret(name, text) else match[0]
+    def _hide_match(self, match: re.Match[str], name: str) -> str:
+        secret, own_name = match["secret"], match.groupdict().get("name")
+        if own_name and not _is_secret(own_name, secret):
+            return match[0]
+        return match[0].removesuffix(secret) + self._placeholder(own_name or name, secret)
 
     def _hide_arguments(self, wrapper: str) -> str:
         target, bracket, arguments = wrapper.strip().partition("(")
@@ -110,7 +124,14 @@ class _Finder:
 def _is_secret(name: str, text: str) -> bool:
     if _SECRET_NAME.fullmatch(_words(name)):
         return bool(text)
-    return bool(_CREDENTIAL.fullmatch(text) or (_words(name).endswith("key") and _RANDOM_KEY.fullmatch(text)))
+    return bool(_words(name).endswith("key") and _RANDOM_KEY.fullmatch(text))
+
+
+def _takes_secret(flag: Any, word: Any) -> bool:
+    """Says whether two neighbours in a list are like `--token` and its value."""
+    if not (isinstance(flag, str) and isinstance(word, str)):
+        return False
+    return flag.startswith("--") and not word.startswith("-") and _is_secret(flag[2:], word)
 
 
 def _escaped(secrets: Mapping[str, str]) -> dict[str, str]:

@@ -100,7 +100,8 @@ class WandbClient:
             config=dict(config),
             resume="allow" if known else None,
             reinit="create_new",
-            settings=self._wandb.Settings(console="off", **place),
+            # Its metadata would hold the command line, and with it any secret there.
+            settings=self._wandb.Settings(console="off", x_disable_meta=True, **place),
         )
         run.define_metric("*", step_metric="step")  # its own step may never go back, as a resumed run's does
         return {

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-case, seed, path = json.loads(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
+case, seed, path = json.loads(os.environ["RLKIT_JOB"]), int(sys.argv[1]), Path(sys.argv[2])
 settings = case["settings"]
 path.mkdir(exist_ok=True)
 with open("started", "a") as file:

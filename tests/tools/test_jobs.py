@@ -14,7 +14,8 @@ from rlkit.training.logs import read_lines
 
 
 def test_a_job_waits_for_the_process_that_did_it_before(monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["", "{}", "1", "trial"])
+    monkeypatch.setattr(sys, "argv", ["", "1", "trial"])
+    monkeypatch.setenv(program.CASE_VARIABLE, "{}")
     for name in ("when_orphaned", "process"):
         monkeypatch.setattr(program, name, mock.Mock())
     monkeypatch.setattr(program, "score", lambda *_: {"by": "the second"})

@@ -53,12 +53,14 @@ def test_trials_on_a_cluster_are_pruned(cluster):
         "import itertools, time\nfrom rlkit.envs.probes import Constant\n"
         "class Paid(Constant):\n"
         "    calls = itertools.count()\n"
-        "    def __init__(self, pay=0):\n        super().__init__()\n        self.pay = pay\n"
+        "    pay = 0\n"
         "    def judge(self, choice):\n"
         "        time.sleep(999 * (self.pay == 1 and next(self.calls) > 400))\n"  # only pruning ends it
         "        return self.pay, True, False\n"
+        "def paying(env, pay):\n    Paid.pay = pay\n    return env\n"  # in evaluations too
     )
     options = {"trials": 2, "top": 1, "seeds": [1], "jobs": 1, "episodes": 1, "seed": 10, "ray": cluster.address}
-    result = rlkit.tune("a3c", "paid:Paid", space={"env_kwargs": [{"pay": 2}, {"pay": 1}]}, **options, **QUICK)
+    space = {"train_wrappers": [["paid:paying(2)"], ["paid:paying(1)"]]}
+    result = rlkit.tune("a3c", "paid:Paid", space=space, **options, **QUICK)
     assert [(x["state"], x["score"], x["steps"]) for x in result.trials] == [("complete", 2, 600), ("pruned", 1, 120)]
-    assert result.best["env_kwargs"] == {"pay": 2}
+    assert list(result.best["train_wrappers"]) == ["paid:paying(2)"]

@@ -10,7 +10,7 @@ import pytest
 
 import rlkit
 from rlkit.errors import EnvError
-from rlkit.system.secrets import secrets_in, with_secrets, without_secrets
+from rlkit.system.secrets import scrubbed, secrets_in, with_secrets, without_secrets
 from rlkit.tools import plot
 from rlkit.tools.jobs import job
 from rlkit.training import assembly, trackers
@@ -71,13 +71,15 @@ def test_a_run_shares_no_secret_and_still_resumes_and_evaluates(small, monkeypat
 
 
 def test_a_suites_results_hold_no_secret_even_from_an_error(monkeypatch):
-    monkeypatch.setattr(job, "PROGRAM", ("-c", "import sys; sys.exit('the server refused HUSH-1')"))
+    monkeypatch.setattr(job, "PROGRAM", ("-c", "import sys; print(sys.argv); sys.exit('the server refused HUSH-1')"))
     monkeypatch.setattr(plot, "can_plot", lambda: False)
     grid = {"env_kwargs": [SETTINGS["env_kwargs"]]}
     row = {"agent": "dqn", "env": "guarded:make", "settings": {"wrappers": SETTINGS["wrappers"]}, "grid": grid}
     (run,) = rlkit.bench({"rows": {"a": row}, "seeds": [1]}, out="suite").runs
     assert run["error"] == "the server refused ${RLKIT_SECRET_API_TOKEN}"
-    assert holders("suite") == ["seed-1.log"] and "HUSH" not in str(list(Path("suite").rglob("*")))
+    assert not holders("suite") and "HUSH" not in str(list(Path("suite").rglob("*")))
+    command_line, error = next(Path("suite").rglob("seed-1.log")).read_text().splitlines()
+    assert "api_token" not in command_line and error == run["error"]
 
 
 def test_secrets_are_told_by_name_or_form_and_come_back():
@@ -88,9 +90,15 @@ def test_secrets_are_told_by_name_or_form_and_come_back():
         "url": "https://host/path?level=2&access_token=HUSH-e",
         "openai_key": "HUSH0123456789abcdef",
         "anything": "hf_HUSH0123456789abcdef",
+        "repository": "https://ghp_HUSH0123456789abcdef@host/levels.git",
+        "map": "https://host/map?X-Amz-Signature=HUSH-f",
+        "arguments": ["--level", "2", "--api-key", "HUSH-g", "Authorization: Bearer HUSH-h", "--password HUSH-i -v"],
+        "options": '{"level": 2, "token": "HUSH-j"}',
     }
     kept = {"tokenizer": "bert", "max_tokens": 5, "key": "observation", "token_file": "a.txt", "wrappers": ["A( 1 )"]}
+    kept |= {"eos_token": "</s>", "cache": "/data/hf_models_of_the_lab", "flags": ["--no-auth", "--level", "2"]}
     assert without_secrets(kept) == kept
     shared = without_secrets(hidden)
     assert "HUSH" not in str(shared) and "level=2" in shared["url"] and without_secrets(shared) == shared
     assert with_secrets(shared, secrets_in(hidden)) == hidden
+    assert "tail" not in scrubbed("refused HUSH-tail", {"token": "HUSH", "password": "HUSH-tail"})

@@ -156,14 +156,16 @@ def test_wandb_resumes_where_it_began_without_its_variables(train, monkeypatch):
     assert recorded() == first and (first["wandb"]["project"], first["wandb"]["mode"]) == ("cartpole", "offline")
 
 
-def test_wandb_gets_the_config_and_the_scalars():
+def test_wandb_gets_the_config_and_the_scalars_and_not_the_command_line(monkeypatch):
     import wandb
     from wandb.proto.wandb_internal_pb2 import Record
 
+    monkeypatch.setattr("sys.argv", ["host.py", "--db", "of-the-host"])
     try:
         run = rlkit.train("a3c", "CartPole-v1", tracker="wandb", out="run", **QUICK)
     finally:
         wandb.teardown()
+    assert not [file for file in Path("wandb").rglob("*") if file.is_file() and b"of-the-host" in file.read_bytes()]
     (file,) = Path("wandb").glob("offline-run-*/*.wandb")
     records = [Record.FromString(data) for data in leveldb_records(file.read_bytes())]
     config = {item.key: item.value_json for record in records for item in record.run.config.update}

@@ -19,6 +19,7 @@ from rlkit import __version__
 from rlkit.errors import FileError
 from rlkit.system import machine
 from rlkit.system.files import cannot_write
+from rlkit.system.secrets import scrubbed
 from rlkit.system.terminal import say
 from rlkit.tools.jobs.job import SECONDS_BETWEEN_POLLS, Evaluated, Job, JobProcess, Needs, Outcome
 from rlkit.training.tracker_clients import files_kept_here
@@ -115,8 +116,9 @@ class RayPool:
                 say(f"{job.name}: lost with its process or its node, and starts again.")
                 self.start(job, task.attempt + 1)
                 return None
-            cause = str(error).strip().rpartition("\n")[2][:400]
-            return _Result({"seed": job.seed, "error": f"Its Ray task failed: {cause}"}, str(error).encode())
+            text = scrubbed(str(error), job.settings)
+            cause = text.strip().rpartition("\n")[2][:400]
+            return _Result({"seed": job.seed, "error": f"Its Ray task failed: {cause}"}, text.encode())
 
     def _gpu_share(self, needs: Needs, cores: int) -> float:
         """Returns the fraction of a GPU that spreads a full pool of such jobs evenly over the cluster's GPUs."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from rlkit.system.children import ChildProcess, describe_exit
-from rlkit.system.secrets import scrubbed
+from rlkit.system.files import write_atomically
+from rlkit.system.secrets import scrubbed, secrets_in
 from rlkit.training.logs import read_lines
 from rlkit.training.setup import Setup
 from rlkit.training.trackers import NAME_VARIABLE
@@ -20,6 +22,7 @@ SECONDS_BETWEEN_POLLS = 0.1
 # A job reports through these files in its run folder, so that its reports outlast a command that is killed.
 EVALUATIONS_FILE = "evaluations.jsonl"
 SCORE_FILE = "score.json"
+CASE_VARIABLE = "RLKIT_JOB"  # holds its settings, since every user of the machine can read a command line
 
 
 class Needs(NamedTuple):
@@ -108,9 +111,18 @@ class JobProcess(ChildProcess):
         self._last_step = 0
         job.path.parent.mkdir(parents=True, exist_ok=True)
         case = {"agent": job.agent, "env": job.env, "settings": job.settings, "episodes": job.episodes}
-        arguments = [*PROGRAM, json.dumps(case), str(job.seed), str(job.path)]
-        variables = {**os.environ, **variables, NAME_VARIABLE: f"{job.group}: {job.name}"}
+        own = {CASE_VARIABLE: json.dumps(case), NAME_VARIABLE: f"{job.group}: {job.name}"}
+        arguments, variables = [*PROGRAM, str(job.seed), str(job.path)], {**os.environ, **variables, **own}
         super().__init__(arguments, variables, cores=cores, directory=directory, log=job.log)
+
+    def wait(self) -> int:
+        """Waits until the process has ended, takes the secrets out of its log, and returns its exit code."""
+        code = super().wait()
+        if secrets_in(self._job.settings):
+            with contextlib.suppress(FileNotFoundError):
+                text = self._job.log.read_bytes().decode(errors="surrogateescape")
+                write_atomically(self._job.log, scrubbed(text, self._job.settings).encode(errors="surrogateescape"))
+        return code
 
     def events(self) -> Iterator[Evaluated | Outcome]:
         """Yields the evaluations since the last call, and then the outcome if the process has ended."""
@@ -120,7 +132,7 @@ class JobProcess(ChildProcess):
                 self._last_step = line["step"]
                 yield Evaluated(line["step"], line["mean"])
         if code is not None:
-            yield self._outcome(code)
+            yield self._outcome(self.wait())
 
     def _outcome(self, code: int) -> Outcome:
         job = self._job
@@ -129,7 +141,7 @@ class JobProcess(ChildProcess):
         if code < 0:
             return {"seed": job.seed, "error": f"It {describe_exit(code)}."}
         last_line = job.log.read_text("utf-8", "replace").strip().rpartition("\n")[2]
-        return {"seed": job.seed, "error": scrubbed(last_line, job.settings)[:500]}
+        return {"seed": job.seed, "error": last_line[:500]}
 
 
 def in_words(job: Job, outcome: Outcome) -> str:

@@ -21,7 +21,7 @@ from rlkit.system.children import when_orphaned
 from rlkit.system.files import write_atomically
 from rlkit.system.machine import cores, cpu_name
 from rlkit.tools.curves import read_curve
-from rlkit.tools.jobs.job import EVALUATIONS_FILE, SCORE_FILE, Outcome
+from rlkit.tools.jobs.job import CASE_VARIABLE, EVALUATIONS_FILE, SCORE_FILE, Outcome
 from rlkit.training.api import resume, train
 from rlkit.training.evaluation import evaluate
 from rlkit.training.folder import RunFolder
@@ -34,11 +34,11 @@ _CURVE_POINTS = 40
 
 
 def main() -> None:
-    """Does the job that `JobProcess` gave on the command line, unless it already has a score."""
+    """Does the job that `JobProcess` gave, unless it already has a score."""
     when_orphaned(lambda: os.kill(os.getpid(), signal.SIGTERM))  # which saves and stops
     process.own_process()
     shipping.add_parents_sources()  # in a Ray task
-    case, seed, path = json.loads(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
+    case, seed, path = json.loads(os.environ.pop(CASE_VARIABLE)), int(sys.argv[1]), Path(sys.argv[2])
     try:
         with filelock.FileLock(path.with_suffix(".lock")):  # the process of a killed command may still be saving
             if not (path / SCORE_FILE).exists():
