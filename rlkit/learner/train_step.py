@@ -15,6 +15,7 @@ from rlkit.learner.optimizers import LossScale, NamedOptimizer
 from rlkit.learner.settings import OptimizerSettings
 from rlkit.learner.valid_rows import metric_mean, term_mean
 from rlkit.networks.keras_backend import BuiltNetwork, Tensors
+from rlkit.networks.keras_batch_norm import counting_only
 from rlkit.scopes import any_scope_vars, scope_vars
 from rlkit.summary import RunningMean
 from rlkit.system.backend import Tensor, tf
@@ -109,7 +110,7 @@ class TrainStep:
         """Differentiates the loss on a batch. Only what a forward pass moves changes, such as BatchNorm's averages."""
         values = {path: variable.value for path, variable in self.variables.items()}
         statistics = [(v, tf.identity(v.value)) for network in self.networks for v in network.statistics()]
-        with tf.GradientTape() as tape:
+        with tf.GradientTape() as tape, counting_only(batch.valid):
             tape.watch(list(values.values()))
             loss = self.objective.loss(batch)
             terms = self._terms(batch, loss)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from rlkit.networks.keras_batch_norm import counted_rows, counting_only
 from rlkit.system.backend import Tensor, tf
 
 Tensors = dict[str, Tensor]
@@ -55,11 +56,23 @@ class SequenceObservations(dict[str, Tensor]):
             before = {name: _time_first(x[:, : self._burn_in]) for name, x in inputs.items()}
             state = tf.stop_gradient(tf.concat(unroll(before, False, state, tf.transpose(padding))[1], 1))
         steps = next(iter(inputs.values())).shape[1] - self._burn_in
-        return self._pick(unroll(self._rest, training, state, tf.zeros([steps, state.shape[0]], "bool"))[0])
+        resets = tf.zeros([steps, state.shape[0]], "bool")
+        with counting_only(self._counted(steps * state.shape[0]) if training else None):
+            return self._pick(unroll(self._rest, training, state, resets)[0])
+
+    def _rows(self) -> Tensor:
+        """Returns where each of these observations is among the [T × S] steps after the burn-in."""
+        count = self._at.shape[0]
+        return tf.reshape(self._at * count + tf.range(count)[:, None], [-1])
+
+    def _counted(self, size: int) -> Tensor:
+        """Returns which of those `size` steps are among these observations, and valid."""
+        rows, valid = self._rows(), counted_rows()
+        counts = tf.ones_like(rows) if valid is None else tf.cast(valid, rows.dtype)
+        return tf.math.unsorted_segment_sum(counts, rows, size) > 0
 
     def _pick(self, values: Tensors) -> Tensors:
-        count = self._at.shape[0]
-        rows = tf.reshape(self._at * count + tf.range(count)[:, None], [-1])
+        rows = self._rows()
         return {name: tf.gather(x, rows) for name, x in values.items()}
 
 

@@ -17,6 +17,7 @@ from rlkit.networks import bfloat16, keras_torso
 from rlkit.networks import layers as kinds
 from rlkit.networks.description import Network
 from rlkit.networks.history import SequenceObservations
+from rlkit.networks.keras_batch_norm import mask_batch_norms
 from rlkit.networks.scan import LONGEST_UNROLLED, scan
 from rlkit.scopes import scope_layers, scope_vars
 from rlkit.spaces.moments import NORMALIZED_LIMIT
@@ -87,6 +88,7 @@ class KerasNetwork(BuiltNetwork):
             own_seed = derive_seed(seed, zlib.crc32(layer.name.encode()))
             with kept_random_state(own_seed):
                 self._build(layer, own_seed, "float32" if exact else f"mixed_{precision}")
+        mask_batch_norms(self.all_layers())
 
     def __call__(
         self,

@@ -10,6 +10,7 @@ from typing import Any
 
 from rlkit.errors import SettingError
 from rlkit.networks.keras_backend import BuiltNetwork
+from rlkit.networks.keras_batch_norm import mask_batch_norms
 from rlkit.scopes import scope_vars
 from rlkit.system.backend import kept_random_state, keras
 
@@ -34,6 +35,7 @@ class ModelNetwork(BuiltNetwork):
             )
         self._scope, self.model, self._outputs = scope, model, outputs
         self.layers, self.variables = {"model": model}, scope_vars(model)
+        mask_batch_norms(self.all_layers())
 
     def __call__(self, inputs: Any, training: bool = False) -> Any:
         result = self.model(inputs, training=training)
