@@ -52,7 +52,7 @@ class SAC(CriticAgent):
         self.actor = self.network(
             "actor/online", torso + heads, {"mean": "head", "log_std": "log_std"}, **encode.inputs
         )
-        self.critics = self.q_critics(2, s.pessimism)
+        self.critics = self.q_critics(2, s.pessimism, self.most_bonus)
         self.variable("temperature/log/value", [math.log(s.temperature)])
         return Plan(
             acting=(*encode.scopes, "actor/online"),
@@ -70,6 +70,11 @@ class SAC(CriticAgent):
     def log_alpha(self, batch: Transitions) -> Tensor:
         """Returns the log temperature, for each transition [B]."""
         return (tf.zeros_like(batch.action[:, :1]) + self.variables["temperature/log/value"])[:, 0]
+
+    def most_bonus(self) -> Tensor:
+        """Returns a frozen α times the largest entropy. A learnt α needs no room: it falls while Q is clipped flat."""
+        log_alpha = self.variables["temperature/log/value"]
+        return None if log_alpha.trainable else tf.exp(log_alpha[0]) * self.num_actions * math.log(2)
 
     def critic_loss(self, batch: Transitions) -> Loss:
         """Returns the soft Bellman loss, whose target is r + γ · (Q_target(s′, a′) − α · log π(a′ | s′))."""

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from rlkit.agent.agent import Agent
-from rlkit.agent.categorical_critics import CategoricalCritics
+from rlkit.agent.categorical_critics import Bonus, CategoricalCritics
 from rlkit.agent.critics import Critics, CriticSettings
 from rlkit.agent.shared_encoder import SharedEncoder
 
@@ -28,12 +28,15 @@ class CriticAgent(Agent):
         """The encoder that actor and critics read, if the settings ask for one."""
         return SharedEncoder(self)
 
-    def q_critics(self, count: int, pessimism: float = 1.0) -> Critics:
+    def q_critics(self, count: int, pessimism: float = 1.0, most_bonus: Bonus | None = None) -> Critics:
         """Builds the critics and their targets, which are categorical under the setting `atoms`.
 
         Args:
             count: How many there are, unless the setting `num_critics` says.
             pessimism: 1 combines their values by the minimum, and 0 by the mean.
+            most_bonus: Gives the most that a target adds to a step's reward, or None. Atoms leave room for that.
         """
         s = self.settings
-        return (CategoricalCritics if s.atoms else Critics)(self, s.num_critics or count, pessimism)
+        if s.atoms:
+            return CategoricalCritics(self, s.num_critics or count, pessimism, most_bonus)
+        return Critics(self, s.num_critics or count, pessimism)

@@ -48,6 +48,9 @@ class OfflineTrainer:
             trainer.normalizer.merge(measured.measure(rollout))
         if has_offline_updates:
             trainer.exploration = trainer.exploration.without_random_start()
+            # Offline updates join the best steps of many episodes, into returns that none of them shows.
+            rewards = trainer.normalizer.rewards
+            rewards.make_room(rewards.clip(dataset.rewards), rewards.value_range.gamma * ~dataset.terminals)
         trainer.refresh()
 
     def learn(self, most: int) -> None:

@@ -67,6 +67,15 @@ def test_a_categorical_critic_values_a_truncated_task_in_any_unit_of_reward(lab,
     assert len(values) == 3 and all(4.7 < float(q[0]) <= 5 for q in values)
 
 
+def test_the_atoms_hold_the_entropy_bonus_of_a_frozen_temperature(lab):
+    agent = lab.make("sac", atoms=3, temperature=10, freeze="temperature")
+    later = agent.critics.target_value({"vector": tf.ones((1, 1))}, tf.zeros((1, 1)))
+    # A uniform action in [−1, 1] has the entropy log 2, and γ is a half.
+    assert later.atoms.numpy()[0, [0, 2]] == approx([-5, 5 + 10 * np.log(2) * 2])
+    lab.play(agent, Constant(True), 1)
+    assert agent.updates == 1
+
+
 def test_unit_norm_projects_the_kernels_in_its_scopes_and_blocks_keep_the_features_length(lab):
     agent = lab.make("sac", hidden=[4], blocks=1, critic_blocks=2, unit_norm="critic/**/torso", eager=True, lr=1)
     features = agent.actor.features({"vector": tf.constant([[0.0], [1], [1000]])}).numpy()

@@ -137,3 +137,12 @@ def test_a_dict_of_arrays_is_passed_again_to_resume():
     with pytest.raises(SettingError, match="was a dict of arrays"):
         rlkit.train("ppo", CUE, config="run/config.toml")
     assert rlkit.resume("run", offline_updates=2, dataset=data).agent.updates == 2
+
+
+def test_the_atoms_hold_a_return_that_only_joined_episodes_reach():
+    """Each episode is paid in one of its four steps, and a policy can be paid in all."""
+    actions, place = np.eye(4, dtype=int).ravel(), np.tile(np.arange(4), 4)
+    data = {"observations": place[:, None] / 4, "actions": actions, "rewards": actions, "terminals": place == 3}
+    settings = {"steps": 0, "offline_updates": 1, "atoms": 11, "gamma": 0.9, "eval_every": 0, "eager": True}
+    run = rlkit.train("dqn", CUE, dataset=data | {"timeouts": place < 0}, **QUIET, **settings)
+    assert 5 / run.agent.normalizer.rewards.factor >= 1 + 0.9 + 0.9**2 + 0.9**3
