@@ -14,7 +14,7 @@ from rlkit.config.fields import canonical_keys
 from rlkit.config.files import read_config
 from rlkit.config.sources import Source
 from rlkit.envs.source import EnvLike
-from rlkit.errors import FileError, SettingError
+from rlkit.errors import EnvError, FileError, SettingError
 from rlkit.learner.objective import UserTerm
 from rlkit.learner.optimizers import split_optimizer
 from rlkit.migrations import config as config_migrations
@@ -184,6 +184,7 @@ def resume(
             if setup.run.last_step > max(step, state.last_step):
                 check_extension_learns(training.agent.settings, step)
             stored = description["env"] if env_is_named else description["env"] | setup.source.identity()
+            _check_new_wrappers(setup, Protocol.read(stored), description["first_config"])
             new_stage, new_env = _changes(Protocol.read(stored), setup.protocol, new_env)
             for stage in folder.stages_ended_since(step):
                 state.begin_stage(stage["new_env"])
@@ -251,6 +252,16 @@ def _restore(
         ) from None
     training.notices.show_the_agents()
     return state
+
+
+def _check_new_wrappers(setup: Setup, before: Protocol, first_config: Mapping[str, Any]) -> None:
+    """Refuses what a new run would, unless it is what the run has had all along, as one of an earlier release may."""
+    now, evaluated = setup.protocol, setup.eval_source
+    has_new_wrappers = list(setup.run.train_wrappers) != first_config.get("train_wrappers", [])
+    if setup.source.refusals and (has_new_wrappers or now.task.differs_from(before.task)):
+        raise EnvError(setup.source.refusals[0])
+    if evaluated and evaluated.refusals and now.eval_task.differs_from(before.eval_task):
+        raise EnvError(f"In eval_env, {evaluated.refusals[0]}")
 
 
 def _changes(before: Protocol, now: Protocol, new_env: bool | None) -> tuple[bool, bool]:

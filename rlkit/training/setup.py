@@ -197,6 +197,10 @@ def _resolve(
     goal_env = find_goal_env(sample, encoder, wrapping) if uses_hindsight else None
     eval_env = objects.get("eval_env", asked_of_run.eval_env)
     elsewhere = None if eval_env is None else _env_source(eval_env, wrapping).in_order(source.agents)
+    if elsewhere and elsewhere.is_callable:  # only a copy shows its wrappers, and what tells it from another
+        elsewhere.make_batch(1, 0).close()
+        if is_new and elsewhere.refusals:
+            raise EnvError(f"In eval_env, {elsewhere.refusals[0]}")
     eval_source = elsewhere or source.for_evaluation()
     run = _fit_to_vector(run, source, eval_source)
     if run.eval_every is None:

@@ -91,3 +91,21 @@ def test_an_environment_that_does_not_fit_changes_nothing(train):
     with pytest.raises(rlkit.Error):
         rlkit.resume("run", env="Acrobot-v1", steps=200)
     assert rlkit.resume("run", steps=200).policy.info["return"] == 5 and bests() == {"best": 5}
+
+
+def test_wrappers_with_running_statistics_are_refused_in_a_later_stage_too(train):
+    def normalised():
+        return gym.wrappers.NormalizeObservation(easy())
+
+    with pytest.raises(rlkit.Error, match="In eval_env, NormalizeObservation keeps running statistics"):
+        train(easy, eval_env=normalised)
+    train(easy)
+    for changed in ({"env": normalised}, {"env": easy, "eval_env": normalised}):
+        with pytest.raises(rlkit.Error, match="NormalizeObservation keeps running statistics"):
+            rlkit.resume("run", steps=200, **changed)
+
+
+def test_lambdas_to_evaluate_on_are_told_apart_by_what_they_make(train):
+    train("Easy-v0", eval_env=lambda: easy())
+    rlkit.resume("run", eval_env=lambda: hard(), steps=200)
+    assert bests() == {"best-stage-1": 5, "best": 2}
