@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import rlkit
+import rlkit.envs.probes
 from rlkit.training.setup import resolve
 
 BRIEF = {
