@@ -25,7 +25,15 @@ from rlkit.experience.buffer import ReplayBuffer
 from rlkit.migrations.checkpoint import FORMAT, RunFacts, migrate_rows, migrate_state
 from rlkit.spaces.observations import Arrays
 from rlkit.system import limits
-from rlkit.system.files import atomic_path, cannot_write, check_format, check_size, read_json, write_flushed
+from rlkit.system.files import (
+    atomic_path,
+    cannot_write,
+    check_format,
+    check_size,
+    read_json,
+    write_atomically,
+    write_flushed,
+)
 
 CHUNK_BYTES = 16 * 2**20
 _ARRAY = "$array"
@@ -165,6 +173,28 @@ def newest_weights(run: Path) -> Arrays | None:
         with contextlib.suppress(_Damaged):
             return _open(path).weights()
     return None
+
+
+def write_state(path: Path, state: dict[str, Any]) -> None:
+    """Writes a `state` of plain data and arrays as one file, which ends in a checksum."""
+    arrays: Arrays = {}
+    text = json.dumps(_split(state, arrays)).encode()
+    data = _serialise(arrays | {"json": np.frombuffer(text, np.uint8)})
+    write_atomically(path, data + zlib.crc32(data).to_bytes(4))
+
+
+def read_state(path: Path) -> dict[str, Any]:
+    """Returns what `write_state` wrote."""
+    try:
+        with _reading(path):
+            content = path.read_bytes()
+            data, checksum = content[:-4], int.from_bytes(content[-4:])
+            if zlib.crc32(data) != checksum:
+                raise ValueError
+            arrays = {key: np.array(array) for key, array in safetensors.numpy.load(data).items()}
+            return dict(_join(json.loads(arrays["json"].tobytes()), arrays))
+    except (_Damaged, safetensors.SafetensorError) as fault:
+        raise FileError(f"{path} is damaged ({fault}). Restore it from a copy, or delete it.") from None
 
 
 def _all(folder: Path) -> list[Path]:

@@ -17,7 +17,7 @@ from rlkit.training import loop
 from rlkit.training.folder import RunFolder
 from rlkit.training.logger import shown_variables
 from rlkit.training.notices import Notices
-from rlkit.training.opening import play_opening
+from rlkit.training.opening import Opening
 from rlkit.training.periodic import PeriodicTasks
 from rlkit.training.progress import Progress
 from rlkit.training.saving import RunState
@@ -82,7 +82,8 @@ class Training:
         """Trains from `state` until the run ends: first the offline updates, and then the environment's steps."""
         workers = self._workers
         with contextlib.closing(workers), contextlib.ExitStack() as stack:
-            opened_with = self._open(folder) if self._setup.if_endless else None
+            has_opening = self._setup.if_endless or folder.opening_file.exists()
+            opened_with = self._open(folder) if has_opening and not self.agent.trainer.global_step else None
             setup, run, trainer = self._setup, self._setup.run, self.agent.trainer
             tasks = PeriodicTasks(setup, self.agent, workers, folder, checkpoints, self.notices, state, stack)
             stack.enter_context(tasks.saving_on_error())
@@ -98,16 +99,17 @@ class Training:
     def _open(self, folder: RunFolder) -> Episodes:
         """Plays the opening, and settles `auto`'s choice by it. Returns the episodes that ended."""
         workers, first = self._workers, self.agent.trainer
-        workers.start(None)
-        opening = play_opening(self._setup, first, workers)
-        self._setup = setup = self._setup.settled(opening.changes)
-        if opening.changes:
+        opening = Opening(self._setup, first, workers, folder, self.notices.progress)
+        opening.play()
+        changes = opening.changes()
+        self._setup = setup = self._setup.settled(changes)
+        if changes:
             self.agent = setup.agent_factory()()
             workers.trainer = trainer = self.agent.trainer
             trainer.source.start(setup.run.num_envs * setup.source.rows, setup.run.workers, setup.source.frames)
             trainer.take_over(first, opening.rollouts)
             self.notices.follow(self.agent)
-            changes = ", ".join(f"{key}={value}" for key, value in opening.changes.items())
-            self.notices.progress.notice(f"No episode terminated in {trainer.steps:,} steps, so auto chose {changes}.")
+            chosen = ", ".join(f"{key}={value}" for key, value in changes.items())
+            self.notices.progress.notice(f"No episode terminated in {trainer.steps:,} steps, so auto chose {chosen}.")
         folder.settle(setup)
         return opening.episodes

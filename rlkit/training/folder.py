@@ -79,6 +79,15 @@ class RunFolder:
         return self.path
 
     @property
+    def opening_file(self) -> Path:
+        """The file that holds the first steps of a run of `auto`, until there is a checkpoint."""
+        return self.path / "opening.bin"
+
+    def stop_notice(self, step: int) -> str:
+        """Returns what the user is told when the run has stopped at this `step`."""
+        return f"Stopped and saved at step {step:,}. Continue with `{self.resume_command}`."
+
+    @property
     def resume_command(self) -> str:
         """The shell command that continues this run."""
         path = str(self.shown)
@@ -154,7 +163,7 @@ class RunFolder:
     def settle(self, setup: Setup) -> None:
         """Records the settings that `auto` has come to, as those with which the run began."""
         description = self.description()
-        chosen = {key: getattr(setup.agent, key) for key in description["if_endless"]}
+        chosen = {key: getattr(setup.agent, key) for key in description["if_endless"] or ()}
         self.write_config(setup.config())
         self.record(first_config=description["first_config"] | chosen, if_endless=None)
 
@@ -190,6 +199,7 @@ class RunFolder:
         """Records that a checkpoint was completed, in the one file that no copy of a run can do without."""
         if not self._checkpoint_noted and not (description := self.description())["checkpointed"]:
             self._write_description(description | {"checkpointed": True})
+        self.opening_file.unlink(missing_ok=True)
         self._checkpoint_noted = True
 
     def check_can_start_over(self) -> None:

@@ -161,8 +161,7 @@ class PeriodicTasks:
             self._announce_stop()
 
     def _announce_stop(self) -> None:
-        step, command = self._trainer.global_step, self._folder.resume_command
-        self._notices.progress.warn(f"Stopped and saved at step {step:,}. Continue with `{command}`.")
+        self._notices.progress.warn(self._folder.stop_notice(self._trainer.global_step))
 
     def _open_evaluator(self, state: saving.RunState, stack: contextlib.ExitStack) -> RunEvaluator | None:
         run, source = self._run, self._setup.eval_source

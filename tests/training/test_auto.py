@@ -1,6 +1,8 @@
 """`auto` goes by the spaces, the budget and the data."""
 
+import itertools
 import json
+import signal
 from pathlib import Path
 
 import gymnasium as gym
@@ -68,25 +70,58 @@ OPENING = {"steps": 48, "warmup": 32, "num_envs": 1, "update_every": 8, "updates
 OPENING |= {"eager": True, "eval_every": 0, "summaries": "none", "progress": False, "blocks": 0, "critic_blocks": 0}
 
 
+def outcome(run):
+    weights = [variable.numpy().tobytes() for variable in run.agent.variables.values()]
+    return weights, run.agent.updates, (run.path / "episodes.jsonl").read_text()
+
+
 @pytest.mark.parametrize(("terminate", "critics", "gamma"), [(True, 2, 0.99), (False, 1, 0.95)])
 def test_the_runs_own_steps_show_how_episodes_end(terminate, critics, gamma, monkeypatch):
     def arm():
         return Arm(True, terminate=terminate)
-
-    def outcome(run):
-        weights = [variable.numpy().tobytes() for variable in run.agent.variables.values()]
-        return weights, run.agent.updates, (run.path / "episodes.jsonl").read_text()
 
     monkeypatch.setattr(Arm, "moves", 0)
     run = rlkit.train("auto", arm, out="run", **OPENING)
     assert Arm.moves == run.agent.steps == run.agent.replay.total == 48 and run.agent.updates == 2
     assert (run.agent.settings.num_critics, run.agent.settings.gamma) == (critics, gamma)
     assert outcome(rlkit.train("sac", arm, config="run/config.toml")) == outcome(run)
-    if not terminate:
-        monkeypatch.setattr(Arm, "fails_at", Arm.moves + 20)
-        with pytest.raises(AssertionError):
-            rlkit.train("auto", arm, out="failed", **OPENING)
-        assert outcome(rlkit.resume("failed", env=arm)) == outcome(run)
+    assert not Path("run/opening.bin").exists()
+
+
+def test_an_error_in_the_opening_costs_only_the_rollout_under_way(monkeypatch, capsys):
+    def arm():
+        return Arm(True)
+
+    monkeypatch.setattr(Arm, "moves", 0)
+    monkeypatch.setattr(Arm, "fails_at", 20)
+    with pytest.raises(AssertionError):
+        rlkit.train("auto", arm, out="run", **OPENING)
+    assert "Stopped and saved at step 16" in capsys.readouterr().err
+    saved = Path("run/opening.bin").read_bytes()
+    Path("run/opening.bin").write_bytes(saved[:-9] + b"?" + saved[-8:])
+    with pytest.raises(rlkit.Error, match=r"opening\.bin is damaged"):
+        rlkit.resume("run", env=arm)
+    Path("run/opening.bin").write_bytes(saved)
+    run = rlkit.resume("run", env=arm)
+    assert (Arm.moves, run.agent.replay.total, run.agent.settings.num_critics) == (20 + 48 - 16, 48, 1)
+    assert [episode["step"] for episode in run.episodes[:4]] == [5, 10, 15, 21]
+
+
+def test_a_signal_in_the_opening_changes_nothing():
+    steps = itertools.count()
+
+    class Interrupting(Constant):
+        def step(self, action):
+            if next(steps) == 11:
+                signal.raise_signal(signal.SIGINT)
+            return super().step(action)
+
+    def make():
+        return Interrupting(True)
+
+    with pytest.raises(KeyboardInterrupt):
+        rlkit.train("auto", make, out="run", **OPENING | {"num_envs": 2})
+    assert outcome(rlkit.resume("run", env=make)) == outcome(rlkit.train("auto", make, **OPENING | {"num_envs": 2}))
 
 
 def test_discrete_settings_follow_from_the_observations_and_never_from_the_game():
