@@ -94,7 +94,8 @@ def settings_lines() -> list[str]:
             defaults = fields.plain(fields.build(group, {}, title))
             lines += [f"### {heading_of(group)}\n", "| Setting | Default | Meaning |", "|---|---|---|"]
             for field in groups_of(group)[group]:
-                lines.append(f"| `{field.name}` | `{defaults[field.name]}` | {field.metadata['help']} |")
+                if field.metadata["listed"]:
+                    lines.append(f"| `{field.name}` | `{defaults[field.name]}` | {field.metadata['help']} |")
             lines.append("")
     return lines
 

@@ -83,6 +83,8 @@ def _add_flag(parser: Parser, group: Any, field: dataclasses.Field[Any], hint: A
     flag, options = field.name.replace("_", "-"), list(_options(hint))
     common: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": field.name, "group": group}
     help_text = (field.metadata.get("help", "") + shown_default).replace("%", "%%")
+    if not field.metadata.get("listed", True):
+        help_text = argparse.SUPPRESS
     if bool in options:
         parser.add_argument(f"--{flag}", nargs="?", const=True, metavar="BOOL", help=help_text, **common)
         parser.add_argument(f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **common)

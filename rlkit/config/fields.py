@@ -30,6 +30,7 @@ def setting(
     earlier: Any = None,
     replaces: str | None = None,
     means: Callable[[Any], Any] | None = None,
+    listed: bool = True,
 ) -> Any:
     """Declares a setting: a dataclass field that is also a flag, a keyword and a TOML key.
 
@@ -42,9 +43,10 @@ def setting(
         earlier: Its value in your agent's runs that were saved before it existed, if that is not the default.
         replaces: Another setting that has no effect while this one is not none. Giving both is an error.
         means: A function from this setting's value to the value of `replaces` that agrees with it, if one can.
+        listed: Whether `--help` and the reference show it. One that is only worked out and stored need not be.
     """
     metadata: dict[str, Any] = {"help": help, "low": low, "high": high, "above": above}
-    metadata |= {"earlier": earlier, "replaces": replaces, "means": means}
+    metadata |= {"earlier": earlier, "replaces": replaces, "means": means, "listed": listed}
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)

@@ -73,5 +73,7 @@ class HindsightSettings(Group):
     )
     her_fraction: float = setting(0.8, "The fraction of each batch that HER relabels.", low=0, high=1)
     her_optional: bool = setting(
-        False, "If real rewards show that HER cannot be right, go on without it. Otherwise that is an error."
+        False,
+        "Whether auto chose HER, which is then dropped if real rewards show that it cannot be right.",
+        listed=False,
     )

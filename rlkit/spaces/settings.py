@@ -24,7 +24,7 @@ class ObservationSettings(Group):
         above=0,
     )
     obs_origin: dict[str, Any] = setting(
-        {}, "By entry, what is subtracted before the cast to float32. normalize_obs finds it for values far from 0."
+        {}, "By entry, what normalize_obs has found to subtract before the cast to float32.", listed=False
     )
 
 

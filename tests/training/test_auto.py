@@ -177,7 +177,8 @@ def test_it_says_and_records_its_choice_and_an_extended_run_learns(cli):
     assert description["agent"] == "sac" and description["auto"].startswith("auto chose sac")
     before = rlkit.evaluate(rlkit.load_policy("run")).mean
     assert rlkit.evaluate(rlkit.resume("run", steps=1500).policy).mean > max(before + 0.3, 0.7)
-    assert "--atoms" in cli("train", "auto", "--help").out
+    shown = cli("train", "auto", "--help").out
+    assert "--atoms" in shown and "--obs-origin" not in shown and "--her-optional" not in shown
 
 
 @pytest.mark.parametrize(
