@@ -1,0 +1,96 @@
+"""The lowest and the highest value that each number of an observation has had."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rlkit.envs.masks import KEY as MASK
+from rlkit.envs.team_inputs import AGENT_ID
+from rlkit.spaces.observations import STATE_INPUT, Arrays, Encoder, Leaf
+
+_FOLD = 64  # NumPy reduces a few long rows much faster than many short ones
+
+
+class Entry(NamedTuple):
+    """An entry is one array of the observation, with the extremes seen in it, in the shape and units of its space."""
+
+    leaf: Leaf
+    low: np.ndarray
+    high: np.ndarray
+
+    @property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and the highest values that its space allows."""
+        space, size = self.leaf.space, self.low.size
+        if "sizes" in space:
+            low, high = space["starts"], np.add(space["starts"], space["sizes"]) - 1
+        else:
+            low, high = space.get("low", 0), space.get("high", 1)  # a MultiBinary has neither
+        low, high = (np.broadcast_to(np.array(bound, float), size).reshape(self.low.shape) for bound in (low, high))
+        return low, high
+
+    @property
+    def is_bookkeeping(self) -> bool:
+        """Whether it is a mask or an agent's id, which say nothing of the task's state."""
+        return self.leaf.path[-1:] in ((MASK,), (AGENT_ID,))
+
+    def name(self, index: tuple[int | str, ...]) -> str:
+        """Returns what messages call the number at `index`, such as `observation['arm'][2]`."""
+        return f"{self.leaf.label}[{', '.join(map(str, index))}]" if index else self.leaf.label
+
+
+class Ranges:
+    """Ranges follow the extremes of the inputs that an `encoder` makes of observations."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._leaves = [leaf for leaf in encoder.leaves if leaf.input != STATE_INPUT]
+        self.names = list(dict.fromkeys(leaf.input for leaf in self._leaves))
+        self._low: Arrays = {}
+        self._high: Arrays = {}
+
+    def add(self, inputs: Arrays) -> None:
+        """Takes in encoded observations [M, ...], of which there is at least one."""
+        for name in self.names:
+            rows = inputs[name].reshape(len(inputs[name]), -1)
+            low, high = _extreme(np.minimum, rows), _extreme(np.maximum, rows)
+            self._low[name] = np.minimum(self._low.get(name, low), low)
+            self._high[name] = np.maximum(self._high.get(name, high), high)
+
+    def entries(self) -> Iterator[Entry]:
+        """Yields each entry of the observation, once any has been seen."""
+        first_column = dict.fromkeys(self.names, 0)
+        for leaf in self._leaves if self._low else ():
+            width = math.prod(leaf.shape) if leaf.input == "index" else leaf.width
+            columns = slice(first_column[leaf.input], first_column[leaf.input] + width)
+            first_column[leaf.input] = columns.stop
+            low, high = self._low[leaf.input][columns], self._high[leaf.input][columns]
+            if leaf.offsets is not None and leaf.input == "vector":  # one-hot, so `high` marks the values seen
+                seen = [np.flatnonzero(part) for part in np.split(high, leaf.offsets[1:])]
+                low, high = (np.array([values[end] for values in seen]) + leaf.offsets for end in (0, -1))
+            yield Entry(leaf, _decode(leaf, low), _decode(leaf, high))
+
+
+def _extreme(function: np.ufunc, rows: np.ndarray) -> np.ndarray:
+    """Reduces `rows` [M, width] to one."""
+    count, width = rows.shape
+    if width < _FOLD < count:
+        whole = count - count % _FOLD
+        folded = function.reduce(rows[:whole].reshape(-1, _FOLD * width)).reshape(_FOLD, width)
+        rows = np.concatenate([folded, rows[whole:]])
+    return function.reduce(rows)
+
+
+def _decode(leaf: Leaf, flat: np.ndarray) -> np.ndarray:
+    """Undoes what the encoder did to the numbers of a leaf."""
+    values = flat.astype(np.float64)
+    if leaf.offsets is not None:
+        values = values - leaf.offsets + leaf.space["starts"]
+    if leaf.layout == "hwc":
+        *frames, height, width, channels = leaf.shape
+        values = np.moveaxis(values.reshape(*frames, channels, height, width), -3, -1)
+    values = values.reshape(leaf.shape)
+    return values if leaf.origin is None else values + leaf.origin
