@@ -76,6 +76,7 @@ class SequentialBatch(EnvBatch):
         self.observation_space = self.envs[0].observation_space
         self.action_space = self.envs[0].action_space
         self._nested_actions = isinstance(self.action_space, spaces.Dict | spaces.Tuple)
+        self._asked_seeding = seeding
         if seeding == "auto":  # ALE reloads its ROM for each seed, which takes 20 times as long as a reset
             seeding = "once" if runs_ale(self.envs[0]) else "episode"
         self._seeding = seeding
@@ -83,6 +84,17 @@ class SequentialBatch(EnvBatch):
         self._history: list[np.ndarray] = []  # the latest actions of all environments
         self._began = [0] * num_envs  # where in the history each episode began; negative if before it
         self._masked = False
+
+    @property
+    def is_simulator(self) -> bool:
+        """Whether the environment is shown to be no real device."""
+        return is_simulator(self.envs[0], self._is_one_of_several)
+
+    def number_episodes(self, first_seed: int) -> None:
+        """Gives the episodes from the next `reset` on the seeds `first_seed`, `first_seed` + 1, ..., dealt by row."""
+        self._seed_for = lambda row, episode: first_seed + episode * self.num_envs + row
+        self._seeding = "episode" if self._asked_seeding == "auto" else self._asked_seeding
+        self._episodes = [-1] * self.num_envs
 
     def reset(self) -> Step:
         observations, infos = zip(*[self._next_episode(index) for index in range(self.num_envs)])
@@ -136,7 +148,7 @@ class SequentialBatch(EnvBatch):
         repeats = self._seeding == "episode" and not any(env.spec and env.spec.nondeterministic for env in self.envs)
         if not repeats or min(state["began"]) < 0:
             return None
-        if min(state["began"]) < len(state["actions"]) and not is_simulator(self.envs[0], self._is_one_of_several):
+        if min(state["began"]) < len(state["actions"]) and not self.is_simulator:
             return None
         self._episodes = [episode - 1 for episode in state["episodes"]]
         observations, infos = [], []

@@ -159,7 +159,7 @@ class TeamBatch(EnvBatch):
 
     def __init__(self, copies: SequentialBatch) -> None:
         first: Any = copies.envs[0].unwrapped
-        self._copies, self._size = copies, len(first.team.possible_agents)
+        self.copies, self._size = copies, len(first.team.possible_agents)
         self.name, self.num_envs = copies.name, copies.num_envs * self._size
         self.observation_space, self.action_space = first.agent_spaces
         self.envs, self.gives_global_state = copies.envs, first.global_state
@@ -169,11 +169,11 @@ class TeamBatch(EnvBatch):
             raise EnvError(f"{self.name}: its copies have different numbers of possible_agents. Give all the same.")
 
     def reset(self) -> Step:
-        return self._first_step(self._copies.reset())
+        return self._first_step(self.copies.reset())
 
     def step(self, actions: Actions) -> Step:
         size = self._size
-        step = self._copies.step([actions[start : start + size] for start in range(0, self.num_envs, size)])
+        step = self.copies.step([actions[start : start + size] for start in range(0, self.num_envs, size)])
         reports = self._reports(step)
         last_steps: list[LastStep] = []
         absent: list[int] = []
@@ -191,13 +191,13 @@ class TeamBatch(EnvBatch):
         return Step(observations, rewards, masks, _infos(reports), ends)
 
     def close(self) -> None:
-        self._copies.close()
+        self.copies.close()
 
     def get_state(self) -> dict[str, Any]:
-        return self._copies.get_state()
+        return self.copies.get_state()
 
     def rebuild(self, state: dict[str, Any]) -> Step | None:
-        step = self._copies.rebuild(state)
+        step = self.copies.rebuild(state)
         return None if step is None else self._first_step(step)
 
     def _first_step(self, step: Step) -> Step:
@@ -205,7 +205,7 @@ class TeamBatch(EnvBatch):
         return Step(observations, [0.0] * self.num_envs, masks, _infos(self._reports(step)))
 
     def _reports(self, step: Step) -> list[_Report]:
-        _, reports = step.infos.read(_REPORT, np.arange(self._copies.num_envs))
+        _, reports = step.infos.read(_REPORT, np.arange(self.copies.num_envs))
         return list(reports)
 
     def _observations_and_masks(self, step: Step) -> tuple[list[Any], tuple[Any, ...] | None]:

@@ -13,6 +13,8 @@ from rlkit.system import forks as _forks  # noqa: F401  # it notes any later for
 
 if TYPE_CHECKING:
     from rlkit.agent.agent import reset_vars
+    from rlkit.evaluation.api import compare, evaluate
+    from rlkit.evaluation.results import Comparison, Evaluation
     from rlkit.export.formats import export_policy
     from rlkit.export.keras_model import to_keras
     from rlkit.policy.loading import load_policy
@@ -25,19 +27,20 @@ if TYPE_CHECKING:
     from rlkit.tools.record import record
     from rlkit.tools.tune.search import tune
     from rlkit.training.api import resume, train
-    from rlkit.training.evaluation import Evaluation, evaluate
     from rlkit.training.hooks import Every
     from rlkit.training.result import Run
     from rlkit.training.trust import trust
 
 __version__ = "0.2.0"
 __all__ = [
+    "Comparison",
     "Error",
     "Evaluation",
     "Every",
     "Policy",
     "Run",
     "bench",
+    "compare",
     "describe_model",
     "evaluate",
     "export_policy",
@@ -73,7 +76,8 @@ _HOMES = {
     "training.api": ("resume", "train"),
     "training.result": ("Run",),
     "training.trust": ("trust",),
-    "training.evaluation": ("Evaluation", "evaluate"),
+    "evaluation.api": ("compare", "evaluate"),
+    "evaluation.results": ("Comparison", "Evaluation"),
 }
 
 

@@ -1,37 +1,56 @@
-"""`rlkit eval` measures a policy's return."""
+"""`rlkit eval` measures a policy's return, alone or against baselines."""
 
 from __future__ import annotations
 
 import json
-import math
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import rlkit
 from rlkit.cli.parsing import Parser
-from rlkit.errors import printable
-from rlkit.experience.episodes import SUCCESS
+from rlkit.errors import SettingError, printable
 
 
 def main(words: Sequence[str]) -> None:
     parser = Parser("eval")
     parser.add_policy_arguments(episodes=10)
+    parser.add_argument(
+        "--against",
+        metavar="BASELINE",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="also play the same episodes with each of these: random, module:function or another run",
+    )
+    parser.add_argument("--info-keys", metavar="KEY", nargs="+", help="numbers in the last step's info [the run's]")
     parser.add_argument("--max-steps", metavar="N", help="truncate episodes here [as in the run's evaluations]")
     parser.add_argument("--num-envs", metavar="N", default=10, help="the most environments that play at once [10]")
-    parser.add_argument("--json", action="store_true", help="print the mean, std, returns and info as JSON")
+    parser.add_argument("--json", action="store_true", help="print the means, intervals and returns as JSON")
     given = parser.parse(words)
-    policy = rlkit.load_policy(given.run, last=given.last)
+    options = {name: getattr(given, name) for name in ("episodes", "seed", "max_steps", "num_envs", "info_keys")}
+    options["deterministic"] = None if given.stochastic is None else not given.stochastic
+    policy = rlkit.load_policy(given.run, last=True) if given.last else given.run
     with warnings.catch_warnings(record=True) as notices:
-        options = {name: getattr(given, name) for name in ("episodes", "seed", "max_steps", "num_envs")}
-        deterministic = None if given.stochastic is None else not given.stochastic
-        result = rlkit.evaluate(policy, given.env, deterministic=deterministic, **options)
+        if given.against:
+            text, data = _compare(given.run + (" --last" if given.last else ""), policy, given, options)
+        else:
+            result = rlkit.evaluate(policy, given.env, **options)
+            text = f"Mean {result}, over {len(result.returns):,} episodes, with 95% intervals"
+            data = result.to_json()
     for notice in notices:
         print(printable(str(notice.message)), file=sys.stderr)
-    if given.json:
-        info = {key: mean if math.isfinite(mean) else None for key, mean in result.info.items()}
-        print(json.dumps({"mean": result.mean, "std": result.std, "returns": result.returns, "info": info}))
-    else:
-        scores = f"Mean return {result.mean:.2f}, standard deviation {result.std:.2f}"
-        success = f", success rate {result.info[SUCCESS]:.0%}" if SUCCESS in result.info else ""
-        print(f"{scores}{success}, over {len(result.returns)} episodes")
+    print(json.dumps(data) if given.json else "\n".join(map(printable, text.splitlines())))
+
+
+def _compare(name: str, policy: Any, given: Any, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Returns the comparison as text and as JSON data."""
+    if name in given.against:
+        raise SettingError(f"{name} would be compared with itself. Name a baseline, such as random.")
+    comparison = rlkit.compare({name: policy} | {other: other for other in given.against}, given.env, **options)
+    against = {
+        other: comparison[other].to_json() | {"difference": difference.to_json()}
+        for other, difference in comparison.differences.items()
+    }
+    return str(comparison), comparison[name].to_json() | {"against": against}

@@ -37,7 +37,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--episodes", metavar="N", default=episodes, help=f"how many to play [{episodes}]")
         self.add_argument("--seed", metavar="S", default=0, help="the seed of the episodes [0]")
         self.add_argument("--env", metavar="ENV", help="another id than the one that the run evaluated on")
-        self.add_argument("--last", action="store_true", help="the final policy, not the best evaluated")
+        self.add_argument("--last", action="store_true", help="the last policy, not the one that the run chose")
         self.add_argument("--stochastic", action="store_true", default=None, help="sample actions [as the run did]")
         self.add_argument(
             "--deterministic", dest="stochastic", action="store_false", default=None, help="take the best actions"

@@ -28,6 +28,7 @@ def migrate(description: dict[str, Any], has_saved_a_policy: bool) -> dict[str, 
             "origins": {},
             "secrets": secrets_in(description["env"]),
             "if_endless": None,
+            "thins_evaluations": False,
         }
         env, name = description["env"], description.get("env_name", _LAMBDA)
         description = missing | description | {"format": 3, "env": migrate_env(env, description)}

@@ -16,7 +16,7 @@ def load_policy(path: str | os.PathLike[str], last: bool = False) -> Policy:
     """Loads a policy.
 
     Args:
-        path: A policy file, or a run's folder, which stands for its best evaluated policy.
+        path: A policy file, or a run's folder, which stands for the best policy that its evaluations found.
         last: Whether a run's folder stands for its final policy instead.
     """
     if not isinstance(path, str | os.PathLike):

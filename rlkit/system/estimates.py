@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -54,3 +55,27 @@ class Estimate:
             return f"{self.mean:,.6g} ± 0"
         places = max(1 - math.floor(math.log10(self.margin)), 0)
         return f"{self.mean:z,.{places}f} ± {self.margin:,.{places}f}"
+
+
+@dataclass(frozen=True)
+class Rate:
+    """A rate is a fraction of successes, with Wilson's 95% interval. It prints as `90% (60% to 98%)`.
+
+    Student's interval would claim that ten successes in ten trials prove a rate of 100%.
+    """
+
+    mean: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, outcomes: Sequence[float] | np.ndarray) -> Rate:
+        """Returns the rate among one or more `outcomes`, each 0 or 1."""
+        count, mean = len(outcomes), float(np.mean(outcomes))
+        prior = statistics.NormalDist().inv_cdf(0.975) ** 2 / count
+        centre = (mean + prior / 2) / (1 + prior)
+        margin = math.sqrt(prior * mean * (1 - mean) + prior**2 / 4) / (1 + prior)
+        return cls(mean, centre - margin, centre + margin)
+
+    def __str__(self) -> str:
+        return f"{self.mean:.0%} ({self.low:z.0%} to {self.high:.0%})"

@@ -7,10 +7,10 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 
+from rlkit.evaluation.protocol import Protocol, Rules, Task
 from rlkit.tools.curves import RETURN, Span
 from rlkit.tools.variants import Settings, distinguished
 from rlkit.training.folder import RunFolder
-from rlkit.training.protocol import Protocol, Rules, Task
 
 Panel = str  # the facts that its curves share, as JSON
 

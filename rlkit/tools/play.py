@@ -19,8 +19,11 @@ import numpy as np
 
 from rlkit.config.fields import build, setting
 from rlkit.config.run_settings import MOST_EPISODES
-from rlkit.envs.batch import EnvBatch
+from rlkit.envs.batch import EnvBatch, derive_seed
 from rlkit.errors import EnvError, SettingError, install_hint
+from rlkit.evaluation.api import source_for
+from rlkit.evaluation.players import check_spaces
+from rlkit.evaluation.protocol import Protocol, Rules
 from rlkit.experience.collector import Collector
 from rlkit.experience.episodes import Episodes
 from rlkit.policy.exploration import Exploration, Greedy
@@ -29,8 +32,6 @@ from rlkit.policy.policy import Policy
 from rlkit.system.files import user_path
 from rlkit.system.notebook import in_notebook
 from rlkit.tools.video import check_video, write_video
-from rlkit.training.evaluation import check_spaces, source_for
-from rlkit.training.protocol import Protocol, Rules
 
 _HEADLESS = {"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
 _GIF_CAP = 1000  # a GIF's frames are all held in memory
@@ -142,7 +143,7 @@ class _Show:
     def _steps(self, envs: EnvBatch) -> Iterator[list[np.ndarray]]:
         """Yields the new frames after each step."""
         exploration = Exploration() if self._rules.stochastic else Greedy()
-        collector, steps = Collector(envs, self._policy.model, exploration, self._options.seed), 0
+        collector, steps = Collector(envs, self._policy.model, exploration, derive_seed(self._options.seed, 1)), 0
         while len(self._played) < self._options.episodes:
             rollout, ended = collector.collect(1, steps)
             steps += rollout.steps

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Literal, TypeGuard, cast
 
 from rlkit.config.fields import build, setting
 from rlkit.errors import FileError, SettingError, install_hint
+from rlkit.evaluation.protocol import Protocol
 from rlkit.system.files import check_output, user_path
 from rlkit.system.terminal import say
 from rlkit.tools.curves import RETURN, Curve, NotLogged, read_curve, smoothed
 from rlkit.tools.panels import Panel, panels_of, task_facts, titles
 from rlkit.tools.variants import Settings, differing_keys, effective_settings, variant_label
 from rlkit.training.folder import RunFolder
-from rlkit.training.protocol import Protocol
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -18,6 +18,10 @@ from rlkit.envs.batch import EnvBatch, Step, derive_seed
 from rlkit.envs.masks import leaves_of
 from rlkit.envs.source import EnvLike
 from rlkit.errors import SettingError, SpaceError
+from rlkit.evaluation.api import source_for
+from rlkit.evaluation.players import check_spaces
+from rlkit.evaluation.protocol import Protocol
+from rlkit.evaluation.results import Evaluation
 from rlkit.experience.collector import Collector, to_rewards
 from rlkit.experience.datasets import files
 from rlkit.experience.datasets.minari_files import MINARI
@@ -30,8 +34,6 @@ from rlkit.policy.policy import Policy
 from rlkit.spaces.actions import choices_of
 from rlkit.spaces.observations import Arrays, Space
 from rlkit.system.blas import OneBlasThread
-from rlkit.training.evaluation import Evaluation, check_spaces, source_for
-from rlkit.training.protocol import Protocol
 
 _RAW = "raw/"  # the keys of the record that hold the environment's own values, under their names in a dataset
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -15,19 +15,20 @@ from rlkit.config.files import read_config
 from rlkit.config.sources import Source
 from rlkit.envs.source import EnvLike
 from rlkit.errors import EnvError, FileError, SettingError
+from rlkit.evaluation.protocol import Protocol
 from rlkit.learner.objective import UserTerm
 from rlkit.learner.optimizers import split_optimizer
 from rlkit.migrations import config as config_migrations
 from rlkit.system import forks
 from rlkit.system.files import user_path
-from rlkit.training import saving, trust
+from rlkit.training import diagnosis, final_score, saving, trust
 from rlkit.training.assembly import Training, opened
-from rlkit.training.extension import check_extension_learns, with_resumed_schedules
+from rlkit.training.extension import as_it_began, check_extension_learns
 from rlkit.training.folder import RunFolder, env_entries, to_toml
 from rlkit.training.hooks import Every, check_hooks
 from rlkit.training.progress import Progress
-from rlkit.training.protocol import Protocol
 from rlkit.training.result import Run
+from rlkit.training.run_evaluator import RunEvaluator
 from rlkit.training.setup import Setup, find_agent, idle_settings, resolve, resolve_stored, setting_names
 
 Callback = Callable[[dict[str, float]], bool | None]
@@ -101,10 +102,7 @@ def train(
                 if not has_begun and not existed:
                     folder.discard()
                 raise
-        if not training.agent.updates:
-            progress.notice(
-                "The run ended before its first update. Give it more steps, or a shorter warmup or rollout."
-            )
+        _sum_up(folder, progress)
     return Run(training.agent, folder.shown)
 
 
@@ -167,8 +165,7 @@ def resume(
         changes["dataset"] = dataset
         values = before | {key: value for key, value in changes.items() if value is not None}
         setup = resolve_stored(name, cls, env, values, objects, description["env"].get("agents", ()))
-        setup = with_resumed_schedules(setup, description["first_config"])
-        setup = dataclasses.replace(setup, if_endless=description["if_endless"])  # it stopped within its opening
+        setup = as_it_began(setup, description)
         with opened(setup) as (runtime, progress):
             checkpoints = Checkpoints(folder.path, setup.run.keep_checkpoints)
             checkpoint = checkpoints.newest(progress.warn)
@@ -193,6 +190,10 @@ def resume(
             if state.is_finished(setup.run.last_step):
                 remedy = f"It met stop_at. {_TRAIN_ON}" if state.met_stop_at else "More steps would extend it."
                 progress.notice(f"{folder.shown} is finished at step {step:,}. {remedy}")
+                if final_score.is_owed(folder) and setup.eval_source:
+                    with contextlib.closing(RunEvaluator(setup, folder, progress.warn)) as evaluator:
+                        evaluator.finish()
+                    _sum_up(folder, progress)
                 return Run(training.agent, folder.shown)
             if runtime:
                 runtime.connect()
@@ -201,6 +202,7 @@ def resume(
                 earlier = f" The best so far is kept as {kept}." if kept else ""
                 changed = "environment" if new_env else "evaluation"
                 progress.notice(f"The {changed} has changed, so the best policy is chosen anew.{earlier}")
+            final_score.discard(folder)
             folder.write_config(setup.config())
             folder.record(**env_entries(setup), device=training.device)
             trust.sign_names(folder)
@@ -211,6 +213,7 @@ def resume(
             if checkpoint and trainer.steps and trainer.source.buffer is not None and not checkpoint.chunks:
                 progress.warn("The checkpoint has no replay, so it refills for `warmup` steps before learning.")
             training.run(folder, checkpoints, state)
+            _sum_up(folder, progress)
     return Run(training.agent, folder.shown)
 
 
@@ -236,6 +239,13 @@ def _announce(setup: Setup, folder: RunFolder, device: str, progress: Progress) 
         progress.notice(setup.dataset.summary())
     if updates := setup.run.offline_updates:
         progress.notice(f"The first {updates:,} steps are offline updates.")
+
+
+def _sum_up(folder: RunFolder, progress: Progress) -> None:
+    if progress.is_shown:
+        progress.close()
+        for line in diagnosis.summary(folder):
+            progress.notice(line)
 
 
 def _restore(

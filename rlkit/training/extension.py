@@ -1,4 +1,4 @@
-"""What a run's schedules become when it is resumed, and perhaps extended."""
+"""What a run's settings and schedules become when it is resumed, and perhaps extended."""
 
 from __future__ import annotations
 
@@ -11,12 +11,19 @@ from rlkit.errors import SettingError
 from rlkit.training.setup import Setup
 
 
-def with_resumed_schedules(setup: Setup, first_config: Mapping[str, Any]) -> Setup:
-    """Returns the setup of a resumed run with the schedules that it began with, given the settings of that time."""
+def as_it_began(setup: Setup, description: Mapping[str, Any]) -> Setup:
+    """Returns the setup of a resumed run with what its settings do not hold, from the `description` in `run.json`."""
+    first_config = description["first_config"]
     counts = (first_config.get(key) for key in ("steps", "offline_updates"))
     first_budget = sum(count for count in counts if isinstance(count, int)) or setup.run.last_step
     agent = resume_schedules(setup.agent, first_config, first_budget, setup.run.last_step)
-    return dataclasses.replace(setup, agent=agent)
+    is_unedited = setup.run.eval_every == first_config.get("eval_every") and setup.run.stop_at is None
+    return dataclasses.replace(
+        setup,
+        agent=agent,
+        if_endless=description["if_endless"],  # it stopped within its opening
+        thins_evaluations=description["thins_evaluations"] and is_unedited,
+    )
 
 
 def check_extension_learns(settings: Any, step: int) -> None:

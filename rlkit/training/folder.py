@@ -85,15 +85,15 @@ class RunFolder:
 
     def stop_notice(self, step: int) -> str:
         """Returns what the user is told when the run has stopped at this `step`."""
-        return f"Stopped and saved at step {step:,}. Continue with `{self.resume_command}`."
+        return f"Stopped and saved at step {step:,}. Continue with `rlkit resume {self.quoted}`."
 
     @property
-    def resume_command(self) -> str:
-        """The shell command that continues this run."""
+    def quoted(self) -> str:
+        """The path as one word of a shell command."""
         path = str(self.shown)
         if path.startswith(("-", "~")):  # which would be read as a flag or a home folder
             path = os.path.join(os.curdir, path)
-        return f"rlkit resume {shlex.quote(path)}"
+        return shlex.quote(path)
 
     def check_new(self) -> None:
         try:
@@ -146,6 +146,7 @@ class RunFolder:
             "agent": setup.agent_name,
             **({"auto": setup.choice} if setup.choice else {}),
             "if_endless": setup.if_endless,
+            "thins_evaluations": setup.thins_evaluations,
             **env_entries(setup),
             "objects": sorted(setup.objects.keys() - {"callback"}) + ([] if _has_a_name(setup) else ["agent"]),
             "checkpointed": False,

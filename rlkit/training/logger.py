@@ -6,7 +6,6 @@ import json
 import math
 import os
 import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -25,6 +24,7 @@ _FROM_A_BATCH = {"gradients", "losses", "activations", "images"}
 _LEAST_SECONDS_BETWEEN_HISTOGRAMS = 10
 _TIME_FRACTION_FOR_HISTOGRAMS = 0.01
 _EPISODES_TO_FIND_INFO = 20
+_RECENT_EPISODES = 50
 
 
 def shown_variables(agent: Agent, scopes: Sequence[str]) -> dict[str, Any]:
@@ -53,6 +53,9 @@ class RunLogger:
         warn: Shows the user a line.
         info_keys: The numbers that the user expects in the info of each episode's last step.
         has_offline_updates: Whether the global step differs from the environment's steps, which are then logged too.
+
+    Attributes:
+        recent: The latest episodes that it has written.
     """
 
     def __init__(
@@ -80,7 +83,7 @@ class RunLogger:
         self._episodes_path.touch()
         self._ended: list[Episodes] = []  # since the last line of metrics
         self._unwritten = 0  # how many of those parts are not in the file yet
-        self._recent: deque[float] = deque(state["recent"] if state else (), maxlen=20)
+        self.recent = Episodes.join([])
         self._began = time.monotonic() - (state["seconds"] if state else 0)
         self._last = (time.monotonic(), step, agent.updates)
         self._histogram_step, self._histogram_time = (
@@ -89,10 +92,6 @@ class RunLogger:
         )
         if state:
             self.writer.set_state(state["writer"])
-
-    @property
-    def recent_return(self) -> float | None:
-        return sum(self._recent) / len(self._recent) if self._recent else None
 
     @property
     def next_histogram_step(self) -> float:
@@ -138,7 +137,6 @@ class RunLogger:
         return {
             "sizes": sizes,
             "seconds": seconds,
-            "recent": list(self._recent),
             "settled_info": sorted(self._settled),
             "writer": self.writer.get_state(),
         }
@@ -160,7 +158,9 @@ class RunLogger:
 
     def _write_episodes(self, durably: bool = False) -> None:
         new, self._unwritten = Episodes.join(self._ended[len(self._ended) - self._unwritten :]), 0
-        self._recent.extend(new.returns.tolist())
+        if new:
+            joined = Episodes.join([self.recent, new])
+            self.recent = joined.take(np.arange(len(joined))[-_RECENT_EPISODES:])
         columns = {"step": new.step, "return": new.returns, "length": new.lengths}
         columns |= {f"info/{key}": values for key, values in new.info.items()}
         try:

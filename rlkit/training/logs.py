@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 from collections.abc import Iterator
@@ -13,14 +14,16 @@ from rlkit.system import limits
 from rlkit.system.files import cannot_write
 
 
-def read_lines(file: Path) -> Iterator[dict[str, Any]]:
-    """The complete lines of a log, one at a time. A run may still be writing it."""
+def read_lines(file: Path, every: int = 1) -> Iterator[dict[str, Any]]:
+    """Yields the complete lines of a log, or one in `every` so many. A run may still be writing it."""
     if not file.is_file():
         return
     try:
         with file.open("rb") as lines:
+            is_wanted = itertools.cycle([True] + [False] * (every - 1))
             while (line := lines.readline(limits.MOST_LINE_BYTES)).endswith(b"\n"):
-                yield json.loads(line)
+                if next(is_wanted):
+                    yield json.loads(line)
         if len(line) == limits.MOST_LINE_BYTES:
             raise ValueError(f"a line is longer than {limits.in_units(limits.MOST_LINE_BYTES)}")
     except (OSError, ValueError, RecursionError) as error:

@@ -13,11 +13,11 @@ from rlkit.agent.agent import Agent
 from rlkit.checkpoints import Checkpoints
 from rlkit.config.groups import pick
 from rlkit.config.run_settings import LogSettings
+from rlkit.evaluation.evaluator import Interrupted
 from rlkit.system.blas import OneBlasThread
 from rlkit.system.secrets import without_secrets
 from rlkit.system.signals import StopSignals
 from rlkit.training import saving
-from rlkit.training.evaluation import Interrupted
 from rlkit.training.folder import RunFolder
 from rlkit.training.hooks import Hooks
 from rlkit.training.logger import RunLogger
@@ -81,7 +81,7 @@ class PeriodicTasks:
         self._signals, self._blas = StopSignals(), OneBlasThread()
         stack.enter_context(self._signals)
         stack.enter_context(self._blas)
-        self._evaluator = self._open_evaluator(state, stack)
+        self._evaluator = self._open_evaluator(stack)
         self.logger, self._tracker = self._open_logs(state, stack)
         run, done = setup.run, state.done
         self._evaluating = Interval(done["evaluated"], run.eval_every)
@@ -99,7 +99,7 @@ class PeriodicTasks:
     def are_due(self) -> bool:
         """Says whether `run` has anything to do. It is cheap enough for every iteration."""
         is_time = time.monotonic() >= self._next_time
-        return is_time or self._trainer.global_step >= self._next_step or self._signals.received is not None
+        return is_time or self._trainer.global_step >= self._next_step or self._is_signalled()
 
     def catch_up(self) -> bool:
         """Does what a stop kept from being done at the step that is resumed, and says whether the run ends here."""
@@ -116,7 +116,7 @@ class PeriodicTasks:
         try:
             scores = {}
             if step > self._evaluating.last_step and (final or self._evaluating.is_due(step)):
-                scores = self._evaluate()
+                scores = self._evaluate(final)
             final = final or self._met_stop_at
             if final or scores or self._logging.is_due(step) or step >= self.logger.next_histogram_step:
                 final = self._log(scores, final) or final
@@ -126,7 +126,7 @@ class PeriodicTasks:
             self._snapshots.restart(step)
             (self._folder.path / "snapshots").mkdir(exist_ok=True)
             self._write_policy(f"snapshots/step-{step}")
-        signalled = self._signals.received is not None
+        signalled = self._is_signalled()
         saves = final or signalled or self._saving.is_due(step)
         if saves:
             self._write_policy("last")
@@ -136,6 +136,8 @@ class PeriodicTasks:
             self._write_checkpoint()
         if signalled:
             self._announce_stop()
+        elif final:
+            self._score_finally()
         self._plan_ahead()
         return final or signalled
 
@@ -163,15 +165,14 @@ class PeriodicTasks:
     def _announce_stop(self) -> None:
         self._notices.progress.warn(self._folder.stop_notice(self._trainer.global_step))
 
-    def _open_evaluator(self, state: saving.RunState, stack: contextlib.ExitStack) -> RunEvaluator | None:
-        run, source = self._run, self._setup.eval_source
-        if source is None:
+    def _open_evaluator(self, stack: contextlib.ExitStack) -> RunEvaluator | None:
+        if self._setup.eval_source is None:
             return None
-        policy, best_file = self._trainer.policy, self._folder.path / "best.safetensors"
-        evaluator = RunEvaluator(policy, source, run.eval_episodes, run.seed, best_file, self._notices.event)
-        stack.callback(evaluator.close)
-        evaluator.open(state.evaluator, self._trainer.global_step, run.rebuild_episodes)
-        return evaluator
+        evaluator = RunEvaluator(self._setup, self._folder, self._notices.event, self._is_signalled)
+        return stack.enter_context(contextlib.closing(evaluator))
+
+    def _is_signalled(self) -> bool:
+        return self._signals.received is not None
 
     def _open_logs(self, state: saving.RunState, stack: contextlib.ExitStack) -> tuple[RunLogger, Tracker | None]:
         setup, run, notices = self._setup, self._run, self._notices
@@ -192,9 +193,7 @@ class PeriodicTasks:
         logger.writer.settings(config)
         if not run.tracker:
             return logger, None
-        tracker = Tracker(
-            run.tracker, self._folder, config, notices.progress.warn, lambda: bool(self._signals.received)
-        )
+        tracker = Tracker(run.tracker, self._folder, config, notices.progress.warn, self._is_signalled)
         return logger, stack.enter_context(tracker)
 
     def _plan_ahead(self) -> None:
@@ -206,20 +205,26 @@ class PeriodicTasks:
     def _also_evaluate_after_offline_updates(self) -> None:
         self._evaluating.next_step = min(self._evaluating.next_step, self._run.offline_updates or 0)
 
-    def _evaluate(self) -> dict[str, float]:
+    def _evaluate(self, final: bool) -> dict[str, float]:
         if self._evaluator is None:
             return {}
-        run, step = self._run, self._trainer.global_step
-        scores = self._evaluator.evaluate(step, stop=lambda: self._signals.received is not None)
+        run, step, scores = self._run, self._trainer.global_step, {}
+        if final or not (self._setup.thins_evaluations and self._evaluator.has_had_its_share):
+            scores = self._evaluator.evaluate(self._trainer.policy, step)
         self._evaluating.restart(step)
         if step < (run.offline_updates or 0):
             self._also_evaluate_after_offline_updates()
         if run.stop_at is not None and scores["eval/return"] >= run.stop_at:
             self._met_stop_at = True
-            self._notices.progress.notice(
-                f"The evaluation's {scores['eval/return']:.5g} meets stop_at, so the run ends."
-            )
+            self._notices.progress.notice(f"The evaluation's {self._evaluator.latest} meets stop_at, so the run ends.")
         return scores
+
+    def _score_finally(self) -> None:
+        if self._evaluator is not None:
+            try:
+                self._evaluator.finish()
+            except Interrupted:
+                self._announce_stop()
 
     def _log(self, scores: dict[str, float], final: bool) -> bool:
         """Writes a line of metrics, unless this step has one. Says whether the user's callback asks to stop."""
@@ -229,8 +234,8 @@ class PeriodicTasks:
         if not is_new:
             return False
         line = self.logger.write(scores, final)
-        best = self._evaluator.best if self._evaluator else None
-        progress.update(step, line["speed/steps_per_second"], self.logger.recent_return, best, final)
+        evaluation = self._evaluator.latest if self._evaluator else None
+        progress.update(step, line["speed/steps_per_second"], self.logger.recent, evaluation, final)
         if self._tracker:
             self._tracker.send(line)
         with self._blas.lifted():
@@ -253,7 +258,6 @@ class PeriodicTasks:
         state = saving.RunState(
             workers=self._workers.get_state(),
             logger=self.logger.get_state(),
-            evaluator=self._evaluator.state if self._evaluator else None,
             done={name: interval.last_step for name, interval in intervals.items()} | {"saved": step},
             met_stop_at=self._met_stop_at,
             last_step=self._run.last_step,

@@ -9,6 +9,9 @@ import time
 from typing import Any
 
 from rlkit.errors import printable
+from rlkit.evaluation.results import Evaluation
+from rlkit.experience.episodes import SUCCESS, Episodes
+from rlkit.system.estimates import Estimate
 from rlkit.system.notebook import in_notebook
 from rlkit.system.process import process_is_ours
 from rlkit.system.terminal import SafeStderr, say
@@ -22,13 +25,13 @@ class Progress:
     """A run's progress line and notices. What cannot be written is dropped."""
 
     def __init__(self, total: int, shown: bool) -> None:
-        self._total, self._shown = total, shown
+        self._total, self.is_shown = total, shown
         self._bar: Any = None
         self._output: Any = None  # a notebook's, which is updated in place
         self._line_due = 0.0
 
     def notice(self, text: str) -> None:
-        if self._shown:
+        if self.is_shown:
             self.warn(text)
 
     def warn(self, text: str) -> None:
@@ -38,17 +41,20 @@ class Progress:
         else:
             say(text)
 
-    def update(self, step: int, speed: float, recent: float | None, best: float | None, final: bool) -> None:
+    def update(self, step: int, speed: float, recent: Episodes, evaluation: Evaluation | None, final: bool) -> None:
+        """Shows the global `step`, the steps a second, the `recent` training episodes and the latest `evaluation`."""
+        if not self.is_shown:
+            return
         seconds = 0 if final else max(self._total - step, 0) / max(speed, 1e-3)
         left = datetime.timedelta(seconds=round(min(seconds, _MOST_SECONDS_LEFT)))
-        scores = [f"{name} {x:.5g}" for name, x in (("return", recent), ("best eval", best)) if x is not None]
-        pace = [f"{speed:,.0f} steps/s", f"{left} left"]
-        line = "  ".join([f"step {step:,}/{self._total:,}", *scores, *pace])
-        if self._shown and in_notebook():
+        scores, rate, time_left = _scores(recent, evaluation), f"{speed:,.0f} steps/s", f"{left} left"
+        line = "  ".join([f"step {step:,}/{self._total:,}", *scores, rate, time_left])
+        if in_notebook():
             self._display(step, line)
-        elif self._bar or (self._shown and SafeStderr().isatty() and os.environ.get("TERM") != "dumb"):
+        elif self._bar or (SafeStderr().isatty() and os.environ.get("TERM") != "dumb"):
             percent = f"{min(step / self._total, 1):.0%}"
-            self._draw(step, [line, *("  ".join([percent, *scores[:kept], *pace]) for kept in (2, 1))])
+            shorter = [[*scores, rate], *(scores[:kept] for kept in range(len(scores), 0, -1))]
+            self._draw(step, [line, *("  ".join([percent, *parts, time_left]) for parts in shorter)])
         elif final or time.monotonic() >= self._line_due:
             self._line_due = time.monotonic() + _SECONDS_BETWEEN_LINES
             self.notice(line)
@@ -88,3 +94,16 @@ class Progress:
         )
         bar.add_task("", total=self._total)
         return bar
+
+
+def _scores(recent: Episodes, evaluation: Evaluation | None) -> list[str]:
+    """Returns the parts of the progress line that tell how the run does, the most important first."""
+    scores = []
+    if recent:
+        scores.append(f"return {Estimate.of(recent.returns)}")
+        scores.append(f"length {Estimate.of(recent.lengths)}")
+        if (success := recent.info_means().get(SUCCESS)) is not None:
+            scores.append(f"success {success:.0%}")
+    if evaluation:
+        scores.append(f"eval {evaluation.estimate}")
+    return scores

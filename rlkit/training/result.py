@@ -38,12 +38,12 @@ class Run:
 
     @functools.cached_property
     def policy(self) -> Policy:
-        """The best evaluated policy, as `load_policy` gives it."""
+        """The policy that the run hands over, as `load_policy` gives it."""
         return load_policy(self)
 
     @property
     def score(self) -> float | None:
-        """The mean return that `policy` had in its evaluation, or None if it had none."""
+        """The mean return of `policy` on episodes that played no part in its choice, or None without evaluations."""
         return self.policy.info.get("return")
 
     @property

@@ -1,84 +1,94 @@
-"""A run's periodic evaluations, which also choose its best policy."""
+"""A run's evaluations, which choose the policy that it hands over."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
-from rlkit.envs.batch import derive_seed
-from rlkit.envs.source import EnvSource
+import numpy as np
+
+from rlkit.evaluation.evaluator import NUM_ENVS, Evaluator
+from rlkit.evaluation.final import evaluation_seed
+from rlkit.evaluation.players import PolicyPlayer
+from rlkit.evaluation.results import Evaluation
 from rlkit.policy.file import read_policy_info
+from rlkit.policy.loading import load_policy
 from rlkit.policy.policy import Policy
-from rlkit.training.evaluation import Evaluator
-from rlkit.training.logger import episode_means
-from rlkit.training.protocol import Protocol
+from rlkit.training import final_score
+from rlkit.training.folder import RunFolder
+from rlkit.training.setup import Setup
+
+_FREE_SECONDS = 10  # of evaluating, before its share of the run's time matters
+_TIME_SHARE = 0.1
 
 
 class RunEvaluator:
-    """A run's evaluator scores the policy that is being trained, and saves it whenever it is the best so far.
+    """A run's evaluator scores the policy in training, always on the same episodes, and saves it when it is the best.
 
     Args:
-        policy: The trainer's policy, whose weights change between evaluations. Its protocol has the rules.
-        source: The environment to evaluate on.
-        episodes: How many each evaluation plays.
-        seed: The run's seed.
-        best_file: Where the best policy goes. A policy that is there sets the score to beat.
+        setup: The run, which must have an `eval_source`.
+        folder: Its folder. A best policy that is there sets the score to beat.
         notify: Shows the user a line.
+        stop: Is asked every few steps. If it says so, the evaluation raises `Interrupted`.
 
     Attributes:
-        best: The best mean return so far, or None.
-        state: That of its environments as the last whole evaluation left them, for a checkpoint.
+        latest: The latest evaluation, or None.
     """
 
     def __init__(
-        self,
-        policy: Policy,
-        source: EnvSource,
-        episodes: int,
-        seed: int,
-        best_file: Path,
-        notify: Callable[[str], None],
+        self, setup: Setup, folder: RunFolder, notify: Callable[[str], None], stop: Callable[[], bool] = lambda: False
     ) -> None:
-        self._policy, self._source, self._episodes, self._seed = policy, source, episodes, seed
-        self._best_file, self._notify = best_file, notify
-        self._evaluator: Evaluator | None = None
+        assert setup.eval_source is not None
+        self._episodes, self._run_seed, self._notify = setup.run.eval_episodes, setup.run.seed, notify
+        self._folder, self._best_file = folder, folder.path / final_score.BEST
+        self._evaluator = Evaluator(setup.eval_source, setup.protocol.rules, min(self._episodes, NUM_ENVS), stop)
+        self._played = {"seed": evaluation_seed(setup.run.seed), "episodes": self._episodes}
         self._cap_noticed = False
-        stored = read_policy_info(best_file).get("return")
-        self.best: float | None = stored if isinstance(stored, int | float) else None
-        self.state: dict[str, Any] | None = None
+        self._began, self._seconds = time.monotonic(), 0.0
+        self.latest: Evaluation | None = None
 
-    def open(self, state: dict[str, Any] | None, step: int, rebuilds_episodes: bool) -> None:
-        """Makes the environments. After a resume at `step`, they go on from `state` if they can, or get new seeds."""
-        self.state = state
-        if not state:
-            self._make_envs(0)
-        elif not (rebuilds_episodes and state["envs"] and state["episodes"] == self._episodes):
-            self._make_envs(step)
-        elif not self._make_envs(0).set_state(state):
-            self._notify("The evaluation's episodes cannot be rebuilt, so new ones begin.")
-            self._make_envs(step)
+    @property
+    def has_had_its_share(self) -> bool:
+        """Whether evaluations have so far taken more than a small share of the run's time."""
+        return self._seconds > max(_FREE_SECONDS, _TIME_SHARE * (time.monotonic() - self._began))
 
-    def evaluate(self, step: int, stop: Callable[[], bool]) -> dict[str, float]:
-        """Returns the scores at the global `step`, by tag. It raises `Interrupted` as soon as `stop` says so."""
-        assert self._evaluator is not None
-        result, episodes = self._evaluator.run(stop)
-        self.state = self._evaluator.get_state()
+    def evaluate(self, policy: Policy, step: int) -> dict[str, float]:
+        """Returns the scores of the trainer's `policy` at the global `step`, by tag."""
+        began = time.monotonic()
+        to_beat = self._best_so_far()
+        self.latest = result = self._play(policy)
         if result.capped and not self._cap_noticed:
             self._cap_noticed = True
             self._notify(self._evaluator.cap_notice(result))
-        if self.best is None or result.mean >= self.best:
-            self.best, self._policy.info = result.mean, {"step": step, "return": result.mean}
-            self._policy.save(self._best_file)
-        return episode_means("eval", episodes) | {"eval/return_std": result.std}
+        if to_beat is None or result.mean >= to_beat:
+            policy.info = {"step": step, "return": result.mean, "periodic": self._played | {"return": result.mean}}
+            policy.save(self._best_file)
+        self._seconds += time.monotonic() - began
+        scores = {"return": result.mean, "return_std": result.std, "length": float(np.mean(result.lengths))}
+        scores |= {f"info/{key}": mean for key, mean in result.info.items()}
+        return {f"eval/{name}": score for name, score in scores.items()}
+
+    def finish(self) -> None:
+        """Makes the better of the best and the last policy the run's own, and stores its final score."""
+        final_score.store(
+            self._folder, final_score.measure(self._folder, self._evaluator, self._run_seed, self._episodes)
+        )
 
     def close(self) -> None:
-        evaluator, self._evaluator = self._evaluator, None
-        if evaluator is not None:
-            evaluator.close()
+        self._evaluator.close()
 
-    def _make_envs(self, step: int) -> Evaluator:
-        self.close()
-        rules, seed = Protocol.of(self._policy).rules, derive_seed(self._seed, step, 1)
-        self._evaluator = Evaluator(self._policy, self._source, rules, self._episodes, seed)
-        return self._evaluator
+    def _play(self, policy: Policy) -> Evaluation:
+        player = PolicyPlayer(policy, self._evaluator.rules.stochastic)
+        return self._evaluator.play(player, self._episodes, self._played["seed"])
+
+    def _best_so_far(self) -> float | None:
+        """Returns the score to beat. A best policy that was scored on other episodes first plays today's."""
+        info = read_policy_info(self._best_file)
+        if not info:
+            return None
+        periodic = info.get("periodic", {})
+        if not periodic.items() >= self._played.items():
+            best = load_policy(self._best_file)
+            best.info["periodic"] = periodic = self._played | {"return": self._play(best).mean}
+            best.save(self._best_file)
+        return periodic["return"]

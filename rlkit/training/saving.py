@@ -24,7 +24,6 @@ class RunState:
 
     workers: State | None = None
     logger: State | None = None
-    evaluator: State | None = None
     # The global step at which each periodic task last ran.
     done: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_TASKS, 0))
     met_stop_at: bool = False  # whether an evaluation has
@@ -32,10 +31,10 @@ class RunState:
     owed_hooks: list[int] = field(default_factory=list)  # the positions of those that a stop kept from running
 
     def begin_stage(self, new_env: bool) -> None:
-        """Drops the evaluation's episodes and that `stop_at` was met, and for a `new_env` training's episodes too."""
-        self.met_stop_at, self.evaluator = False, None
-        if new_env and self.workers and self.logger:
-            self.workers["worker"], self.logger["recent"] = None, []
+        """Forgets that `stop_at` was met, and for a `new_env` the episodes that were under way too."""
+        self.met_stop_at = False
+        if new_env and self.workers:
+            self.workers["worker"] = None
 
     def is_finished(self, last_step: int) -> bool:
         """Says whether a run that is to end at `last_step` has nothing left to do."""
@@ -64,7 +63,6 @@ def save(checkpoints: Checkpoints, setup: Setup, trainer: Trainer, state: RunSta
         "dataset": setup.dataset and setup.dataset.fingerprint,
         "pool": state.workers,
         "logger": state.logger,
-        "evaluation": state.evaluator,
         "done": state.done,
         "reached": state.met_stop_at,
         "budget": state.last_step,
@@ -92,7 +90,6 @@ def restore(checkpoint: Checkpoint, setup: Setup, trainer: Trainer, first_config
     return RunState(
         workers=stored["pool"],
         logger=stored["logger"],
-        evaluator=stored["evaluation"],
         done=stored["done"],
         met_stop_at=stored["reached"] and setup.run.stop_at is not None,
         last_step=stored["budget"],

@@ -22,6 +22,7 @@ from rlkit.envs.registry import registered_spec
 from rlkit.envs.source import EnvLike, EnvSource
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import EnvError, SettingError
+from rlkit.evaluation.protocol import Protocol, describe_evaluation
 from rlkit.experience.datasets.dataset import Dataset
 from rlkit.experience.datasets.files import IN_PYTHON, locate
 from rlkit.experience.settings import HindsightSettings
@@ -32,7 +33,6 @@ from rlkit.spaces.origins import find_origin, needs_origin
 from rlkit.spaces.settings import ObservationSettings
 from rlkit.training import auto, offline
 from rlkit.training.goal_env import find_goal_env
-from rlkit.training.protocol import Protocol, describe_evaluation
 
 _AGENT_OBJECTS = ("torso", "losses", "metrics", "optimizer")
 _LITERATURE = {"atari_size": 84, "frame_stack": 4, "cnn": "nature"}
@@ -57,6 +57,7 @@ class Setup:
     goal_env: Any = None  # with her, a closed copy of the environment, for its compute_reward
     dataset: Dataset | None = None
     if_endless: Mapping[str, Any] | None = None  # the settings that `auto` changes if no early episode terminates
+    thins_evaluations: bool = False  # whether some are left out if they are slow, as nobody asked for their interval
 
     def settled(self, changes: Mapping[str, Any]) -> Setup:
         """Returns the setup with these `changes` to the agent's settings, and nothing left for `auto` to choose."""
@@ -203,6 +204,7 @@ def _resolve(
             raise EnvError(f"In eval_env, {elsewhere.refusals[0]}")
     eval_source = elsewhere or source.for_evaluation()
     run = _fit_to_vector(run, source, eval_source)
+    thins_evaluations = run.eval_every is None and run.stop_at is None
     if run.eval_every is None:
         run = dataclasses.replace(run, eval_every=max(run.last_step // 20, 1000))
     if run.eval_every and eval_env is None:
@@ -220,6 +222,7 @@ def _resolve(
         images=encoder.image_side > 0,
         objects=objects,
         goal_env=goal_env,
+        thins_evaluations=thins_evaluations,
         dataset=offline.read_dataset(dataset, run, settings, source, sample, encoder, is_new) if run.dataset else None,
     )
 

@@ -16,12 +16,12 @@ from rlkit.config.run_settings import RunSettings
 from rlkit.envs.stored_secrets import secrets_statement
 from rlkit.envs.trust import code_named, env_statement, untrusted
 from rlkit.errors import FileError
+from rlkit.evaluation.protocol import Protocol
 from rlkit.policy.file import find_policy, read_policy
 from rlkit.system.files import user_path
 from rlkit.system.secrets import without_secrets
 from rlkit.system.signatures import is_signed, sign
 from rlkit.training.folder import RunFolder
-from rlkit.training.protocol import Protocol
 
 _REACHING = {"ray": "the Ray address", "tracker": "the tracker", "dataset": "the dataset"}
 _RUN_SETTINGS = ("eval_env", "env_kwargs", "wrappers", "train_wrappers", *_REACHING)

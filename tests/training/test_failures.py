@@ -112,7 +112,7 @@ def test_a_save_that_fails_too_does_not_hide_the_first_error(train, monkeypatch,
 @pytest.mark.parametrize("out", ["./-lr0.1", "./~", "it's $HOME *"])
 def test_the_hint_names_the_run_whatever_its_folder_is_called(out, cli):
     Path(out).mkdir()
-    _, *words = shlex.split(RunFolder(out).resume_command)
+    words = ["resume", *shlex.split(RunFolder(out).quoted)]
     assert re.search(rf"{re.escape(Path(out).name)} holds no run", cli(*words).err)
 
 

@@ -14,9 +14,9 @@ from rlkit.envs.probes import Constant
 from rlkit.envs.source import EnvSource
 from rlkit.envs.team_probes import Shifts
 from rlkit.envs.wrapping import Wrapping
+from rlkit.evaluation.protocol import Protocol, Rules
 from rlkit.tools.jobs.program import score
 from rlkit.training.folder import RunFolder
-from rlkit.training.protocol import Protocol, Rules
 from rlkit.training.setup import resolve, resolve_stored
 
 CONSTANT = "rlkit.envs.probes:Probe/Constant-v0"

@@ -8,8 +8,8 @@ from typing import Any
 
 from rlkit.config import fields
 from rlkit.config.run_settings import RunSettings
+from rlkit.evaluation.protocol import SETTINGS
 from rlkit.tools.variants import differing_keys, distinguished, variant_label, without_incidental
-from rlkit.training.protocol import SETTINGS
 
 # A case as `results.json` holds it: the fields of `Case`, with its `key`, its `resolved` settings and its `runs`.
 Entry = dict[str, Any]

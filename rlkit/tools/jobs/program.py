@@ -14,6 +14,8 @@ from typing import Any
 import filelock
 
 from rlkit.errors import Error
+from rlkit.evaluation.api import evaluate
+from rlkit.evaluation.protocol import Protocol
 from rlkit.experience.episodes import SUCCESS
 from rlkit.policy.loading import load_policy
 from rlkit.system import process
@@ -23,10 +25,8 @@ from rlkit.system.machine import cores, cpu_name
 from rlkit.tools.curves import read_curve
 from rlkit.tools.jobs.job import CASE_VARIABLE, EVALUATIONS_FILE, SCORE_FILE, Outcome
 from rlkit.training.api import resume, train
-from rlkit.training.evaluation import evaluate
 from rlkit.training.folder import RunFolder
 from rlkit.training.logs import drop_torn_line, read_lines
-from rlkit.training.protocol import Protocol
 from rlkit.workers.runtimes import shipping
 
 EVALUATION_SEED = 2026  # added to the run's seed

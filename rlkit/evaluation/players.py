@@ -1,0 +1,144 @@
+"""What can be scored: a policy, a rule that the user wrote, and random play."""
+
+from __future__ import annotations
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector.utils import batch_space, iterate
+
+from rlkit.envs import spaces
+from rlkit.envs.batch import Actions, EnvBatch, Step
+from rlkit.errors import EnvError, SpaceError
+from rlkit.experience.collector import Collector, to_rewards
+from rlkit.experience.episodes import EpisodeCounter, Episodes
+from rlkit.experience.rollout import Rollout
+from rlkit.policy.exploration import Exploration, Greedy
+from rlkit.policy.policy import Policy
+from rlkit.spaces.actions import action_encoder_for, choices_of
+from rlkit.spaces.observations import Encoder
+
+_STEPS_BETWEEN_CHECKS = 8
+_MASK_PARAMETERS = ("mask", "action_mask")
+
+
+class Player(ABC):
+    """A player chooses the actions of an evaluation."""
+
+    @abstractmethod
+    def play(self, envs: EnvBatch, seed: int, info_keys: Sequence[str]) -> Iterator[Episodes]:
+        """Resets the environments and plays for ever. Every few steps, it yields the episodes that have ended.
+
+        Args:
+            envs: The environments.
+            seed: The seed of the player's own random choices.
+            info_keys: The numbers to keep from the info of each episode's last step, besides `is_success`.
+        """
+
+
+class PolicyPlayer(Player):
+    """This player is a `policy`, which samples its actions if it is `stochastic`. `watch` gets each of its rollouts."""
+
+    def __init__(self, policy: Policy, stochastic: bool, watch: Callable[[Rollout], None] | None = None) -> None:
+        self._policy, self._watch = policy, watch
+        self._exploration = Exploration() if stochastic else Greedy()
+
+    def play(self, envs: EnvBatch, seed: int, info_keys: Sequence[str]) -> Iterator[Episodes]:
+        check_spaces(self._policy, envs, envs.name)
+        collector, steps = Collector(envs, self._policy.model, self._exploration, seed, episode_info=info_keys), 0
+        while True:
+            rollout, ended = collector.collect(_STEPS_BETWEEN_CHECKS, steps)
+            steps += rollout.steps
+            if self._watch:
+                self._watch(rollout)
+            yield ended
+
+
+class RulePlayer(Player):
+    """This player is a `rule`: a function of one raw observation, and of the legal actions if it has a `mask`."""
+
+    def __init__(self, rule: Callable[..., Any]) -> None:
+        self._rule, self._name = rule, getattr(rule, "__name__", type(rule).__name__)
+        try:
+            parameters = list(inspect.signature(rule).parameters)[1:]
+        except ValueError:  # a function written in C may have no signature
+            parameters = []
+        self._mask_parameter = next((name for name in parameters if name in _MASK_PARAMETERS), None)
+
+    def play(self, envs: EnvBatch, seed: int, info_keys: Sequence[str]) -> Iterator[Episodes]:
+        encoder = action_encoder_for(spaces.describe(envs.action_space))
+        batched = batch_space(envs.observation_space, envs.num_envs)
+
+        def choose(step: Step) -> Actions:
+            observations = step.observations
+            rows = observations if isinstance(observations, list) else iterate(batched, observations)
+            masks = [None] * envs.num_envs if step.masks is None else step.masks
+            actions = [self._act(observation, mask) for observation, mask in zip(rows, masks)]
+            for action in actions:
+                try:
+                    encoder.encode(action)
+                except (SpaceError, TypeError, ValueError):
+                    raise SpaceError(
+                        f"The rule {self._name} returned {action!r:.80}, and {envs.name} takes actions in "
+                        f"{envs.action_space}. Return one such action for each observation."
+                    ) from None
+            return actions
+
+        return _play(envs, choose, info_keys)
+
+    def _act(self, observation: Any, mask: Any) -> Any:
+        return self._rule(observation, **({self._mask_parameter: mask} if self._mask_parameter else {}))
+
+
+class RandomPlayer(Player):
+    """This player takes uniformly random legal actions."""
+
+    def play(self, envs: EnvBatch, seed: int, info_keys: Sequence[str]) -> Iterator[Episodes]:
+        return _play(envs, random_actions(envs, seed), info_keys)
+
+
+def random_actions(envs: EnvBatch, seed: int) -> Callable[[Step], Actions]:
+    """Returns a function that draws a legal action for each of the `envs`, given their last step."""
+    encoder, rng = action_encoder_for(spaces.describe(envs.action_space)), np.random.default_rng(seed)
+    choices = choices_of(encoder)
+    dimensions = 0 if encoder is choices else encoder.width - (len(choices.sizes) if choices else 0)
+
+    def choose(step: Step) -> Actions:
+        parts = []
+        if choices:
+            legal = encoder.masks(step.masks, must_act=True)
+            parts.append(choices.best(rng.random((envs.num_envs, choices.width)), legal))
+        if dimensions:
+            parts.append(rng.uniform(-1, 1, (envs.num_envs, dimensions)))
+        return encoder.decode(np.concatenate(parts, 1))
+
+    return choose
+
+
+def _play(envs: EnvBatch, choose: Callable[[Step], Actions], info_keys: Sequence[str]) -> Iterator[Episodes]:
+    """Steps environments for a player that has no network, so that there is nothing to encode or to record."""
+    counter, step = EpisodeCounter(envs.num_envs, info_keys), envs.reset()
+    while True:
+        step = envs.step(choose(step))
+        try:
+            counter.returns += to_rewards(step.rewards)
+            counter.lengths += 1
+            ended = Episodes.join([]) if step.ends is None else counter.end(step.ends, step.infos, 0)
+        except SpaceError as error:
+            raise EnvError(f"{envs.name}: in step(), the {error}. Fix the environment.") from None
+        yield ended
+
+
+def check_spaces(policy: Policy, env: Any, name: str) -> None:
+    """Refuses an environment, or a batch of them, that the policy does not fit."""
+    spec = policy.model.spec
+    encoder = Encoder(spaces.describe(env.observation_space), spec.obs_keys, spec.image_layout)
+    ours, theirs = ({k: v.shape for k, v in e.inputs.items()} for e in (policy.model.encoder, encoder))
+    if ours != theirs or spaces.describe(env.action_space) != spec.action_space:
+        raise SpaceError(
+            f"The policy reads {ours} and acts in {spec.action_space}, but {name} gives {theirs} "
+            f"and takes {env.action_space}. Use an environment with the spaces that it was trained on."
+        )
