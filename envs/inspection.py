@@ -6,6 +6,7 @@ The undocumented members of Gymnasium, PettingZoo and ALE that this package uses
 from __future__ import annotations
 
 import itertools
+from numbers import Integral
 from typing import Any
 
 import gymnasium as gym
@@ -98,6 +99,15 @@ def time_limit(env: Any) -> int | None:
     if _copies_have(env, name):
         return int(min(env.unwrapped.get_attr(name)))
     return min((getattr(layer, name) for layer in layers(env) if isinstance(layer, TimeLimit)), default=None)
+
+
+def max_cycles(env: Any) -> int | None:
+    """Returns the time limit that a team's environment declares as PettingZoo's own do, in itself or in its simulation."""
+    for owner in (env.unwrapped, getattr(env.unwrapped, "env", None)):
+        limit = getattr(owner, "max_cycles", None)
+        if isinstance(limit, Integral) and int(limit) > 0:
+            return int(limit)
+    return None
 
 
 def running_statistics(env: Any) -> dict[str, str]:

@@ -13,11 +13,12 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper, aec_to_parallel
 
 from rlkit.envs.factory import CopyOptions, Traits, Wrapper, statistics_refusals
+from rlkit.envs.inspection import max_cycles
 from rlkit.envs.masking import MaskFinder
 from rlkit.envs.masks import KEY
 from rlkit.envs.stacking import FrameStack
 from rlkit.envs.team_batch import TeamAsEnv
-from rlkit.envs.team_layers import ParallelTally, TeamTally, max_cycles, tally_within
+from rlkit.envs.team_layers import ParallelTally, TeamTally, tally_within
 from rlkit.envs.team_spaces import common_spaces
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import EnvError

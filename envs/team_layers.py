@@ -1,10 +1,9 @@
-"""Looks beneath a PettingZoo environment's wrappers for the task's own rewards and its time limit."""
+"""Looks beneath a PettingZoo environment's wrappers for the task's own rewards."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any
 
 from pettingzoo import AECEnv
@@ -61,15 +60,6 @@ def tally_within(env: Any) -> TeamTally | None:
             tally = TurnTally(inner) if isinstance(inner, AECEnv) else ParallelTally(inner)
             setattr(wrapper, _inner_name(wrapper), tally)
             return tally
-    return None
-
-
-def max_cycles(env: Any) -> int | None:
-    """Returns the time limit that an environment declares as PettingZoo's do, in itself or in its simulation."""
-    for owner in (env.unwrapped, getattr(env.unwrapped, "env", None)):
-        limit = getattr(owner, "max_cycles", None)
-        if isinstance(limit, Integral) and int(limit) > 0:
-            return int(limit)
     return None
 
 

@@ -14,6 +14,7 @@ import re
 import sys
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 PLACEHOLDER = re.compile(r"\$\{(RLKIT_SECRET_\w+)\}")
 
@@ -24,6 +25,10 @@ _SECRET_NAME = re.compile(
     r"|(.*_)?(auth|bearer|pwd|pass|signature)"
     r"|.*(api|access|private|secret|license|auth|signing|subscription)_?key"
 )
+_NO_WORD = 8  # characters, from which a secret is not taken to be part of another word by chance
+# A command line reads `password=1234` as a number. Its placeholder says so, and it comes back as one.
+_SECRET_NUMBER = re.compile(r".*(password|passwd|passcode|api_?key)")
+_NUMBER_PLACEHOLDER = re.compile(r"\$\{(RLKIT_SECRET_\w+_AS_NUMBER(_\d+)?)\}")
 _RANDOM_KEY = re.compile(r"(?=.*\d)[\w+/=-]{16,}")  # what makes any other `key` a secret
 # Each of these finds a `secret` within a text. Where it also finds a `name`, that decides whether it is one.
 _WITHIN_TEXT = (
@@ -57,13 +62,21 @@ def with_secrets(value: Any, secrets: Mapping[str, str]) -> Any:
     if isinstance(value, list | tuple):
         items = [with_secrets(item, secrets) for item in value]
         return tuple(items) if isinstance(value, tuple) else items
-    return PLACEHOLDER.sub(lambda match: secrets[match[1]], value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    if number := _NUMBER_PLACEHOLDER.fullmatch(value):
+        text = secrets[number[1]]
+        return int(text) if text.isdecimal() else text
+    unquoted = re.sub(f"'({_NUMBER_PLACEHOLDER.pattern})'", r"\1", value)  # as a wrapper's argument
+    return PLACEHOLDER.sub(lambda match: secrets[match[1]], unquoted)
 
 
 def scrubbed(message: str, settings: Any) -> str:
     """Returns a message, such as an error's, with a placeholder wherever it quotes a secret of the `settings`."""
     for name, secret in sorted(secrets_in(settings).items(), key=lambda pair: -len(pair[1])):  # one may hold another
-        message = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", f"${{{name}}}", message)
+        spellings = "|".join(map(re.escape, (secret, quote(secret, safe=""), quote_plus(secret), repr(secret)[1:-1])))
+        pattern = spellings if len(secret) >= _NO_WORD else rf"(?<!\w)({spellings})(?!\w)"
+        message = re.sub(pattern, f"${{{name}}}", message)
     return message
 
 
@@ -82,6 +95,8 @@ class _Finder:
             names = [before[2:] if _takes_secret(before, item) else name for before, item in zip(["", *value], value)]
             items = list(map(self.hide, value, names))
             return tuple(items) if isinstance(value, tuple) else items
+        if type(value) is int and value >= 0 and _SECRET_NUMBER.fullmatch(_words(name)):
+            return self._placeholder(f"{name}_as_number", str(value))
         if not isinstance(value, str):
             return value
         if name in _WRAPPER_LISTS:

@@ -14,6 +14,7 @@ from rlkit.envs import inspection, spaces
 from rlkit.envs.batch import EnvBatch, derive_seed
 from rlkit.envs.sequential import SequentialBatch
 from rlkit.envs.source import EnvSource
+from rlkit.envs.team_batch import as_users_env
 from rlkit.errors import Error
 from rlkit.experience import ram
 from rlkit.spaces.actions import BoxActions
@@ -181,4 +182,6 @@ def time_limit(source: EnvSource, envs: EnvBatch) -> int | None:
     """Returns the declared limit of an episode, in the agent's steps."""
     env = envs.envs[0] if isinstance(envs, SequentialBatch) else source.vector
     limit = source.wrapping.max_episode_steps if env is None else inspection.time_limit(env)
+    if source.agents and (own := inspection.max_cycles(as_users_env(envs.envs[0]))):
+        limit = min(limit or own, own)
     return limit and math.ceil(limit / source.wrapping.action_repeat)

@@ -374,6 +374,12 @@ def test_dones_that_pile_up_at_another_time_limit_are_not_read_as_terminations()
     assert read(table, max_episode_steps=9).terminals.sum() == 3
 
 
+def test_dones_that_are_all_timeouts_are_no_terminations_whatever_their_lengths():
+    table = changed(play(PENDULUM, 12), terminals=None, next_observations=None)
+    table["dones"] = table["timeouts"] = np.isin(np.arange(12), [2, 6, 11])
+    assert not read(table).terminals.any()
+
+
 def test_only_a_final_observation_may_have_no_legal_action():
     table = play(CARTPOLE, 90, next_step_reset=True)
     resets = np.roll(dones(table), 1) & (table["rewards"] == 0)

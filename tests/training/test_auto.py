@@ -146,6 +146,7 @@ def test_discrete_settings_follow_from_the_observations_and_never_from_the_game(
         ("CartPole-v1", {"max_episode_steps": 50}, 0.99),
         ("CartPole-v1", {"max_episode_steps": 625}, 0.992),
         ("CartPole-v1", {"max_episode_steps": 1250, "action_repeat": 2}, 0.992),
+        ("mpe2.simple_spread_v4:parallel_env", {"env_kwargs": {"max_cycles": 625}}, 0.992),
         (Constant, {}, 0.99),
         (Constant, {"max_episode_steps": 5000}, 0.995),
         (lambda: gym.make("CartPole-v1", max_episode_steps=1000), {}, 0.995),

@@ -102,3 +102,15 @@ def test_secrets_are_told_by_name_or_form_and_come_back():
     assert "HUSH" not in str(shared) and "level=2" in shared["url"] and without_secrets(shared) == shared
     assert with_secrets(shared, secrets_in(hidden)) == hidden
     assert "tail" not in scrubbed("refused HUSH-tail", {"token": "HUSH", "password": "HUSH-tail"})
+
+
+def test_a_password_of_digits_is_hidden_and_comes_back_as_a_number():
+    settings = {"env_kwargs": {"password": 97531, "token": 3}, "wrappers": ["mine:Login(api_key=86420)"]}
+    shared = without_secrets(settings)
+    assert "97531" not in str(shared) and "86420" not in str(shared) and shared["env_kwargs"]["token"] == 3
+    assert with_secrets(shared, secrets_in(settings)) == settings and without_secrets(shared) == shared
+
+
+@pytest.mark.parametrize("message", ["GET /?p=HUSH%2F%5C%20up", "p%3DHUSH%2F%5C+up", repr("HUSH/\\ up")])
+def test_a_secret_is_scrubbed_as_a_url_or_a_traceback_spells_it(message):
+    assert "HUSH" not in scrubbed(message, {"password": "HUSH/\\ up"})

@@ -79,7 +79,8 @@ def _find_time_limits(
     if ((marked | at_limit) & ~terminal).any():  # the table does tell the two apart
         return none
     if marked.any():
-        if (terminal & ~timeout).any() or len(set(lengths[marked])) == 1:
+        # Otherwise `terminals` and `timeouts` are the same at many lengths, and it is `timeouts` that marks any end.
+        if flags.key != "terminals" or (terminal & ~timeout).any() or len(set(lengths[marked])) == 1:
             return terminal & timeout
     elif flags.timeouts is not None and flags.key == "terminals":
         if at_limit.sum() > 1 and table.has_rewards:
