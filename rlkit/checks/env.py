@@ -41,6 +41,8 @@ def check_env(source: EnvSource, seed: int = 0) -> Report:
             survey.evidence.catch_up()
             episodes = survey.episodes()
             facts |= _costs_and_scores(survey, player, episodes)
+            if finding := symptoms.out_of_bounds(survey.evidence):
+                findings.append(finding)
             held = survey.hold_actions()
             experiments = Experiments(player, survey.opening, survey.evidence)
             untested = experiments.untested
@@ -52,7 +54,7 @@ def check_env(source: EnvSource, seed: int = 0) -> Report:
     if (evidence := survey.evidence) is not None:
         evidence.catch_up()
         facts |= _sizes(evidence)
-        seen = [symptoms.out_of_bounds(evidence), symptoms.huge_values(evidence)]
+        seen = [symptoms.out_of_bounds(evidence, only_far=episodes is not None), symptoms.huge_values(evidence)]
         if held is not None and episodes is not None:
             seen += [*_judge_play(evidence, held, source, has_limit), _failure_pays_more(episodes)]
             untested += _too_thin(evidence, has_limit)
@@ -71,8 +73,7 @@ def _judge_play(evidence: Evidence, held: Evidence, source: EnvSource, has_limit
     if same_reward and not ends_otherwise:
         findings.append(symptoms.no_reward(evidence))
     if not has_limit:
-        longest = max(evidence.terminated | evidence.truncated, default=0)
-        findings.append(symptoms.never_ends(evidence.oldest_running, longest))
+        findings.append(symptoms.never_ends(evidence.oldest_running, evidence.longest_episode))
     if not source.atari and held.longest_survived <= evidence.longest_survived:  # a game's clock is on its screen
         findings.append(symptoms.time_limit_as_termination(evidence))
     return findings
@@ -141,7 +142,7 @@ def _sizes(evidence: Evidence) -> dict[str, str]:
     low, high = (np.concatenate([entry[end].ravel() for entry in entries]) for end in (1, 2))
     facts["Inputs"] = f"from {low.min():.4g} to {high.max():.4g}"
     spans = (high - low)[high > low]
-    if len(spans) > 1:
+    if len(spans) > 1 and spans.max() > 2 * spans.min():
         facts["Inputs"] += f"; the narrowest spans {spans.min():.3g} and the widest {spans.max():.3g}"
     if len(spans) < len(low):
         facts["Inputs"] += f"; {len(low) - len(spans):,} of {len(low):,} never changed"

@@ -56,6 +56,11 @@ class Evidence:
         return self.terminated.total() + self.truncated.total()
 
     @property
+    def longest_episode(self) -> int:
+        """The length of the longest of those, or 0."""
+        return max(self.terminated | self.truncated, default=0)
+
+    @property
     def followed_rows(self) -> int:
         """The number of rows in which episodes are followed."""
         return sum(map(len, self._ages.values()))

@@ -9,6 +9,7 @@ import numpy as np
 
 from rlkit.checks.evidence import Evidence
 from rlkit.checks.player import Played, Player
+from rlkit.checks.symptoms import has_reward_signal
 from rlkit.experience.episodes import Episodes
 from rlkit.experience.rollout import Record
 
@@ -53,10 +54,8 @@ class Survey:
             if not self.opening or (has_room and elapsed < OPENING_SECONDS):
                 self.opening.append(played.record)
                 kept_bytes += sum(array.nbytes for array in played.record.values())
-            rewards_vary = evidence.lowest_reward < evidence.highest_reward
-            has_signal = rewards_vary or (evidence.lowest_reward != 0 and len(evidence.terminated) > 1)
-            is_enough = self.random_steps >= _OPENING_STEPS and episodes >= _ENOUGH_EPISODES and has_signal
-            if is_enough or elapsed > RANDOM_SECONDS:
+            has_many = self.random_steps >= _OPENING_STEPS and episodes >= _ENOUGH_EPISODES
+            if (has_many and has_reward_signal(evidence)) or elapsed > RANDOM_SECONDS:
                 return
 
     def hold_actions(self) -> Evidence:

@@ -19,17 +19,22 @@ _LEAST_EPISODES = 10
 _LEAST_STEPS = 100
 _LEAST_STEPS_FOR_REWARD = 1000
 _HUGE = 2.0**24  # from here on, float32 cannot tell x from x + 1
-_BOUNDS_SLACK = 1e-3  # as a share of the bound, for rounding
+_ROUNDING = 1e-5
 _FEW_NUMBERS = 32  # a wider vector nearly always has some idle ones, such as the contact forces of a robot's head
 
 
-def out_of_bounds(evidence: Evidence) -> Finding | None:
-    """Finds numbers that have left the bounds of their space."""
+def out_of_bounds(evidence: Evidence, only_far: bool = False) -> Finding | None:
+    """Finds numbers that have left the bounds of their space.
+
+    With `only_far`, they must be further out than the bounds are apart. That suits play other than random, which can
+    overshoot the bounds of a healthy task, as LunarLander does at full thrust.
+    """
     cases = []
     for entry in evidence.ranges.entries():
         low, high = entry.bounds
-        below = entry.low < low - _BOUNDS_SLACK * np.maximum(np.abs(low), _BOUNDS_SLACK)
-        above = entry.high > high + _BOUNDS_SLACK * np.maximum(np.abs(high), _BOUNDS_SLACK)
+        slack = np.where(np.isfinite(high - low), high - low, 1.0) if only_far else 0.0
+        below = entry.low < low - slack - _ROUNDING * (1 + np.abs(low))
+        above = entry.high > high + slack + _ROUNDING * (1 + np.abs(high))
         for at in map(tuple, np.argwhere(below | above)[:4]):
             value = entry.high[at] if above[at] else entry.low[at]
             cases.append(f"{entry.name(at)} reached {value:.6g} (its bounds are {low[at]:.6g} to {high[at]:.6g})")
@@ -81,13 +86,10 @@ def constant_observation(evidence: Evidence) -> Finding | None:
 
 
 def no_reward(evidence: Evidence) -> Finding | None:
-    """Finds rewards that are the same whatever happens. A constant one still counts where lengths depend on play."""
+    """Finds rewards that are the same whatever happens."""
+    if has_reward_signal(evidence) or not can_judge_rewards(evidence):
+        return None
     reward = evidence.lowest_reward
-    if reward != evidence.highest_reward or not can_judge_rewards(evidence):
-        return None
-    ends_vary = evidence.terminated and len(evidence.terminated | evidence.truncated) > 1
-    if reward != 0 and ends_vary:
-        return None
     also = "" if reward == 0 else ", and no episode terminated early"
     return unrewarded(f"The reward was {reward:.6g} in each of {evidence.steps:,} steps{also}")
 
@@ -154,6 +156,12 @@ def has_many_episodes(evidence: Evidence) -> bool:
     return evidence.steps >= _LEAST_STEPS and evidence.episodes >= max(_LEAST_EPISODES, 2 * evidence.followed_rows)
 
 
+def has_reward_signal(evidence: Evidence) -> bool:
+    """Says whether rewards tell good play from bad. A constant one does if episodes terminate at different times."""
+    ends_vary = bool(evidence.terminated) and len(evidence.terminated | evidence.truncated) > 1
+    return evidence.lowest_reward < evidence.highest_reward or (evidence.lowest_reward != 0 and ends_vary)
+
+
 def can_judge_rewards(evidence: Evidence) -> bool:
     """Says whether play has gone on for long enough that a lack of rewards means something."""
     has_episodes = evidence.episodes >= max(3, 2 * evidence.followed_rows)
@@ -162,7 +170,9 @@ def can_judge_rewards(evidence: Evidence) -> bool:
 
 def listed(cases: Sequence[str], most: int = 3) -> str:
     """Joins the first few `cases` into a phrase."""
-    *others, last = [*cases[:most], "there are more"] if len(cases) > most else cases
+    if len(cases) > most:
+        return f"{', '.join(cases[:most])}, among others"
+    *others, last = cases
     return f"{', '.join(others)} and {last}" if others else last
 
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from rlkit.agent.offline import OfflineTrainer
 from rlkit.agent.transfer import NO_TRANSFER
 from rlkit.checkpoints import Checkpoints
+from rlkit.checks.watch import Watch
 from rlkit.errors import install_hint
-from rlkit.experience.episodes import Episodes
 from rlkit.policy.file import Saved, check_storable
 from rlkit.system import backend, tensorflow_import
 from rlkit.system.machine import gpus
@@ -83,21 +83,31 @@ class Training:
         workers = self._workers
         with contextlib.closing(workers), contextlib.ExitStack() as stack:
             has_opening = self._setup.if_endless or folder.opening_file.exists()
-            opened_with = self._open(folder) if has_opening and not self.agent.trainer.global_step else None
+            opening = self._open(folder) if has_opening and not self.agent.trainer.global_step else None
             setup, run, trainer = self._setup, self._setup.run, self.agent.trainer
             tasks = PeriodicTasks(setup, self.agent, workers, folder, checkpoints, self.notices, state, stack)
             stack.enter_context(tasks.saving_on_error())
-            if opened_with:
-                tasks.logger.add(opened_with)
+            watch = self._make_watch(folder)
+            if opening:
+                tasks.logger.add(opening.episodes)
+                for rollout in opening.rollouts:
+                    watch.see_rollout(rollout)
             if self._offline and loop.learn_offline(trainer, self._offline, tasks, run.offline_updates or 0):
                 return
             if run.steps and not workers.started:
                 workers.start(state.workers)
             overlap = run.overlap and workers.can_overlap and not setup.agent.eager
-            loop.learn_online(trainer, workers, tasks, run.steps, overlap)
+            loop.learn_online(trainer, workers, tasks, watch, run.steps, overlap)
+            watch.finish()
 
-    def _open(self, folder: RunFolder) -> Episodes:
-        """Plays the opening, and settles `auto`'s choice by it. Returns the episodes that ended."""
+    def _make_watch(self, folder: RunFolder) -> Watch:
+        setup, run = self._setup, self._setup.run
+        began_trained = bool(setup.agent.init_from or run.offline_updates)
+        copies = run.num_envs * run.workers
+        return Watch(self.agent.trainer, setup.source, copies, folder.path, self.notices.event, began_trained)
+
+    def _open(self, folder: RunFolder) -> Opening:
+        """Plays the opening, and settles `auto`'s choice by it."""
         workers, first = self._workers, self.agent.trainer
         opening = Opening(self._setup, first, workers, folder, self.notices.progress)
         opening.play()
@@ -112,4 +122,4 @@ class Training:
             chosen = ", ".join(f"{key}={value}" for key, value in changes.items())
             self.notices.progress.notice(f"No episode terminated in {trainer.steps:,} steps, so auto chose {chosen}.")
         folder.settle(setup)
-        return opening.episodes
+        return opening

@@ -6,6 +6,7 @@ import contextlib
 
 from rlkit.agent.offline import OfflineTrainer
 from rlkit.agent.trainer import Trainer
+from rlkit.checks.watch import Watch
 from rlkit.experience.episodes import Episodes
 from rlkit.system import backend
 from rlkit.training.periodic import PeriodicTasks
@@ -25,7 +26,9 @@ def learn_offline(trainer: Trainer, offline: OfflineTrainer, tasks: PeriodicTask
     return False
 
 
-def learn_online(trainer: Trainer, workers: Workers, tasks: PeriodicTasks, steps: int, overlap: bool) -> None:
+def learn_online(
+    trainer: Trainer, workers: Workers, tasks: PeriodicTasks, watch: Watch, steps: int, overlap: bool
+) -> None:
     """Collects rollouts and learns from them, until there have been so many `steps` or a task ends the run.
 
     With `overlap`, an iteration's updates run in TensorFlow's threads while its rollout is collected. The weights that
@@ -38,6 +41,7 @@ def learn_online(trainer: Trainer, workers: Workers, tasks: PeriodicTasks, steps
         while trainer.steps < steps:
             if episodes := collect(trainer, workers, overlap):
                 tasks.logger.add(episodes)
+            watch.after_iteration(episodes)
             if not overlap:
                 trainer.learn()
                 trainer.finish()
