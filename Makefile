@@ -37,10 +37,15 @@ bench-scores: .venv/.installed-for-tests
 bench-ray: .venv/.installed-for-tests
 	$(OFFLINE) $(BIN)/python -m benchmarks.cluster
 
+# AGAINST=PATH compares with another checkout of rlkit too.
 bench-speed: .venv/.installed-for-tests .venv-peers/.installed
 	$(BIN)/python -m benchmarks.speed.breakdown
 	$(BIN)/python -m benchmarks.speed.throughput
 	$(BIN)/python -m benchmarks.speed.to_score
+ifdef AGAINST
+	$(BIN)/python -m benchmarks.speed.pace --against $(AGAINST)
+	$(BIN)/python -m benchmarks.speed.five_minutes --against $(AGAINST)
+endif
 
 .venv-peers/.installed: benchmarks/speed/peers.txt
 	$(PYTHON) -m venv .venv-peers

@@ -25,6 +25,7 @@ class NamedOptimizer:
     """
 
     def __init__(self, choice: Any, arguments: Mapping[str, Any], variables: Mapping[str, Any]) -> None:
+        self._variables = variables
         self.optimizer = optimizer = _make_optimizer(choice, arguments)
         _fit_options(optimizer, choice)
         self.follows_lr = follows_lr(optimizer)
@@ -41,6 +42,10 @@ class NamedOptimizer:
             while name in self.state:
                 name += "'"
             self.state[name] = variable
+
+    def step(self, gradients: Mapping[str, Tensor]) -> None:
+        """Moves the variables that have `gradients`, by path."""
+        self.optimizer.apply(list(gradients.values()), [self._variables[path] for path in gradients])
 
     def reset(self, paths: Iterable[str]) -> None:
         """Returns the slots of these variables to their initial values."""

@@ -10,6 +10,7 @@ import numpy as np
 from rlkit.errors import SettingError, TrainingError
 from rlkit.learner.batches import Batch
 from rlkit.learner.compiled import flatten
+from rlkit.learner.joined_optimizer import JoinedOptimizer, optimizer_for
 from rlkit.learner.objective import Loss, Objective, UserTerms
 from rlkit.learner.optimizers import LossScale, NamedOptimizer
 from rlkit.learner.settings import OptimizerSettings
@@ -94,12 +95,12 @@ class TrainStep:
         self._lr_factors = self._by_path(everything, settings.grad_scale)
         projected = any_scope_vars(everything, settings.unit_norm)
         self._projected = [v for path, v in self.variables.items() if path in projected and path.endswith("kernel")]
-        self.optimizers: list[NamedOptimizer] = []  # the first, and any that takes over at `switch_at`
+        self.optimizers: list[NamedOptimizer | JoinedOptimizer] = []  # the first, and any for `switch_at`
         if self.variables:
-            first = NamedOptimizer(optimizer or settings.optimizer, settings.optimizer_args, self.variables)
+            first = optimizer_for(optimizer or settings.optimizer, settings.optimizer_args, self.variables)
             self.optimizers.append(first)
         if self.variables and settings.switch_optimizer:
-            second = NamedOptimizer(settings.switch_optimizer, settings.switch_optimizer_args, self.variables)
+            second = optimizer_for(settings.switch_optimizer, settings.switch_optimizer_args, self.variables)
             self.optimizers.append(second)
         self.guard = tf.Variable(np.zeros(len(Guard._fields), np.float32), trainable=False)
         self.loss_scale = LossScale() if scales_loss else None
@@ -162,7 +163,7 @@ class TrainStep:
 
         def step() -> None:
             before = {path: tf.identity(self.variables[path].value) for path in self._lr_factors}
-            named.optimizer.apply(list(by_path.values()), [self.variables[path] for path in by_path])
+            named.step(by_path)
             # Adam and RMSprop undo any factor on a gradient, so the factor goes on the step.
             for path, factor in self._lr_factors.items():
                 self.variables[path].assign(before[path] + factor * (self.variables[path].value - before[path]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -68,20 +69,24 @@ def _named(arrays: list[np.ndarray], shapes: Mapping[str, tuple[int, ...]]) -> A
     """Names the learner's state, which format 1 lists without names.
 
     First come the seeds of random layers. Then, for each objective, come its guard against non-finite gradients, its
-    loss scale, and the variables of each optimizer in the order that Keras gives them.
+    loss scale, and the variables of each optimizer in the order that Keras gives them, where Adam's two moments
+    alternate. Critics that now learn side by side had one guard and one Adam, whose counters they all go on from.
     """
     owners = list(dict.fromkeys(["seeds", *(name.split("/")[0] for name in shapes)]))
     ranks = {"guard": 0, "loss_scale": 1, "0": 2, "1": 3}
+    positions = {name: position for position, name in enumerate(shapes)}
 
-    def place(name: str) -> tuple[int, int]:
+    def place(name: str) -> tuple[int, int, int]:
         owner, part = name.split("/")[:2]
-        return owners.index(owner), 0 if owner == "seeds" else ranks.get(part, len(ranks))
+        rank = 0 if owner == "seeds" else ranks.get(part, len(ranks))
+        return owners.index(owner), rank, positions[name.replace("/adam/velocity/", "/adam/momentum/")]
 
-    names = sorted(shapes, key=place)
+    names = sorted((name for name in shapes if not re.search(r"/(guard|adam/\w+)@member", name)), key=place)
     if [array.shape for array in arrays] != [shapes[name] for name in names]:
         raise SettingError(
-            "This checkpoint has format 1, whose optimizer state fits only the networks, optimizer, freeze, trainable "
-            "and precision that it was saved with. Put those back and resume for a few steps; then change them."
+            "This checkpoint has format 1, whose optimizer state fits only the networks, optimizer, freeze, trainable, "
+            "precision and parallel_objectives that it was saved with. Put those back and resume for a few steps; "
+            "then change them."
         )
     return dict(zip(names, arrays))
 

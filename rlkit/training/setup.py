@@ -32,6 +32,7 @@ from rlkit.spaces.observations import Encoder, Origins
 from rlkit.spaces.origins import find_origin, needs_origin
 from rlkit.spaces.settings import ObservationSettings
 from rlkit.training import auto, offline
+from rlkit.training.auto_pipeline import with_pipeline
 from rlkit.training.goal_env import find_goal_env
 
 _AGENT_OBJECTS = ("torso", "losses", "metrics", "optimizer")
@@ -238,6 +239,7 @@ def _resolve_auto(env: EnvLike, sources: list[Source], objects: dict[str, Any]) 
     layout = "stacked" if source.frames > 1 and seeing.image_layout == "auto" else seeing.image_layout
     choice = offline.choose(objects.get("dataset", run.dataset), source, run.steps) if run.dataset else None
     choice = choice or auto.choose(source, run.steps, run.seed, seeing.obs_keys, layout)
+    choice = with_pipeline(choice, run, merged, objects)
     if "her" in merged.values:  # then it is the user's choice, which is never dropped
         choice.settings.pop("her_optional", None)
     said = f"auto chose {choice.agent}, for {choice.reason}"

@@ -1,7 +1,11 @@
 """Objectives that run side by side, bfloat16, and acting beside learning."""
 
+import os
 import shutil
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,11 +54,15 @@ def test_a_thread_keeps_what_a_loss_assigns_to_a_variable_of_its_own(bench, obje
     assert seen.numpy() == 3
 
 
-def test_threads_keep_statistics_delays_and_priorities_and_resume_exactly():
+def test_threads_keep_statistics_delays_and_priorities_and_resume_exactly_on_other_cores():
     settings = {"recipe": "none", "layers": NOISY, "hidden": [], "warmup": 8, "update_every": 8, "updates": 3}
     settings |= {"batch_size": 4, "prioritized": True, "priority_beta": 1, "eval_every": 0, "parallel_objectives": True}
     whole = rlkit.train("td3", "Pendulum-v1", steps=64, checkpoint_every=32, out="run", **settings).agent
     shutil.rmtree("run/checkpoints/step-64")
+    many = {"TF_NUM_INTRAOP_THREADS": "4", "TF_NUM_INTEROP_THREADS": "4"}
+    program = "import rlkit.learner.pipeline as p; p.cores = lambda: 4; import rlkit; rlkit.resume('run')"
+    subprocess.run([sys.executable, "-c", program], env=os.environ | many, check=True)
+    assert Path("run/checkpoints/step-64").is_dir()
     resumed = rlkit.resume("run").agent
     np.testing.assert_equal(whole.trainer.get_state(), resumed.trainer.get_state())
     assert all(variable.numpy().any() for variable in rlkit.scope_vars(whole, "**/moving_mean").values())

@@ -104,6 +104,20 @@ def test_a_run_opens_whole_and_goes_on(name, capsys):
         )
 
 
+@pytest.mark.parametrize("name", ["format-1-agents/td3", "format-2/sac", "format-2/memory", "format-2/dataset"])
+def test_a_run_goes_on_with_parallel_objectives(name, capsys):
+    config = shutil.copytree(HERE / name, "run") / Path("config.toml")
+    text = config.read_text().replace("parallel_objectives = false\n", "").replace("eager = false", "eager = true")
+    config.write_text("parallel_objectives = true\n" + text)
+    rlkit.trust("run")
+    state = rlkit.resume("run").agent.trainer.learner.get_state()
+    moments = {key.partition("/adam/")[2]: x for key, x in state.items()}
+    for path, expected in known(name, "velocity/").items():
+        np.testing.assert_array_equal(moments[f"velocity/{path}"], expected)
+    assert rlkit.resume("run", steps=128).agent.trainer.get_state()["waiting"]
+    assert not re.search("afresh|no effect", capsys.readouterr().err)
+
+
 @pytest.mark.parametrize("agent", ["dqn", "ddpg", "td3", "sac", "a3c", "ppo"])
 def test_a_stored_config_given_to_a_new_run_reaches_the_recorded_weights(agent):
     run = HERE / ("format-1-agents" if agent == "sac" else "format-2") / agent  # the later SAC has atoms

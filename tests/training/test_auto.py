@@ -14,6 +14,7 @@ import rlkit
 from rlkit.envs.probes import Constant
 from rlkit.errors import SettingError
 from rlkit.experience import ram
+from rlkit.training import auto_pipeline
 from rlkit.training.setup import resolve
 
 
@@ -43,7 +44,9 @@ def test_the_id_plays_no_part(env):
     assert resolve("auto", env, {}, {}).config() == resolve("auto", lambda: gym.make(env), {}, {}).config()
 
 
-def test_settings_follow_from_the_time_limit_and_from_the_budget():
+def test_settings_follow_from_the_time_limit_and_from_the_budget(monkeypatch):
+    monkeypatch.setattr(auto_pipeline, "cores", lambda: 1)
+
     def endless(steps=500_000, **values):
         return resolve("auto", lambda: Constant(True), {"steps": steps} | values, {}).if_endless
 
@@ -53,6 +56,31 @@ def test_settings_follow_from_the_time_limit_and_from_the_budget():
     hopper, ant = (resolve("auto", env, {"steps": 500_000}, {}).agent for env in ("Hopper-v5", "Ant-v5"))
     assert (hopper.gamma, ant.gamma, ant.num_critics, ant.n_step, ant.updates) == (0.995, 0.99, 2, 3, 32)
     assert [ant.lr.within(20_000)(step) for step in (0, 20_000, 40_000)] == [1e-3, 1e-4, 1e-4]
+
+
+@pytest.mark.parametrize(
+    ("cores", "gpus", "values", "is_on"),
+    [
+        (2, [], {}, True),
+        (1, [], {}, False),
+        (1, [], {"parallel_objectives": "true"}, True),
+        (2, [], {"parallel_objectives": "false"}, False),
+        (2, [], {"steps": 20_000}, False),
+        (2, [], {"threads": 1}, False),
+        (3, [], {"workers": 2}, False),
+        (4, [], {"workers": 2}, True),
+        (2, ["0"], {}, False),
+        (2, ["0"], {"device": "cpu"}, True),
+        (2, [], {"update_every": 64}, False),
+    ],
+)
+def test_it_pipelines_where_the_learner_has_two_cores_with_as_many_updates(monkeypatch, cores, gpus, values, is_on):
+    monkeypatch.setattr(auto_pipeline, "cores", lambda: cores)
+    monkeypatch.setattr(auto_pipeline, "gpus", lambda: gpus)
+    setup = resolve("auto", lambda: Constant(True), values, {})
+    s, expected = setup.agent, (True, 32, 0.02) if is_on else (False, 64, 0.01)
+    assert (s.parallel_objectives, s.update_every, s.tau) == expected
+    assert s.updates == setup.if_endless["updates"] == s.update_every
 
 
 class Arm(Constant):
