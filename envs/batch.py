@@ -70,6 +70,7 @@ class EnvBatch(ABC):
     envs: Sequence[gym.Env[Any, Any]] = ()  # the copies, where rlkit steps them one by one
     gives_global_state = False  # whether observations hold a team's global state
     takes_nested_arrays = False  # whether Dict and Tuple actions may come as arrays, and not only as a list
+    skips_steps = False  # whether steps that are not valid are to be expected
 
     @abstractmethod
     def reset(self) -> Step:
@@ -105,7 +106,8 @@ class BatchWrapper(EnvBatch):
 
     def __init__(self, batch: EnvBatch) -> None:
         self.batch = batch
-        self.name, self.num_envs, self.takes_nested_arrays = batch.name, batch.num_envs, batch.takes_nested_arrays
+        self.name, self.num_envs = batch.name, batch.num_envs
+        self.takes_nested_arrays, self.skips_steps = batch.takes_nested_arrays, batch.skips_steps
         self.observation_space, self.action_space = batch.observation_space, batch.action_space
 
     def close(self) -> None:

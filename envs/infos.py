@@ -17,6 +17,10 @@ class Infos(ABC):
 
     __slots__ = ()
 
+    def is_empty(self) -> bool:
+        """Returns whether no row has any key, where that is quickly told."""
+        return False
+
     @abstractmethod
     def read(self, key: str, rows: np.ndarray) -> tuple[np.ndarray, Values]:
         """Looks a key up in some rows.
@@ -46,6 +50,9 @@ class ListInfos(Infos):
     def __init__(self, infos: Sequence[Mapping[str, Any] | None]) -> None:
         self._infos = infos
 
+    def is_empty(self) -> bool:
+        return not any(self._infos)
+
     def read(self, key: str, rows: np.ndarray) -> tuple[np.ndarray, Values]:
         infos = [self._infos[row] or {} for row in rows.tolist()]
         return np.array([key in info for info in infos], bool), [info[key] for info in infos if key in info]
@@ -70,6 +77,9 @@ class ArrayInfos(Infos):
     def __init__(self, infos: Mapping[str, Any], restarted: np.ndarray | None = None) -> None:
         self._infos = infos
         self._restarted = restarted
+
+    def is_empty(self) -> bool:
+        return not self._infos
 
     def read(self, key: str, rows: np.ndarray) -> tuple[np.ndarray, Values]:
         if self._restarted is None:

@@ -67,6 +67,7 @@ class VectorBatch(EnvBatch):
             self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
             self._mode = autoreset_mode(env)
         self.can_reset_rows = not self._like_sb3 and can_reset_rows(env)
+        self.skips_steps = self._mode == AutoresetMode.NEXT_STEP
         self._finder = MaskFinder(env, self.observation_space, self.action_space) if find_masks else None
         self._all_rows = np.arange(self.num_envs)
         self._no_rows = np.zeros(self.num_envs, bool)

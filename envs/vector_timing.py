@@ -26,6 +26,7 @@ class LimitedBatch(BatchWrapper):
     def __init__(self, batch: VectorBatch, limit: int) -> None:
         super().__init__(batch)
         self.can_reset_rows = batch.can_reset_rows
+        self.skips_steps = batch.skips_steps or not batch.can_reset_rows
         self._vector, self._limit = batch, limit
         self._lengths = np.zeros(self.num_envs, np.int64)
         self._waiting = np.zeros(self.num_envs, bool)

@@ -97,7 +97,9 @@ class Collector:
             except SpaceError as error:
                 raise self._broken("step", step, error) from None
         self.is_mid_rollout = False
-        return self._recorder.take(self._seen), Episodes.join(ended)
+        rollout = self._recorder.take(self._seen)
+        rollout.skips_steps = self.envs.skips_steps
+        return rollout, Episodes.join(ended)
 
     def observe(self, observations: Any, masks: Any, state: np.ndarray | None) -> tuple[Arrays, Record]:
         """Returns the policy's inputs, and the keys of the record that describe the moment before or after a step."""
@@ -146,7 +148,8 @@ class Collector:
 
     def _record_ends(self, ends: Ends) -> None:
         final: Record = {}
-        if (rows := ends.is_last & ends.valid).any():
+        (rows,) = (ends.is_last & ends.valid).nonzero()
+        if len(rows):
             state = None if self._actor.state is None else self._actor.state[rows]
             masks = self.action_encoder.masks(ends.final_masks)  # an episode may end with no legal action
             _, final = self.observe(ends.final_observations, masks, state)
@@ -191,16 +194,25 @@ class Recorder:
             record[key], record[NEXT + key] = array[:-1], array[1:].copy() if self._ends else array[1:]
         shape = record["reward"].shape
         is_last, is_terminal, valid = np.zeros(shape, bool), np.zeros(shape, bool), np.ones(shape, bool)
-        for time, *flags, final in self._ends:
+        for time, *flags, _ in self._ends:
             is_last[time], is_terminal[time], valid[time] = flags
-            if final:
-                rows = is_last[time] & valid[time]
-                for key in moments:
-                    record[NEXT + key][time, rows] = final.get(key, absent_value(key))
+        if finals := [final for *_, final in self._ends if final]:
+            ended = (is_last & valid).nonzero()
+            for key in moments:
+                record[NEXT + key][ended] = _joined(finals, key, record[key].shape[2:])
         is_first = np.concatenate([self.starting[None], is_last[:-1]])
         record |= {"is_first": is_first, "is_last": is_last, "is_terminal": is_terminal, "valid": valid}
         self.starting, self._moments, self._outcomes, self._ends = is_last[-1].copy(), [], [], []
         return Rollout(record, {key: array[-1] for key, array in moments.items()}, self._worker)
+
+
+def _joined(finals: Sequence[Record], key: str, shape: tuple[int, ...]) -> np.ndarray:
+    """Returns one key's rows of several records, each of which has rows of its own number, and may lack that key."""
+
+    def absent(final: Record) -> np.ndarray:
+        return np.full((len(next(iter(final.values()))), *shape), absent_value(key))
+
+    return np.concatenate([final[key] if key in final else absent(final) for final in finals])
 
 
 def moment(inputs: Arrays, masks: np.ndarray | None, state: np.ndarray | None) -> Record:

@@ -80,12 +80,14 @@ class EpisodeCounter:
     def end(self, ends: Ends, infos: Infos, step: int) -> Episodes:
         """Returns the episodes that the last step ended, at the global `step`, and starts their counts again."""
         if ends.team_episodes is None:
-            rows = np.flatnonzero(ends.is_last & ends.valid)
-            returns = self.returns[rows]
-            present, task_returns = infos.read(TASK_RETURN, rows)
-            if len(task_returns):
-                returns[present] = task_returns
-            episodes = Episodes(rows, np.full(len(rows), step), returns, self.lengths[rows], self._info(infos, rows))
+            (rows,) = (ends.is_last & ends.valid).nonzero()
+            returns, info = self.returns[rows], {}
+            if not infos.is_empty():
+                present, task_returns = infos.read(TASK_RETURN, rows)
+                if len(task_returns):
+                    returns[present] = task_returns
+                info = self._info(infos, rows)
+            episodes = Episodes(rows, np.full(len(rows), step), returns, self.lengths[rows], info)
         else:
             episodes = Episodes.join([self._of_team(episode, step) for episode in ends.team_episodes])
         self.returns[ends.is_last] = self.lengths[ends.is_last] = 0

@@ -57,9 +57,9 @@ class Rollouts(Experience):
             fields["final_value"] = self._final_values(rollout)
         if "state" in record:
             fields["state"], fields["final_state"] = record["state"][0], flat(record["next/state"])
-        if steps < size:
+        if steps < size or rollout.skips_steps:  # other fields would have the update compiled anew, which takes seconds
             fields["valid"] = record["valid"].ravel()
-            fields["weight"] = np.where(fields["valid"], size / max(steps, 1), 0.0)
+            fields["weight"] = fields["valid"] * np.float32(size / max(steps, 1))
         return fields
 
     def get_state(self) -> dict[str, Any]:

@@ -51,12 +51,14 @@ class Rollout:
         following: What the next rollout starts from, as arrays [N, ...] under `obs/NAME`, `mask` and `state`.
         worker: The number of the worker that collected it.
         statistics: What normalised the observations for acting.
+        skips_steps: Whether its environments are expected to take steps that are not valid, in this or any rollout.
     """
 
     record: Record
     following: Record
     worker: int = 0
     statistics: dict[str, np.ndarray] | None = None
+    skips_steps: bool = False
 
     @property
     def steps(self) -> int:
@@ -110,7 +112,7 @@ def side_by_side(rollouts: Sequence[Rollout]) -> Rollout:
         return first
     record = {key: np.concatenate(x, 1) for key, x in by_key([rollout.record for rollout in rollouts]).items()}
     following = {key: np.concatenate(x) for key, x in by_key([rollout.following for rollout in rollouts]).items()}
-    return Rollout(record, following, first.worker, first.statistics)
+    return Rollout(record, following, first.worker, first.statistics, first.skips_steps)
 
 
 def absent_value(key: str) -> bool:

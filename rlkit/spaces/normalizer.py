@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _PIXEL_SPAN = 6  # the most units between a channel's lowest and highest value, however sparse its changes are
 _MEASURED_VALUES = 2**18  # of a rollout's images; neighbouring frames are alike, so some will do
+_NARROW = 32  # NumPy reduces fewer columns than this far faster if each lies in one piece
 _RETURN = "return"
 
 
@@ -58,7 +59,7 @@ class ObservationNormalizer:
         for name, spec in self._inputs.items():
             values = rollout.record[f"obs/{name}"]
             if not valid.all():
-                values = values[valid][:, None]
+                values = values.reshape(-1, 1, *values.shape[2:]).compress(valid.ravel(), 0)
             moments[name] = _measure_image(values) if spec.is_image else self._measure_vector(name, values)
         return moments
 
@@ -110,6 +111,8 @@ class ObservationNormalizer:
             swapped = rows.copy()
             swapped[:, these], swapped[:, those] = rows[:, those], rows[:, these]
             rows = np.concatenate([rows, swapped])
+        if rows.shape[1] < _NARROW:
+            rows = np.asfortranarray(rows)
         if self._span:
             return Moments.of(rows, rows.min(0).astype(float), rows.max(0).astype(float))
         return Moments.of(rows)

@@ -7,7 +7,6 @@ all real values between two atoms. So a truncated episode is taken to go on payi
 
 from __future__ import annotations
 
-import itertools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,8 +17,8 @@ if TYPE_CHECKING:
 _REPEATS = 3  # how often in a row an ending must have been paid, to be taken to go on
 _LEAST_SHARE = 0.25  # of the episode, which those repeats must span unless they paid exactly the same
 _MOST_KEPT = 4096  # rewards of one episode. The older half is then valued and dropped
-
-_Episode = list[float] | None  # its rewards so far, or None if its start was not seen
+_SHORTEST_GROUP = 64  # episodes of up to so many steps are valued together
+_UNSEEN = -np.inf  # the length of an episode whose start was not seen, which no further steps change
 
 
 class ValueRange:
@@ -31,66 +30,141 @@ class ValueRange:
 
     def __init__(self, gamma: float) -> None:
         self.gamma = gamma
-        self._episodes: dict[str, list[_Episode]] = {}  # for each worker and environment
+        self._histories: dict[str, _History] = {}  # for each worker
 
     def measure(self, rollout: Rollout, rewards: np.ndarray) -> tuple[float, float]:
         """Returns the lowest and the highest value in the episodes that a rollout ends, given its `rewards` [T, N]."""
         record, worker, count = rollout.record, str(rollout.worker), rewards.shape[1]
-        if len(self._episodes.get(worker, ())) != count:
-            self._episodes[worker] = [None] * count
-        episodes, values = self._episodes[worker], [0.0]
-        columns = (x.T.tolist() for x in (rewards, record["valid"], record["is_terminal"], record["is_last"]))
-        for env, steps in enumerate(zip(*columns)):
-            episode = [] if record["is_first"][0, env] else episodes[env]
-            for reward, valid, is_terminal, is_last in zip(*steps):
-                if valid and episode is not None:
-                    episode.append(reward)
-                    if is_terminal or is_last or len(episode) == _MOST_KEPT:
-                        values += extreme_values(episode, self.gamma, truncated=is_last and not is_terminal)
-                        del episode[: _MOST_KEPT // 2]
-                if is_terminal or is_last:
-                    episode = []
-            episodes[env] = episode
+        history = self._histories.get(worker)
+        if history is None or len(history.lengths) != count:
+            history = self._histories[worker] = _History(np.zeros((0, count), np.float32), np.full(count, _UNSEEN))
+        history.lengths[record["is_first"][0]] = 0
+        history.append(rewards)
+        values = [0.0]
+        envs, times = (record["is_terminal"] | record["is_last"]).T.nonzero()
+        if len(envs):
+            ages = len(rewards) - 1 - times
+            lengths = history.end(envs, ages)
+            whole = record["valid"][times, envs] & (lengths > 0)
+            truncated = ~record["is_terminal"][times, envs]
+            values += self._extremes(history, envs[whole], ages[whole], lengths[whole], truncated[whole])
+        (envs,) = (history.lengths >= _MOST_KEPT).nonzero()
+        if len(envs):
+            values += self._extremes(
+                history, envs, np.zeros_like(envs), history.lengths[envs], np.zeros(len(envs), bool)
+            )
+            history.lengths[envs] = _MOST_KEPT // 2
         return min(values), max(values)
 
     def get_state(self) -> dict[str, Any]:
-        return {
-            worker: {
-                "rewards": np.array([reward for episode in episodes for reward in episode or ()]),
-                "lengths": np.array([-1 if episode is None else len(episode) for episode in episodes]),
-            }
-            for worker, episodes in self._episodes.items()
-        }
+        return {worker: history.get_state() for worker, history in self._histories.items()}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self._episodes = {}
-        for worker, saved in state.items():
-            rewards = iter(saved["rewards"].tolist())
-            self._episodes[worker] = [None if n < 0 else list(itertools.islice(rewards, n)) for n in saved["lengths"]]
+        self._histories = {worker: _History.from_state(saved) for worker, saved in state.items()}
+
+    def _extremes(
+        self, history: _History, envs: np.ndarray, ages: np.ndarray, lengths: np.ndarray, truncated: np.ndarray
+    ) -> list[float]:
+        """Values E episodes, in groups of like length, so that one long episode does not pad all the others."""
+        values: list[float] = []
+        groups = np.ceil(np.log2(np.maximum(lengths, _SHORTEST_GROUP)))
+        for group in np.unique(groups):
+            own = groups == group
+            rewards = history.newest_first(envs[own], ages[own], lengths[own])
+            values += _extreme_values(rewards, lengths[own].astype(int), truncated[own], self.gamma)
+        return values
 
 
-def extreme_values(rewards: list[float], gamma: float, truncated: bool) -> tuple[float, float]:
-    """Returns the lowest and the highest value of the steps of one episode, and of what follows its last one."""
-    returns = [*itertools.accumulate(reversed(rewards), lambda later, reward: reward + gamma * later, initial=0.0)]
-    if not truncated or gamma == 1:  # an undiscounted value is finite only if the rewards come to an end
-        return min(returns), max(returns)
-    to_go = np.array(returns)
-    beyond, discounts = _continuations(to_go, gamma), gamma ** np.arange(len(to_go))
-    return float((to_go + discounts * beyond.min()).min()), float((to_go + discounts * beyond.max()).max())
+class _History:
+    """A history holds the latest rewards of N environments, as far back as any episode under way reaches.
 
-
-def _continuations(to_go: np.ndarray, gamma: float) -> np.ndarray:
-    """Returns the value of each way in which an episode may go on: by repeating all of it, or a lasting ending.
+    A step's age is the number of steps that have followed it.
 
     Args:
-        to_go: The discounted sum of the episode's last k rewards, for k from 0 to its length.
+        rewards: [steps, N], with the newest last.
+        lengths: [N], how many of these belong to each episode under way, or `_UNSEEN`.
+    """
+
+    def __init__(self, rewards: np.ndarray, lengths: np.ndarray) -> None:
+        self._rewards, self._used, self.lengths = rewards, len(rewards), lengths
+
+    def append(self, rewards: np.ndarray) -> None:
+        """Adds `rewards` [T, N] to the episodes under way."""
+        if self._used + len(rewards) > len(self._rewards):
+            needed = self._needed()
+            self._rewards = np.pad(needed, ((0, len(needed) + 2 * len(rewards)), (0, 0)))
+            self._used = len(needed)
+        self._rewards[self._used : self._used + len(rewards)] = rewards
+        self._used += len(rewards)
+        self.lengths += len(rewards)
+
+    def end(self, envs: np.ndarray, ages: np.ndarray) -> np.ndarray:
+        """Ends E episodes at these steps, which are sorted by environment and then by time. Returns their lengths."""
+        follows_another = np.diff(envs, prepend=-1) == 0
+        lengths = np.where(follows_another, np.roll(ages, 1), self.lengths[envs]) - ages
+        is_latest = np.diff(envs, append=-1) != 0
+        self.lengths[envs[is_latest]] = ages[is_latest]
+        return lengths
+
+    def newest_first(self, envs: np.ndarray, ages: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """Returns the rewards [longest, E] of E episodes from their last steps backwards, and then zeros."""
+        back = np.arange(int(lengths.max()))[:, None]
+        return np.where(back < lengths, self._rewards[np.maximum(self._used - 1 - ages - back, 0), envs], 0)
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        needed, lengths = self._needed(), np.maximum(self.lengths, -1).astype(np.int64)
+        return {"rewards": needed.T[_latest(lengths, len(needed))], "lengths": lengths}
+
+    @classmethod
+    def from_state(cls, state: dict[str, np.ndarray]) -> _History:
+        lengths = state["lengths"]
+        rewards = np.zeros((max(lengths.max(), 0), len(lengths)), np.float32)
+        rewards.T[_latest(lengths, len(rewards))] = state["rewards"]
+        return cls(rewards, np.where(lengths < 0, _UNSEEN, lengths))
+
+    def _needed(self) -> np.ndarray:
+        return self._rewards[self._used - int(max(self.lengths.max(), 0)) : self._used]
+
+
+def _latest(lengths: np.ndarray, steps: int) -> np.ndarray:
+    """Returns [N, steps] bool, which is true for the last `lengths` [N] steps."""
+    return np.arange(steps) >= steps - lengths[:, None]
+
+
+def _extreme_values(rewards: np.ndarray, lengths: np.ndarray, truncated: np.ndarray, gamma: float) -> list[float]:
+    """Returns the lowest and the highest value of the steps of E episodes, and of what follows their last ones.
+
+    Args:
+        rewards: As `_History.newest_first` gives them. The values of its padding lie between real ones and 0.
+        lengths: The number of steps in each episode [E].
+        truncated: Whether each [E] would have gone on.
         gamma: The discount factor.
     """
-    length = len(to_go) - 1
-    periods = np.arange(1, length // _REPEATS + 1)
+    to_go = np.zeros((len(rewards) + 1, len(lengths)))
+    to_go[1:] = rewards
+    for doublings in range(len(rewards).bit_length()):  # each pass doubles the number of rewards in every sum
+        span = 2**doublings
+        to_go[span:] += gamma**span * to_go[:-span]
+    if gamma == 1 or not truncated.any():  # an undiscounted value is finite only if the rewards come to an end
+        return [float(to_go.min()), float(to_go.max())]
+    beyond, discounts = _continuations(to_go, lengths, gamma) * truncated, gamma ** np.arange(len(to_go))[:, None]
+    return [float((to_go + discounts * beyond.min(0)).min()), float((to_go + discounts * beyond.max(0)).max())]
+
+
+def _continuations(to_go: np.ndarray, lengths: np.ndarray, gamma: float) -> np.ndarray:
+    """Returns the values [ways, E] with which episodes may go on: by repeating all of one, or a lasting ending.
+
+    Args:
+        to_go: The discounted sum [k, E] of each episode's last k rewards, for k from 0 to the greatest length.
+        lengths: The number of steps in each episode [E].
+        gamma: The discount factor.
+    """
+    whole = to_go[lengths, np.arange(len(lengths))] / (1 - gamma**lengths)
+    periods = np.arange(1, lengths.max() // _REPEATS + 1)
     later = np.arange(_REPEATS)[:, None] * periods  # the steps that follow each repeat of each period
-    forever = (to_go[later + periods] - gamma**periods * to_go[later]) / (1 - gamma**periods)
+    decays, spans = gamma ** periods[:, None], _REPEATS * periods[:, None]
+    forever = (to_go[later + periods] - decays * to_go[later]) / (1 - decays)
     low, high = forever.min(0), forever.max(0)
-    lasting = (_REPEATS * periods >= _LEAST_SHARE * length) | np.isclose(low, high, rtol=1e-6, atol=0)
+    lasting = (spans >= _LEAST_SHARE * lengths) | np.isclose(low, high, rtol=1e-6, atol=0)
     least = np.clip(0, low, high)  # what every repeat paid
-    return np.append(least[lasting], to_go[-1] / (1 - gamma**length))
+    return np.vstack([np.where(lasting & (spans <= lengths), least, whole), whole])

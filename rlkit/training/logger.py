@@ -41,6 +41,26 @@ def episode_means(family: str, episodes: Episodes) -> dict[str, float]:
     return {f"{family}/{name}": mean for name, mean in means.items()}
 
 
+def episode_lines(episodes: Episodes) -> str:
+    """Returns a line of JSON for each episode, in which an infinite number is null and NaN is left out.
+
+    A batched simulator may end 100,000 episodes a second, so each column's distinct values are formatted in one call.
+    """
+    if not episodes:
+        return ""
+    columns = {"step": episodes.step, "return": episodes.returns, "length": episodes.lengths}
+    columns |= {f"info/{key}": values for key, values in episodes.info.items()}
+    cells = np.full((len(episodes), len(columns) + 1), "}\n", object)
+    for index, (key, column) in enumerate(columns.items()):
+        values, positions = np.unique(column, return_inverse=True)
+        texts = np.array(json.dumps(values.tolist())[1:-1].split(", "), object)
+        texts[np.isinf(values)] = "null"
+        texts = f"{', ' if index else '{'}{json.dumps(key)}: " + texts
+        texts[np.isnan(values)] = ""
+        cells[:, index] = texts[positions]
+    return "".join(cells.ravel().tolist())
+
+
 class RunLogger:
     """A run's logger writes `episodes.jsonl`, `metrics.jsonl` and the TensorBoard events.
 
@@ -161,13 +181,9 @@ class RunLogger:
         if new:
             joined = Episodes.join([self.recent, new])
             self.recent = joined.take(np.arange(len(joined))[-_RECENT_EPISODES:])
-        columns = {"step": new.step, "return": new.returns, "length": new.lengths}
-        columns |= {f"info/{key}": values for key, values in new.info.items()}
         try:
             with self._episodes_path.open("a", encoding="utf-8") as file:
-                for row in zip(*(column.tolist() for column in columns.values())):
-                    line = {key: x if math.isfinite(x) else None for key, x in zip(columns, row) if not math.isnan(x)}
-                    file.write(json.dumps(line) + "\n")
+                file.write(episode_lines(new))
                 if durably:
                     file.flush()
                     os.fsync(file.fileno())
