@@ -18,7 +18,7 @@ VERBS = {
     "describe": "Show a run's layers and variables",
     "play": "Show a policy at play, in a window or as a video",
     "record": "Write a policy's episodes as a dataset",
-    "export": "Write a policy as ONNX, LiteRT or a SavedModel",
+    "export": "Write a policy as C, ONNX, LiteRT or a SavedModel",
     "plot": "Draw learning curves",
     "bench": "Run a suite of trainings and report their scores",
     "tune": "Search for an agent's best hyperparameters on an environment",

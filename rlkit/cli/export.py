@@ -1,21 +1,28 @@
-"""`rlkit export` writes a policy as ONNX, LiteRT or a SavedModel."""
+"""`rlkit export` writes a policy as C, ONNX, LiteRT or a SavedModel."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 
 import rlkit
 from rlkit.cli.parsing import Parser
 from rlkit.errors import printable
+from rlkit.export.formats import FORMATS
+from rlkit.system.terminal import say
 
 
 def main(words: Sequence[str]) -> None:
     parser = Parser("export")
     parser.add_argument("run", metavar="RUN", help="a run's folder, or a policy file")
     parser.add_argument("file", metavar="FILE", help="the new file, or for saved-model the new folder")
-    parser.add_argument("--format", metavar="onnx|litert|saved-model", help="not needed for .onnx and .tflite")
+    parser.add_argument("--format", metavar="|".join(FORMATS), help="not needed for .c, .onnx and .tflite")
     parser.add_argument("--last", action="store_true", help="the final policy, not the best evaluated")
-    parser.add_argument("--mask", action="store_true", help="add an input for an action mask")
+    parser.add_argument("--mask", action="store_true", help="add an input for an action mask, which C always has")
     given = parser.parse(words)
     policy = rlkit.load_policy(given.run, last=given.last)
-    print(printable(str(rlkit.export_policy(policy, given.file, given.format, mask=given.mask))))
+    with warnings.catch_warnings(record=True) as notices:
+        path = rlkit.export_policy(policy, given.file, given.format, mask=given.mask)
+    for notice in notices:
+        say(str(notice.message))
+    print(printable(str(path)))

@@ -1,134 +1,151 @@
-"""Writes a policy as ONNX, LiteRT or a SavedModel."""
+"""This module exports a policy: it writes the format that is asked for, checks the result, and then lets it appear."""
 
 from __future__ import annotations
 
-import importlib.util
+import contextlib
 import os
 import re
 import tempfile
 import uuid
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from rlkit.config.fields import canonical
-from rlkit.errors import Error, FileError, SettingError, install_hint, suggest
-from rlkit.export.graph import Graph, check_policy
+from rlkit.errors import Error, FileError, SettingError, suggest
+from rlkit.export.c.program import compile_policy
+from rlkit.export.c.source import to_c
+from rlkit.export.check import Mismatch, NoRuntime, check_export
+from rlkit.policy.model import ActingModel
 from rlkit.policy.policy import Policy
 from rlkit.spaces.actions import choices_of
-from rlkit.system import backend, process
-from rlkit.system.backend import tf
 from rlkit.system.files import atomic_path, cannot_write, user_path, write_flushed
-from rlkit.system.tensorflow_import import quiet_converters
 
-ONNX_OPSET = 17
-_BY_SUFFIX = {".onnx": "onnx", ".tflite": "litert", ".litert": "litert"}
+FORMATS = ("c", "onnx", "litert-micro", "litert", "saved-model")
+# The formats that a suffix allows. The first is its default.
+_BY_SUFFIX = {
+    ".c": ("c",),
+    ".onnx": ("onnx",),
+    ".tflite": ("litert-micro", "litert"),
+    ".litert": ("litert", "litert-micro"),
+}
 
 
 def export_policy(policy: Policy, file: str | os.PathLike[str], format: str | None = None, mask: bool = False) -> Path:
     """Writes the deterministic policy for another runtime, and returns the path.
 
+    The file appears only once it has given the policy's actions on sampled observations. If this machine cannot run
+    it, it is written all the same, with a warning.
+
     Args:
         policy: The policy, such as `rlkit.load_policy(RUN)`.
-        file: The file to make, or for "saved-model" the folder. It must not exist yet.
-        format: "onnx", "litert" or "saved-model". A file that ends in `.onnx` or `.tflite` needs none.
-        mask: Whether the model also takes an action mask.
+        file: The file to make, or for "saved-model" the folder. It must not exist yet. C also gets a header beside it.
+        format: "c", "onnx", "litert-micro", "litert" or "saved-model". A file that ends in `.c`, `.onnx` or `.tflite`
+            needs none, and the last of these means "litert-micro".
+        mask: Whether the model also takes an action mask. In C, it always can.
     """
     check_policy(policy)
-    path = user_path(file)
+    model, path = policy.model, user_path(file)
     format = _format(path, format)
-    if mask and not choices_of(policy.model.action_encoder):
+    if mask and not choices_of(model.action_encoder):
         raise SettingError("This policy has continuous actions, which take no mask. Leave mask out.")
-    if format == "onnx":
-        _check_onnx_is_installed()
+    if not all(np.isfinite(array).all() for array in (model.parameters, *model.statistics.values())):
+        raise SettingError("This policy has weights that are not finite. Export one from before its training diverged.")
+    if format == "c":
+        _export_c(model, path)
+    else:
+        _export_converted(policy, path, format, mask)
+    return path
+
+
+def check_policy(policy: object) -> None:
+    """Refuses a `policy` that is not a `Policy`."""
+    if not isinstance(policy, Policy):
+        raise SettingError(
+            f"Expected a policy, but received {policy!r:.80}. Pass rlkit.load_policy(RUN), run.policy or agent.policy."
+        )
+
+
+def _format(path: Path, wanted: str | None) -> str:
+    allowed = _BY_SUFFIX.get(path.suffix.lower())
+    if wanted is None:
+        if allowed is None:
+            raise SettingError(
+                f"The name {path} does not show a format. End it in .c, .onnx or .tflite, "
+                f"or give the format: {', '.join(FORMATS)}."
+            )
+        return allowed[0]
+    format = canonical(str(wanted)).replace("_", "-")
+    if format not in FORMATS:
+        raise SettingError(f"There is no format {wanted!r}. {suggest(format, FORMATS)}")
+    if allowed is not None and format not in allowed:
+        raise SettingError(f"The name {path} says {allowed[0]}, but the format is {format}. Change one of them.")
+    return format
+
+
+def _export_c(model: ActingModel, path: Path) -> None:
+    if path.suffix.lower() == ".h" or not re.fullmatch(r"[\w .+-]+", path.name, re.ASCII):
+        raise SettingError(
+            f"The name {path.name!r} cannot be that of a C source file, whose header and functions are called after "
+            "it. Use ASCII letters, digits, - and _, as in policy.c."
+        )
+    header = path.with_suffix(".h")
+    _check_new(path, header)
+    written = to_c(model, path.stem)
+    with _checking(model, path, "c"), tempfile.TemporaryDirectory(prefix="rlkit-export-") as folder:
+        exported = compile_policy(written, Path(folder))
+        check_export(model, exported, masked=False)
+        if written.interface.mask_size:
+            check_export(model, exported, masked=True)
+    with _new_file(path) as partial_source, _new_file(header) as partial_header:
+        write_flushed(partial_source, written.source.encode("ascii"))
+        write_flushed(partial_header, written.header.encode("ascii"))
+        _check_new(path)
+
+
+def _export_converted(policy: Policy, path: Path, format: str, mask: bool) -> None:
+    from rlkit.export import converters, runtimes  # they need the full install, which C does not
+
+    converters.check_installed(format)
     _check_new(path)
+    with _new_file(path) as partial:
+        converters.convert(policy, mask, format, partial)
+        with _checking(policy.model, path, format):
+            runtimes.check_file(policy.model, mask, format, partial)
+
+
+@contextlib.contextmanager
+def _new_file(path: Path) -> Iterator[Path]:
+    """Yields a temporary path, which becomes `path` when the block ends well."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise cannot_write(path, error) from None
     with atomic_path(path, path.with_name(f".export-{uuid.uuid4().hex}")) as partial:
-        _convert(policy, mask, format, partial)
-        _check_new(path)  # converting takes a while
-    return path
+        yield partial
+        _check_new(path)  # exporting takes a while
 
 
-def _format(path: Path, wanted: str | None) -> str:
-    implied = _BY_SUFFIX.get(path.suffix.lower())
-    format = implied if wanted is None else canonical(str(wanted)).replace("_", "-")
-    if format is None:
-        raise SettingError(
-            f"The name {path} does not show a format. End it in .onnx or .tflite, "
-            f"or give the format: {', '.join(WRITERS)}."
-        )
-    if format not in WRITERS:
-        raise SettingError(f"There is no format {wanted!r}. {suggest(format, WRITERS)}")
-    if implied not in (None, format):
-        raise SettingError(f"The name {path} says {implied}, but the format is {format}. Change one of them.")
-    return format
+def _check_new(*paths: Path) -> None:
+    for path in paths:
+        if os.path.lexists(path):
+            raise FileError(f"{path} already exists, and is never overwritten. Remove it, or choose another name.")
 
 
-def _check_onnx_is_installed() -> None:
-    for package in ("onnx", "tf2onnx"):
-        if importlib.util.find_spec(package) is None:
-            raise Error(f"Exporting to ONNX needs the package {package}. {install_hint(package, 'onnx')}")
-
-
-def _check_new(path: Path) -> None:
-    if os.path.lexists(path):
-        raise FileError(f"{path} already exists, and is never overwritten. Remove it, or choose another name.")
-
-
-def _convert(policy: Policy, mask: bool, format: str, path: Path) -> None:
-    backend.load()
-    with quiet_converters(), process.kept_random_state(), tf.device("CPU"):
-        graph = Graph(policy)
-        names = [name for name in graph.inputs if mask or name != "mask"]
-        specs = []
-        for name in names:
-            shape, dtype = graph.inputs[name]
-            is_too_wide = format == "litert" and dtype == "float64"  # which it cannot compute in
-            specs.append(tf.TensorSpec((None, *shape), "float32" if is_too_wide else dtype, name))
-        module = tf.Module()
-        module.weights = [v.value for layer in graph.network.layers.values() for v in layer.variables]
-        module.serve = tf.function(lambda *inputs: graph(dict(zip(names, inputs))), input_signature=specs)
-        try:
-            WRITERS[format](module, path)
-        except (Error, OSError):
-            raise
-        except Exception as error:  # the converters have no common kind of error
-            raise Error(
-                f"Cannot export this policy as {format}: {_cause(error)}. "
-                "If it has a Keras torso, replace the layer that does this, or choose another format."
-            ) from error
-
-
-def _cause(error: Exception) -> str:
-    """Returns the operations that a converter lacks, or else the start of its error, which quotes the whole graph."""
-    found = re.findall(r"'tf\.(\w+)' op is neither|No Op registered for (\w+)", str(error))
-    missing = sorted({"".join(groups) for groups in found})
-    return f"the format lacks the operation {', '.join(missing)}" if missing else str(error)[:500].strip(" \n.")
-
-
-def _write_saved_model(module: Any, path: Path) -> None:
-    tf.saved_model.save(module, str(path), signatures=module.serve)
-
-
-def _write_litert(module: Any, path: Path) -> None:
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as saved:
-        _write_saved_model(module, Path(saved))
-        converter = tf.lite.TFLiteConverter.from_saved_model(saved)
-        converter.experimental_enable_resource_variables = False  # weights become constants
-        write_flushed(path, converter.convert())
-
-
-def _write_onnx(module: Any, path: Path) -> None:
-    import onnx
-    import tf2onnx
-
-    model, _ = tf2onnx.convert.from_function(module.serve, module.serve.input_signature, opset=ONNX_OPSET)
-    for value in (*model.graph.input, *model.graph.output):
-        value.type.tensor_type.shape.dim[0].dim_param = "batch"
-    onnx.checker.check_model(model)  # tf2onnx only logs an operation that it cannot convert
-    write_flushed(path, model.SerializeToString())
-
-
-WRITERS = {"onnx": _write_onnx, "litert": _write_litert, "saved-model": _write_saved_model}
+@contextlib.contextmanager
+def _checking(model: ActingModel, path: Path, format: str) -> Iterator[None]:
+    """Turns the outcome of a check into what the user is told."""
+    try:
+        yield
+    except NoRuntime as reason:
+        warnings.warn(f"{path} could not be checked in its own runtime, since {reason}.", stacklevel=5)
+    except Mismatch as problem:
+        if format.startswith("litert") and model.spec.obs_origin:
+            remedy = "LiteRT takes only float32, which blurs observations far from 0. Export it as C or ONNX."
+        elif format == "litert-micro":
+            remedy = "If it is not for a microcontroller, give the format litert. Otherwise try C."
+        else:
+            remedy = "Choose another format, and please report this."
+        raise Error(f"{path} was not written, since {problem}. {remedy}") from None

@@ -1,35 +1,25 @@
 """This module computes a whole policy in TensorFlow operations, from raw observations to actions.
 
-It mirrors `Encoder`, `NumpyNetwork`, the heads and the action encoders. It uses only the operations that ONNX and
-LiteRT have.
+It mirrors `Encoder`, `NumpyNetwork`, the heads and the action encoders. It uses only the operations that ONNX,
+LiteRT and TensorFlow Lite Micro have.
 """
 
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Container, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
 from rlkit.envs.masks import KEY as MASK_KEY
-from rlkit.envs.team_inputs import AGENT_ID, own_path
-from rlkit.errors import SettingError, SpaceError
+from rlkit.errors import SpaceError
+from rlkit.export.names import action_parts, observation_leaves
 from rlkit.losses.distributions import shifted_mean
 from rlkit.networks.keras_backend import KerasNetwork, Tensors, prepare
 from rlkit.policy.policy import Policy
 from rlkit.spaces.actions import ILLEGAL, BoxActions, DiscreteActions, NestedActions, choices_of
-from rlkit.spaces.observations import Encoder, Leaf
+from rlkit.spaces.observations import Leaf
 from rlkit.system.backend import Tensor, tf
-
-
-def check_policy(policy: object) -> None:
-    """Refuses a `policy` that is not a `Policy`."""
-    if not isinstance(policy, Policy):
-        raise SettingError(
-            f"Expected a policy, but received {policy!r:.80}. Pass rlkit.load_policy(RUN), run.policy or agent.policy."
-        )
 
 
 class Graph:
@@ -39,22 +29,17 @@ class Graph:
 
     Args:
         policy: The policy, whose weights and statistics are copied.
+        integer: The type of discrete actions, and that in which discrete observations are encoded.
     """
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, integer: str = "int64") -> None:
         self._encoder, self._actions, self._head = policy.model.encoder, policy.model.action_encoder, policy.model.head
         self._statistics = {name: array.copy() for name, array in policy.model.statistics.items()}
         self.network = KerasNetwork(policy.model.spec.network, seed=0)
         for path, weight in policy.weights.items():
             self.network.variables[path].assign(weight.copy())
-        self.leaves: dict[str, Leaf] = {}
-        # A Dict's mask is read even where obs_keys keeps it from the network.
-        spec, self._mask_entry = policy.model.spec, policy.model.mask_entry
-        mask_leaves = Encoder(spec.observation_space, [MASK_KEY], "flat").leaves if self._mask_entry else []
-        read = {leaf.path for leaf in self._encoder.leaves}
-        for leaf in [*self._encoder.leaves, *(leaf for leaf in mask_leaves if leaf.path not in read)]:
-            words = ["agent_id"] if leaf.path == (AGENT_ID,) else ["observation", *own_path(leaf.path)]
-            self.leaves[_name(words, self.leaves)] = leaf
+        self._integer, self._mask_entry = integer, policy.model.mask_entry
+        self.leaves = observation_leaves(policy.model)
         self.inputs = {name: (leaf.shape, leaf.dtype) for name, leaf in self.leaves.items()}
         if size := self.network.network.state_size:
             self.inputs["state"] = ((size,), "float32")
@@ -65,7 +50,7 @@ class Graph:
         self._check(inputs)
         parts: dict[str, list[Tensor]] = {name: [] for name in self._encoder.inputs}
         for name, leaf in list(self.leaves.items())[: len(self._encoder.leaves)]:
-            parts[leaf.input].append(_encode(leaf, inputs[name]))
+            parts[leaf.input].append(_encode(leaf, inputs[name], self._integer))
         encoded = {name: tf.concat(tensors, 1) for name, tensors in parts.items()}
         state = None
         if "state" in inputs:
@@ -108,7 +93,7 @@ class Graph:
 
     def _discrete(self, encoder: DiscreteActions, outputs: Tensors, mask: Tensor) -> Tensors:
         groups = _masked(encoder, outputs[self._head.needs[0]], mask)
-        outputs["action"] = _best(encoder, groups)
+        outputs["action"] = _best(encoder, groups, self._integer)
         for name in sorted(outputs.keys() & {"quantiles", "atom_logits"}):
             outputs[name] = tf.reshape(outputs[name], [-1, encoder.width, outputs[name].shape[1] // encoder.width])
         if self._head.kind == "categorical":
@@ -128,29 +113,20 @@ class Graph:
         groups = _masked(encoder.choices, outputs["logits"], mask) if encoder.choices else []
         mean = outputs.get("mean")
         if "shift" in outputs:
-            options = [tf.equal(tf.argmax(x, 1)[:, None], np.arange(x.shape[1], dtype=np.int64)) for x in groups]
+            options = [tf.equal(tf.argmax(x, 1, "int32")[:, None], tf.range(x.shape[1])) for x in groups]
             mean = shifted_mean(mean, outputs["shift"], tf.concat([tf.cast(x, "float32") for x in options], 1))
         results = {name: x for name, x in outputs.items() if name not in self._head.needs}
-        for part in encoder.parts:
+        for action, part in action_parts(encoder).items():
             if part.is_discrete:
                 own = {
-                    "action": _best(part.encoder, groups[part.columns]),
+                    "action": _best(part.encoder, groups[part.columns], self._integer),
                     "probs": _probabilities(groups[part.columns]),
                 }
             else:
                 assert mean is not None
                 own = _scaled(part.encoder, mean[:, part.outputs], outputs["log_std"][:, part.outputs])
-            suffix = _name(["action", *part.path], results).removeprefix("action")
-            results |= {name + suffix: x for name, x in own.items()}
+            results |= {name + action.removeprefix("action"): x for name, x in own.items()}
         return results
-
-
-def _name(words: list[Any], taken: Container[str]) -> str:
-    """Joins the words into a name that every format accepts, and that is not yet taken."""
-    name = re.sub(r"\W", "_", "_".join(map(str, words)), flags=re.ASCII).lower()
-    while name in taken:
-        name += "_"
-    return name
 
 
 def _masked(encoder: DiscreteActions, scores: Tensor, mask: Tensor) -> list[Tensor]:
@@ -165,9 +141,9 @@ def _masked(encoder: DiscreteActions, scores: Tensor, mask: Tensor) -> list[Tens
     return groups
 
 
-def _best(encoder: DiscreteActions, groups: list[Tensor]) -> Tensor:
-    codes = tf.stack([tf.argmax(scores, 1) for scores in groups], 1)
-    return tf.reshape(codes + encoder.starts.astype(np.int64), [-1, *encoder.shape])
+def _best(encoder: DiscreteActions, groups: list[Tensor], integer: str) -> Tensor:
+    codes = tf.stack([tf.argmax(scores, 1, integer) for scores in groups], 1)
+    return tf.reshape(codes + encoder.starts.astype(integer), [-1, *encoder.shape])
 
 
 def _probabilities(groups: list[Tensor]) -> Tensor:
@@ -189,7 +165,7 @@ def _scaled(encoder: BoxActions, code: Tensor, log_std: Tensor) -> Tensors:
     return {name: tf.reshape(x, [-1, *encoder.shape]) for name, x in results.items()}
 
 
-def _encode(leaf: Leaf, x: Tensor) -> Tensor:
+def _encode(leaf: Leaf, x: Tensor, integer: str) -> Tensor:
     size = math.prod(leaf.shape)
     if leaf.origin is not None:
         x = x if x.dtype == "float32" else tf.cast(x, "float64")
@@ -204,7 +180,7 @@ def _encode(leaf: Leaf, x: Tensor) -> Tensor:
     x = tf.reshape(x, [-1, size])
     if leaf.offsets is None:
         return tf.cast(x, "float32")
-    codes = tf.cast(tf.cast(x, "int64") - np.array(leaf.space["starts"], np.int64), "int32")
+    codes = tf.cast(tf.cast(x, integer) - np.array(leaf.space["starts"]).astype(integer), "int32")
     if leaf.input == "index":
         return codes + leaf.offsets.astype(np.int32)
     sizes = leaf.space["sizes"]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from rlkit.export.graph import Graph, check_policy
+from rlkit.export.formats import check_policy
+from rlkit.export.graph import Graph
 from rlkit.networks.keras_backend import Tensors
 from rlkit.policy.policy import Policy
 from rlkit.system.backend import Tensor, kept_random_state, keras

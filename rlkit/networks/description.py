@@ -47,9 +47,11 @@ class Network:
         """The shape of every weight, by path."""
         return {f"{layer}/{k}": shape for layer, own in self.weights.items() for k, shape in own.items()}
 
-    def needed(self, outputs: Iterable[str]) -> list[Layer]:
-        """Returns the layers that these `outputs` and the recurrent state depend on."""
-        wanted = {self.outputs[name] for name in outputs} | set(self.states)
+    def needed(self, outputs: Iterable[str], whole_state: bool = True) -> list[Layer]:
+        """Returns the layers that these `outputs` depend on, and with `whole_state` those of every GRU too."""
+        wanted = {self.outputs[name] for name in outputs}
+        if whole_state:
+            wanted.update(self.states)
         for layer in reversed(self.layers):
             if layer.name in wanted:
                 wanted.update(layer.inputs)

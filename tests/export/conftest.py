@@ -76,7 +76,7 @@ class Case:
         arrays |= {f"observation_left_arm_{i}": np.stack([o["Left arm"][i] for o in batch]) for i in (0, 1)}
         return arrays | {"observation_switches": np.float32([o["switches"] for o in batch])}
 
-    def check(self, run):
+    def check(self, run, integer=np.int64):
         """Compares `run`, from named arrays to named arrays, with NumPy on a batch of 1 and on steps of 6."""
         for size, steps in ((1, 1), (6, 3)):
             ours, theirs = None, self.state_size and np.zeros((size, self.state_size), np.float32)
@@ -97,7 +97,7 @@ class Case:
                 for name, array in expected.items():
                     assert found[name].shape == array.shape, name
                     np.testing.assert_allclose(found[name], array, rtol=1e-3, atol=2e-4, err_msg=name)
-                assert found["action"].dtype == actions.dtype
+                assert found["action"].dtype == (integer if actions.dtype.kind == "i" else actions.dtype)
                 theirs = found.get("next_state")
 
 

@@ -6,26 +6,19 @@ from gymnasium import spaces
 
 import rlkit
 from rlkit.agents import PPO
-from rlkit.system.backend import tf
+from rlkit.export.runtimes import RUNTIMES
 
-onnxruntime = pytest.importorskip("onnxruntime")
-pytestmark = pytest.mark.filterwarnings("ignore:(?s).*tf.lite.Interpreter is deprecated")
 ACTED = spaces.Dict(
     {"tool": spaces.Discrete(3, start=-1), "Left arm": spaces.Tuple([spaces.Box(0, 10, (2,)), spaces.MultiBinary(2)])}
 )
 
 
 def exported(policy, format, inputs):
-    path = str(rlkit.export_policy(policy, "model", format, mask="mask" in inputs))
-    if format == "litert":
-        return tf.lite.Interpreter(path).get_signature_runner()(**inputs)
-    if format == "saved-model":
-        return tf.saved_model.load(path).signatures["serving_default"](**inputs)
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs)))
+    pytest.importorskip({"onnx": "onnxruntime", "litert-micro": "tflite_micro"}.get(format, "tensorflow"))
+    return RUNTIMES[format](rlkit.export_policy(policy, "model", format, mask="mask" in inputs))(inputs)
 
 
-@pytest.mark.parametrize("format", ["onnx", "litert", "saved-model"])
+@pytest.mark.parametrize("format", RUNTIMES)
 def test_each_part_matches_numpy(format):
     rng = np.random.default_rng(0)
     policy = PPO(spaces.Box(-1, 1, (3,)), ACTED, hidden=[4], memory="gru", memory_size=2).policy

@@ -1,4 +1,5 @@
 import copy
+import importlib.util
 import logging
 import os
 import subprocess
@@ -6,44 +7,27 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 from gymnasium import spaces
 
 import rlkit
 from rlkit.agents import DQN
-from rlkit.export.formats import WRITERS
+from rlkit.export.converters import WRITERS
+from rlkit.export.runtimes import RUNTIMES, open_litert, open_onnx
 from rlkit.system.backend import keras, tf
 
-pytestmark = pytest.mark.filterwarnings("ignore:(?s).*tf.lite.Interpreter is deprecated")
-
-
-def open_onnx(path):
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return lambda inputs: dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs)))
-
-
-def open_litert(path):
-    runner = tf.lite.Interpreter(str(path)).get_signature_runner()
-    return lambda inputs: runner(**inputs)
-
-
-def open_saved_model(path):
-    loaded = tf.saved_model.load(str(path))
-    return lambda inputs: loaded.signatures["serving_default"](**{k: tf.constant(x) for k, x in inputs.items()})
-
-
-RUNTIMES = {"onnx": open_onnx, "litert": open_litert, "saved-model": open_saved_model}
+needs_micro = pytest.mark.skipif(not importlib.util.find_spec("tflite_micro"), reason="tflite-micro is not installed")
 
 
 @pytest.mark.parametrize("name", ["mlp", "conv", "gru", "dict", "torso", "quantiles", "sac", "ppo"])
-@pytest.mark.parametrize("format", RUNTIMES)
+@pytest.mark.parametrize("format", ["onnx", "litert", "saved-model", pytest.param("litert-micro", marks=needs_micro)])
 def test_the_runtime_matches_numpy(case, name, format):
     path = rlkit.export_policy(case(name).policy, "new/model", format, mask=bool(case(name).mask_size))
     assert list(Path("new").iterdir()) == [path]
-    case(name).check(RUNTIMES[format](path))
+    case(name).check(RUNTIMES[format](path), np.int32 if format == "litert-micro" else np.int64)
 
 
+@needs_micro
 def test_the_command_goes_by_the_suffix_and_takes_the_best_or_the_last(case, cli, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
     best, last = case("mlp").policy, copy.deepcopy(case("mlp").policy)
@@ -55,7 +39,7 @@ def test_the_command_goes_by_the_suffix_and_takes_the_best_or_the_last(case, cli
     done = subprocess.run([sys.executable, "-m", "rlkit", "export", "run", "best.tflite"], capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"best.tflite\n", b"")
     obs = np.float32([1001, 999, 1002])
-    for policy, run in ((best, open_litert("best.tflite")), (last, open_onnx("last.ONNX"))):
+    for policy, run in ((best, open_litert(Path("best.tflite"))), (last, open_onnx("last.ONNX"))):
         np.testing.assert_allclose(run({"observation": obs[None]})["q"][0], policy.outputs(obs)["q"], atol=1e-4)
 
 
@@ -104,9 +88,10 @@ def test_a_host_program_keeps_its_streams_and_its_logging_during_an_export(case,
         os.write(2, b"to stderr")
         print("to stdout")
         logging.getLogger("host").warning("to the log")
-        path.write_bytes(b"")
+        convert(module, path)
 
+    convert = WRITERS["litert"]
     monkeypatch.setitem(WRITERS, "litert", write)
-    rlkit.export_policy(case("mlp").policy, "model.tflite")
+    rlkit.export_policy(case("mlp").policy, "model.litert")
     out, err = capfd.readouterr()
     assert "to stdout" in out and "to stderr" in err and "to the log" in caplog.text

@@ -6,7 +6,7 @@ so it follows changes made to them in place. It never writes to its input.
 
 # isort: off
 # The manual and error messages list the kinds in this order.
-from rlkit.networks.layers.activations import ACTIVATIONS, Activation
+from rlkit.networks.layers.activations import ACTIVATIONS, C_ACTIVATIONS, Activation
 from rlkit.networks.layers.base import Forward, Initializer, Layer, Shape, Weights
 from rlkit.networks.layers.dense import Dense, Embedding, Constant
 from rlkit.networks.layers.images import MOST_WINDOW, Conv, MaxPool, AveragePool
@@ -18,6 +18,7 @@ from rlkit.networks.layers.composite import Residual, KerasModel
 
 __all__ = [
     "ACTIVATIONS",
+    "C_ACTIVATIONS",
     "GRU",
     "MOST_WINDOW",
     "NORM_EPSILON",

@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from rlkit.networks.c_code import CCode
 from rlkit.networks.layers.activations import Activation
 
 Shape = tuple[int, ...]
@@ -45,3 +46,14 @@ class Layer:
     def bind(self, weights: Weights, shape: Shape) -> Forward:
         """Returns the forward pass with these `weights` for inputs of `shape`, without the activation."""
         return lambda x: x
+
+    def write_c(self, code: CCode, weights: Weights, shape: Shape, x: str) -> str:
+        """Adds the forward pass to the C `code`, without the activation, and returns the output's array.
+
+        Args:
+            code: The function that is being written.
+            weights: The layer's weights.
+            shape: The shape of the input.
+            x: The array that holds the input, row by row. It must stay as it is.
+        """
+        return x

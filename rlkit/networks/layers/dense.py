@@ -6,7 +6,50 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from rlkit.networks.c_code import CCode, CHelper
 from rlkit.networks.layers.base import Forward, Initializer, Layer, Shape, Weights
+
+C_ADD_PRODUCT = CHelper(
+    "add_product",
+    """
+    #ifdef __cplusplus
+    #define restrict __restrict
+    #endif
+
+    /* y += x * kernel, four rows at a time. The inner loops run across units, so vectorising them reorders no sum. */
+    static void add_product(const float *restrict x, int inputs, const float *restrict kernel, float *restrict y,
+                            int units) {
+        const int whole = units & ~7; /* the units that fill whole vectors */
+        int i = 0;
+        for (; i + 4 <= inputs; i += 4) {
+            const float *const a = kernel + i * units, *const b = a + units, *const c = b + units, *const d = c + units;
+            for (int unit = 0; unit < whole; unit++)
+                y[unit] += (x[i] * a[unit] + x[i + 1] * b[unit]) + (x[i + 2] * c[unit] + x[i + 3] * d[unit]);
+        }
+        for (; i < inputs; i++)
+            for (int unit = 0; unit < whole; unit++)
+                y[unit] += x[i] * kernel[i * units + unit];
+        for (int unit = whole; unit < units; unit++) {
+            float sum = 0.0f;
+            for (i = 0; i < inputs; i++)
+                sum += x[i] * kernel[i * units + unit];
+            y[unit] += sum;
+        }
+    }
+    """,
+)
+C_DENSE = CHelper(
+    "dense",
+    """
+    /* y = x * kernel + bias */
+    static void dense(const float *x, int inputs, const float *kernel, const float *bias, float *y, int units) {
+        for (int unit = 0; unit < units; unit++)
+            y[unit] = bias[unit];
+        add_product(x, inputs, kernel, y, units);
+    }
+    """,
+    (C_ADD_PRODUCT,),
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +80,12 @@ class Dense(Layer):
 
         return forward
 
+    def write_c(self, code: CCode, weights: Weights, shape: Shape, x: str) -> str:
+        kernel, bias = code.constant("kernel", weights["kernel"]), code.constant("bias", weights["bias"])
+        y = code.array(self.units)
+        code.call(C_DENSE, x, shape[0], kernel, bias, y, self.units)
+        return y
+
 
 @dataclass(frozen=True)
 class Embedding(Layer):
@@ -57,6 +106,11 @@ class Embedding(Layer):
     def bind(self, weights: Weights, shape: Shape) -> Forward:
         return lambda x: weights["embeddings"][x].reshape(len(x), -1)
 
+    def write_c(self, code: CCode, weights: Weights, shape: Shape, x: str) -> str:
+        table, y, n = code.constant("table", weights["embeddings"]), code.array(shape[0] * self.units), self.units
+        code.loop({"i": shape[0], "j": n}, f"{y}[i * {n} + j] = {table}[(int){x}[i] * {n} + j];")
+        return y
+
 
 @dataclass(frozen=True)
 class Constant(Layer):
@@ -76,3 +130,6 @@ class Constant(Layer):
 
     def bind(self, weights: Weights, shape: Shape) -> Forward:
         return lambda x: weights["value"][None].repeat(len(x), 0)
+
+    def write_c(self, code: CCode, weights: Weights, shape: Shape, x: str) -> str:
+        return code.constant("value", weights["value"])

@@ -3,18 +3,66 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from rlkit.config.fields import setting
+from rlkit.networks.c_code import CCode, CHelper
 from rlkit.networks.layers.base import Forward, Initializer, Layer, Shape, Weights
-from rlkit.networks.windows import window_counts, windows_of, with_border
+from rlkit.networks.layers.dense import C_ADD_PRODUCT
+from rlkit.networks.windows import C_WINDOW_AT, c_windows, window_counts, windows_of, with_border
 
 MOST_WINDOW = 1024  # pixels: the side of a window, or its stride
 _CACHED_VALUES = 2**17
 _SMALL_MATMUL = 10**6  # OpenBLAS multiplies up to this size without first repacking its operands
+
+_C_CONVOLVE = CHelper(
+    "convolve",
+    """
+    /* The kernel is [size][size][channels][filters]. Pixels beyond the image count as 0. */
+    static void convolve(const float *x, const struct windows *all, const float *kernel, const float *bias, float *y,
+                         int filters) {
+        for (int number = 0; number < all->down * all->across; number++, y += filters) {
+            const struct window w = window_at(all, number);
+            for (int filter = 0; filter < filters; filter++)
+                y[filter] = bias[filter];
+            for (int row = 0; row < w.rows; row++) {
+                const float *const pixels = x + (w.first_pixel + row * all->width) * all->channels;
+                const float *const weights = kernel + (w.first_tap + row * all->size) * all->channels * filters;
+                add_product(pixels, w.columns * all->channels, weights, y, filters);
+            }
+        }
+    }
+    """,
+    (C_WINDOW_AT, C_ADD_PRODUCT),
+)
+_C_POOL = CHelper(
+    "pool",
+    """
+    /* Takes the largest value in each window, or else the mean. Pixels beyond the image do not count. */
+    static void pool(const float *x, const struct windows *all, int takes_largest, float *y) {
+        const int channels = all->channels;
+        for (int number = 0; number < all->down * all->across; number++, y += channels) {
+            const struct window w = window_at(all, number);
+            for (int c = 0; c < channels; c++)
+                y[c] = takes_largest ? x[w.first_pixel * channels + c] : 0.0f;
+            for (int row = 0; row < w.rows; row++) {
+                const float *pixel = x + (w.first_pixel + row * all->width) * channels;
+                for (int column = 0; column < w.columns; column++, pixel += channels)
+                    for (int c = 0; c < channels; c++)
+                        y[c] = takes_largest ? (pixel[c] > y[c] ? pixel[c] : y[c]) : y[c] + pixel[c];
+            }
+            if (!takes_largest)
+                for (int c = 0; c < channels; c++)
+                    y[c] /= (float)(w.rows * w.columns);
+        }
+    }
+    """,
+    (C_WINDOW_AT,),
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +111,13 @@ class Conv(Layer):
 
         return forward
 
+    def write_c(self, code: CCode, weights: Weights, shape: Shape, x: str) -> str:
+        out = self.shapes(shape)[0]
+        windows, y = c_windows(code, shape, out, self.kernel, self.stride), code.array(math.prod(out))
+        kernel, bias = code.constant("kernel", weights["kernel"]), code.constant("bias", weights["bias"])
+        code.call(_C_CONVOLVE, x, windows, kernel, bias, y, self.filters)
+        return y
+
 
 @dataclass(frozen=True)
 class _Pool(Layer):
@@ -72,6 +127,12 @@ class _Pool(Layer):
 
     def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
         return (*window_counts(self.name, shape, self.size, self.stride or self.size, self.padding), shape[2]), {}
+
+    def write_c(self, code: CCode, weights: Weights, shape: Shape, x: str) -> str:
+        out = self.shapes(shape)[0]
+        windows, y = c_windows(code, shape, out, self.size, self.stride or self.size), code.array(math.prod(out))
+        code.call(_C_POOL, x, windows, int(isinstance(self, MaxPool)), y)
+        return y
 
     def _reduced(self, x: np.ndarray, function: np.ufunc, fill: float) -> np.ndarray:
         """Combines the elements of each window, one position in the window at a time."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlkit.config.fields import setting
+from rlkit.networks.c_code import CCode, literal
 from rlkit.networks.layers.base import Forward, Layer, Shape, Weights
 
 
@@ -33,6 +34,12 @@ class Append(Layer):
 
     def bind(self, weights: Weights, shape: Shape) -> Forward:
         return lambda x: np.concatenate([x, np.full((len(x), 1), self.value, np.float32)], 1)
+
+    def write_c(self, code: CCode, weights: Weights, shape: Shape, x: str) -> str:
+        y = code.array(shape[0] + 1)
+        code.loop(shape[0], f"{y}[i] = {x}[i];")
+        code.add(f"{y}[{shape[0]}] = {literal(self.value)};")
+        return y
 
 
 @dataclass(frozen=True)
