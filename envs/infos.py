@@ -154,7 +154,7 @@ def _copy_arrays(arrays: Mapping[str, Any]) -> dict[str, Any]:
 
 def _one_row(arrays: Mapping[str, Any], row: int) -> dict[str, Any]:
     """Returns one row's part of a nested dict of arrays. A single value belongs to every row."""
-    own = {}
+    own: dict[str, Any] = {}
     for key, value in arrays.items():
         if str(key).startswith("_") or (f"_{key}" in arrays and not arrays[f"_{key}"][row]):
             continue

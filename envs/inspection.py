@@ -102,7 +102,7 @@ def time_limit(env: Any) -> int | None:
 
 
 def max_cycles(env: Any) -> int | None:
-    """Returns the time limit that a team's environment declares as PettingZoo's own do, in itself or in its simulation."""
+    """Returns the time limit that a team's environment declares as PettingZoo's do, in itself or its simulation."""
     for owner in (env.unwrapped, getattr(env.unwrapped, "env", None)):
         limit = getattr(owner, "max_cycles", None)
         if isinstance(limit, Integral) and int(limit) > 0:

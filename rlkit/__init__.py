@@ -13,6 +13,7 @@ from rlkit.system import forks as _forks  # noqa: F401  # it notes any later for
 
 if TYPE_CHECKING:
     from rlkit.agent.agent import reset_vars
+    from rlkit.checks.findings import Finding, Report
     from rlkit.evaluation.api import compare, evaluate
     from rlkit.evaluation.results import Comparison, Evaluation
     from rlkit.export.formats import export_policy
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from rlkit.policy.policy import Policy
     from rlkit.scopes import scope_var, scope_vars, sync_vars
     from rlkit.tools.bench.runner import bench
+    from rlkit.tools.check import check
     from rlkit.tools.describe import describe_model
     from rlkit.tools.play import play
     from rlkit.tools.plot import plot
@@ -37,9 +39,12 @@ __all__ = [
     "Error",
     "Evaluation",
     "Every",
+    "Finding",
     "Policy",
+    "Report",
     "Run",
     "bench",
+    "check",
     "compare",
     "describe_model",
     "evaluate",
@@ -64,6 +69,8 @@ _HOMES = {
     "training.hooks": ("Every",),
     "policy.policy": ("Policy",),
     "tools.bench.runner": ("bench",),
+    "tools.check": ("check",),
+    "checks.findings": ("Finding", "Report"),
     "tools.play": ("play",),
     "tools.plot": ("plot",),
     "tools.record": ("record",),

@@ -5,6 +5,7 @@ the time does. The time includes the start of the process, and a run that has no
 """
 
 import argparse
+import functools
 import json
 import signal
 import statistics
@@ -21,9 +22,11 @@ _EPISODES, _EVALUATION_SEED = 20, 10_000
 _LEAST_STEPS = 101_000  # in a shorter run `auto` makes more updates for each step, so the measured pace would not hold
 _INTERRUPTED = 128 + signal.SIGINT
 
+pace_of = functools.cache(pace.of_auto)
+
 
 def train_and_evaluate(root: Path, env: str, seed: int, seconds: float) -> dict[str, Any]:
-    measured = pace.of_auto(root, env)
+    measured = pace_of(root, env)
     budget = max(round(measured["steps_per_second"] * (seconds - measured["start_seconds"])), _LEAST_STEPS)
     words = ["train", "auto", env, "--steps", budget, "--seed", seed, "--eval-every", 0, "--out", "run"]
     with tempfile.TemporaryDirectory() as folder:

@@ -139,7 +139,8 @@ def _sizes(evidence: Evidence) -> dict[str, str]:
         facts["Ends"] = f"{evidence.terminated.total():,} terminated and {evidence.truncated.total():,} truncated"
     facts["Rewards"] = f"from {evidence.lowest_reward:.4g} to {evidence.highest_reward:.4g}"
     entries = list(evidence.ranges.entries())
-    low, high = (np.concatenate([entry[end].ravel() for entry in entries]) for end in (1, 2))
+    low = np.concatenate([entry.low for entry in entries], axis=None)
+    high = np.concatenate([entry.high for entry in entries], axis=None)
     facts["Inputs"] = f"from {low.min():.4g} to {high.max():.4g}"
     spans = (high - low)[high > low]
     if len(spans) > 1 and spans.max() > 2 * spans.min():

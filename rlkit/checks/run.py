@@ -25,8 +25,8 @@ _NEW_RECORD = 0.05
 def diagnose(evidence: Evidence) -> list[Finding]:
     """Returns the findings about a run, causes before symptoms."""
     if evidence.history.latest("updates") == 0:  # which explains all else
-        message = "The run ended before its first update. Give it more steps, or a shorter warmup or rollout."
-        return [Finding("no_updates", message)]
+        told = "The run ended before its first update. Give it more steps, or a shorter warmup or rollout."
+        return [Finding("no_updates", told)]
     rules: list[Callable[[Evidence], str | None]] = [
         updates_skipped,
         values_out_of_range,

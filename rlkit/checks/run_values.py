@@ -11,9 +11,8 @@ _UNTRAINED = 3  # how large a network's output may be before it has learnt anyth
 
 def updates_skipped(evidence: Evidence) -> str | None:
     skipped, updates = (evidence.history.latest(tag) or 0 for tag in ("gradients/skipped", "updates"))
-    if (
-        skipped <= _SKIPPED_SHARE * updates or evidence.config.get("precision") == "float16"
-    ):  # its loss scale skips some
+    has_loss_scale = evidence.config.get("precision") == "float16"  # which skips some by design
+    if skipped <= _SKIPPED_SHARE * updates or has_loss_scale:
         return None
     return (
         f"{skipped:,.0f} of {updates:,.0f} updates were skipped, because their gradients were not finite. Look for "

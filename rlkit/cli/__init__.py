@@ -12,6 +12,7 @@ from rlkit.system import process, streams
 from rlkit.system.terminal import say
 
 VERBS = {
+    "check": "Find what would waste a run on an environment, or why a run fell short",
     "train": "Train an agent on an environment",
     "resume": "Continue or extend a run",
     "eval": "Measure a policy's return",
@@ -43,13 +44,14 @@ def main(words: Sequence[str] | None = None) -> int:
         words: The verb and its arguments. The default is the process's own command line.
 
     Returns:
-        The exit code: 0 for success, 1 if training failed, 2 for a user's mistake, 130 for Ctrl-C, and 141 for a
-        closed pipe.
+        The exit code: 0 for success, 1 if training failed or a check has a finding, 2 for a user's mistake, 130 for
+        Ctrl-C, and 141 for a closed pipe.
     """
     # Do not call the builtin `list` here: importing the submodule of that verb rebinds the name.
     verb, *rest = (sys.argv[1:] if words is None else words) or ["--help"]
     if words is None:
         process.own_process()
+    code = 0
     try:
         if verb in ("-h", "--help"):
             lines = "\n".join(f"  {name:<10}{purpose}" for name, purpose in VERBS.items())
@@ -57,7 +59,7 @@ def main(words: Sequence[str] | None = None) -> int:
         elif verb == "--version":
             print(f"rlkit {__version__}")
         elif verb in VERBS:
-            importlib.import_module(f"rlkit.cli.{verb}").main(rest)
+            code = importlib.import_module(f"rlkit.cli.{verb}").main(rest) or 0
         else:
             raise SettingError(f"There is no command {verb!r}. {suggest(verb, VERBS)}")
     except Error as error:
@@ -72,7 +74,7 @@ def main(words: Sequence[str] | None = None) -> int:
         return 130
     lost = streams.stdout_error()
     if lost is None or verb in _TRAINING_VERBS:
-        return 0
+        return code
     if isinstance(lost, BrokenPipeError):  # as with `rlkit list envs | head`
         return 141
     say(f"rlkit: Cannot write to standard output: {lost.strerror}. Redirect it elsewhere.")

@@ -17,7 +17,7 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's folder, or a policy file")
     parser.add_argument("file", metavar="FILE", help="the new file, or for saved-model the new folder")
     parser.add_argument("--format", metavar="|".join(FORMATS), help="not needed for .c, .onnx and .tflite")
-    parser.add_argument("--last", action="store_true", help="the final policy, not the best evaluated")
+    parser.add_argument("--last", action="store_true", help="the last policy, not the one that the run chose")
     parser.add_argument("--mask", action="store_true", help="add an input for an action mask, which C always has")
     given = parser.parse(words)
     policy = rlkit.load_policy(given.run, last=given.last)

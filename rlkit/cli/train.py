@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import argparse
 import dataclasses
 import itertools
-import types
-import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import rlkit
+from rlkit.cli.flags import add_flag, as_keywords
 from rlkit.cli.parsing import Parser
 from rlkit.config import fields, registry
 from rlkit.config.groups import groups_of, heading_of
@@ -42,7 +40,7 @@ def main(words: Sequence[str]) -> None:
     names = auto.AGENTS if is_auto else [name] if name else []
     valid = _add_settings(parser, [find_agent(each)[1] for each in names], is_auto)
     values = vars(parser.parse(words, lambda key: explain(key, valid, as_flag=True)))
-    run = rlkit.train(values.pop("agent"), values.pop("env"), **{k: _lone(v) for k, v in values.items()})
+    run = rlkit.train(values.pop("agent"), values.pop("env"), **as_keywords(values))
     print(printable(str(run.path)))
 
 
@@ -75,27 +73,8 @@ def _add_settings(parser: Parser, agents: Sequence[Any], is_auto: bool) -> set[s
         if name not in _MAIN_SETTINGS and heading not in headings:
             headings[heading] = parser.add_argument_group(heading)
         shown = _shown({case: _spelt(values[name]) for case, values in defaults[cls].items()}) if defaults else ""
-        _add_flag(parser, main if name in _MAIN_SETTINGS else headings[heading], field, fields.hints(cls)[name], shown)
+        add_flag(parser, main if name in _MAIN_SETTINGS else headings[heading], field, fields.hints(cls)[name], shown)
     return set(declared)
-
-
-def _add_flag(parser: Parser, group: Any, field: dataclasses.Field[Any], hint: Any, shown_default: str) -> None:
-    flag, options = field.name.replace("_", "-"), list(_options(hint))
-    common: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": field.name, "group": group}
-    help_text = (field.metadata.get("help", "") + shown_default).replace("%", "%%")
-    if not field.metadata.get("listed", True):
-        help_text = argparse.SUPPRESS
-    if bool in options:
-        parser.add_argument(f"--{flag}", nargs="?", const=True, metavar="BOOL", help=help_text, **common)
-        parser.add_argument(f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **common)
-        return
-    if tuple in options or dict in options:
-        common |= {"nargs": "*", "action": "extend"}
-    choices = [option for option in options if isinstance(option, str)]
-    if str in options:
-        choices.append("X")
-    metavar = "|".join(choices) or ("N" if int in options else "X")
-    parser.add_argument(f"--{flag}", metavar=metavar, help=help_text, **common)
 
 
 def _defaults(cls: type, agent: Any) -> dict[str, dict[str, Any]]:
@@ -122,17 +101,3 @@ def _spelt(value: Any) -> str:
     if isinstance(value, dict):
         value = [f"{key}={item}" for key, item in value.items()]
     return (" ".join(map(str, value)) or "none") if isinstance(value, list) else str(value)
-
-
-def _options(hint: Any) -> Iterator[Any]:
-    """Yields the types and the choices within a field's type."""
-    origin = typing.get_origin(hint)
-    if origin not in (typing.Union, types.UnionType, typing.Literal):
-        yield origin or hint
-    for argument in typing.get_args(hint):
-        yield from _options(argument)
-
-
-def _lone(value: Any) -> Any:
-    """One word stands for itself, so that `none` and a lone number reach settings that also take lists."""
-    return value[0] if isinstance(value, list) and len(value) == 1 else value

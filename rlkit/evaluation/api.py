@@ -120,7 +120,7 @@ def source_for(policy: Policy, env: EnvLike | None, changes: Mapping[str, Any] |
             "This policy's run was evaluated on a callable, which is not stored. Pass that as env, or name an "
             f"environment, such as the one that it was trained on: `--env {protocol.task.id}`."
         )
-    record = policy.model.spec.env | {"id": protocol.eval_task.id}
+    record: dict[str, Any] = policy.model.spec.env | {"id": protocol.eval_task.id}
     with reporting_exits(str(env or record["id"]), "importing it"):
         source = EnvSource.from_description(record, env, policy.origin)
         if changes and (wrapping := dataclasses.replace(source.wrapping, **changes)) != source.wrapping:

@@ -40,7 +40,7 @@ class Transitions(NamedTuple):
     def part(self, index: int, count: int) -> Transitions:
         """Returns the part number `index` of `count` equal ones."""
         size = self.reward.shape[0] // count
-        parts = {}
+        parts: dict[str, Any] = {}
         for name, field in self._asdict().items():
             if isinstance(field, SequenceObservations):
                 parts[name] = field.part(index, count)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlkit.learner.batches import Batch
+from rlkit.learner.batches import Batch, Transitions
 from rlkit.learner.compiled import Feed, Key, traced
 from rlkit.learner.learner import Call, Learner, Problem, Share, Started
 from rlkit.learner.settings import ComputeSettings
@@ -128,7 +128,8 @@ class PipelinedLearner(Learner):
         With more stages than cores, some wait for others. Left to itself, the longest might be the last to start.
         """
         count = tf.config.threading.get_intra_op_parallelism_threads() or cores()
-        outputs, last_on_core = [], {}
+        outputs = []
+        last_on_core: dict[int, list[Tensor]] = {}
         for number, stage in enumerate(stages):
             core = core_of(number, count)
             with tf.control_dependencies(last_on_core.get(core, []) if self.xla else []):
@@ -172,8 +173,10 @@ class PipelinedLearner(Learner):
             targets = next(ready, None)  # those of a user's further losses come last, and none is ready for them
             return own if targets is None else tf.ensure_shape(targets[index], own.shape)
 
+        if step.members and isinstance(batch, Transitions):
+            batch = batch._replace(members=step.members)
         with recording_scope(swapped) as assignments, intercepting_td_targets(take_ready):
-            found = self.gradients(step, batch._replace(members=step.members) if step.members else batch)
+            found = self.gradients(step, batch)
         theirs = {id(variable) for variable, _ in swapped}
         if step is not next(other for other in self.steps if other.objective is step.objective):
             own = {id(variable) for variables in self._changed for variable in variables}

@@ -157,7 +157,7 @@ class CCode:
 
     def _places(self) -> dict[str, range]:
         """Gives each array the lowest place in `work` that is free from its own step to the last that names it."""
-        last_step = {}
+        last_step: dict[str, int] = {}
         for number, step in enumerate(self._steps):
             last_step |= dict.fromkeys(re.findall(r"\w+", " ".join(step.statements)), number)
         places: dict[str, range] = {}

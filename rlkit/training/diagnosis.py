@@ -12,6 +12,7 @@ import gymnasium
 from rlkit.checks.findings import Report
 from rlkit.checks.run import diagnose
 from rlkit.checks.run_evidence import Commands, Evidence
+from rlkit.checks.stored import stored_findings
 from rlkit.envs.source import EnvLike
 from rlkit.errors import FileError
 from rlkit.evaluation.api import source_for
@@ -53,7 +54,7 @@ def _report(folder: RunFolder, final: FinalScore | None) -> Report:
         evaluates_elsewhere=protocol.eval_task != protocol.task,
         commands=_commands(folder, protocol, config),
     )
-    return Report(_facts(evidence), diagnose(evidence))
+    return Report(_facts(evidence), [*stored_findings(folder.path), *diagnose(evidence)])
 
 
 def _config(folder: RunFolder) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from rlkit.agent.fitting import fit_settings
 from rlkit.config import fields, registry
 from rlkit.config.recipes import find_recipe
 from rlkit.config.run_settings import RunSettings
-from rlkit.config.sources import Source, merge
+from rlkit.config.sources import Merged, Source, merge
 from rlkit.config.synonyms import refuse_unknown
 from rlkit.envs.atari import is_atari
 from rlkit.envs.process import reporting_exits
@@ -34,6 +34,7 @@ from rlkit.spaces.settings import ObservationSettings
 from rlkit.training import auto, offline
 from rlkit.training.auto_pipeline import with_pipeline
 from rlkit.training.goal_env import find_goal_env
+from rlkit.training.many_copies import for_many_copies
 
 _AGENT_OBJECTS = ("torso", "losses", "metrics", "optimizer")
 _LITERATURE = {"atari_size": 84, "frame_stack": 4, "cnn": "nature"}
@@ -190,6 +191,9 @@ def _resolve(
         sources = [*sources, Source.tuned("first observation", {"obs_origin": origin})]
         settings, encoder, merged = fit_settings(cls, *spaces, sources, objects)
     run = fields.build(RunSettings, merged.of(RunSettings) | {"offline_updates": asked_of_run.offline_updates}, name)
+    if is_new and (scaled := for_many_copies(settings, run.num_envs * run.workers, run.steps, _fixed(merged))):
+        sources = [*sources, Source.tuned("number of copies", scaled)]
+        settings, encoder, merged = fit_settings(cls, *spaces, sources, objects)
     if run.remote and cls.learns_in_workers and settings.devices:
         raise SettingError(
             f"{name}'s workers compute the gradients, so devices has none to split. Keep one of the two."
@@ -253,6 +257,11 @@ def _resolve_auto(env: EnvLike, sources: list[Source], objects: dict[str, Any]) 
     run = dataclasses.replace(setup.run, recipe="none")
     setup = dataclasses.replace(setup, run=run, choice=said, if_endless=if_endless or None)
     return setup.settled({} if setup.dataset.terminals.any() else if_endless) if setup.dataset else setup
+
+
+def _fixed(merged: Merged) -> set[str]:
+    """Returns the names of the settings that the user or a recipe has given."""
+    return {key for key, source in merged.origins.items() if source.by_user or source.name.startswith("recipe ")}
 
 
 def _first_origin(source: EnvSource, encoder: Encoder) -> Origins:

@@ -104,7 +104,7 @@ def test_what_micro_cannot_run_is_refused_with_the_remedy():
             return tf.pow(x, x)
 
     policy = DQN(spaces.Box(1, 2, (2,)), spaces.Discrete(2), torso=Power(), normalize_obs=False).policy
-    with pytest.raises(rlkit.Error, match="cannot run it.* give the format litert"):
+    with pytest.raises(rlkit.Error, match=r"cannot run it.* give the format litert"):
         rlkit.export_policy(policy, "model.tflite")
     assert list(Path().iterdir()) == []
 

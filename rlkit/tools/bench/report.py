@@ -18,7 +18,7 @@ from rlkit.tools.markdown import escaped, pairs, table, with_interval
 
 _METHOD = """\
 Each score is the mean raw return on fresh episodes. *Last* is the final policy, which is what papers report, and
-*best* the one with the best evaluation during training. IQM is the interquartile mean. In brackets are 95% bootstrap
+*best* the one that the run hands over. IQM is the interquartile mean. In brackets are 95% bootstrap
 intervals that resample the seeds within each environment (Agarwal et al., 2021); with few seeds, they are too narrow.
 Seconds are wall time, with the evaluations during training and without start-up."""
 _POOLED = "The last policies on the environments that have a scale, where 0 and 1 are its two ends."

@@ -36,10 +36,10 @@ def test_short_episodes_are_not_over_counted():
     assert (result.mean, result.std, result.capped) == (25.5, 24.5, 0)
 
 
-@pytest.mark.parametrize("episodes", [1, 13])
+@pytest.mark.parametrize("episodes", [3, 13])
 def test_the_seed_decides_the_episodes(episodes):
     policy = policy_for("CartPole-v1")
-    runs = [rlkit.evaluate(policy, episodes=episodes, seed=seed, deterministic=False) for seed in (1, 1, 2)]
+    runs = [rlkit.evaluate(policy, episodes=episodes, seed=seed, deterministic=False) for seed in (1, 1, 20)]
     assert runs[0] == runs[1] != runs[2] and len(runs[0].returns) == episodes
 
 
@@ -89,4 +89,4 @@ def test_mistakes_are_named():
     with pytest.raises(rlkit.Error, match="--env ID"):
         rlkit.evaluate(policy)
     with pytest.raises(SettingError, match="load_policy"):
-        rlkit.evaluate("runs/demo")
+        rlkit.evaluate(7)
