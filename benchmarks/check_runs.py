@@ -22,7 +22,7 @@ SEEDS = (1, 2)
 
 
 class Switched(gym.Env):
-    """A corridor of three cells that look alike, in one of which left and right are swapped (Sutton and Barto, 13.1)."""
+    """Three cells that look alike, in one of which left and right are swapped (Sutton and Barto, example 13.1)."""
 
     observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(2)
 
@@ -59,15 +59,15 @@ PLANTED: dict[str, list[Case]] = {
         ("ppo", "Pendulum-v1", {"steps": 10_000, "lr": 1e-9}),
     ],
     "one_action": [
-        ("a3c", "CartPole-v1", {"steps": 10_000, "lr": 1.0, "entropy": 0, **UNTUNED}),
+        ("a3c", "Acrobot-v1", {"steps": 10_000, "lr": 1.0, "entropy": 0, "normalize_obs": False, **UNTUNED}),
         ("ddpg", "Pendulum-v1", {"steps": 3000, "lr": 0.1, **UNTUNED}),
     ],
     "still_improving": [
         ("ppo", "CartPole-v1", {"steps": 8000, "lr": 1e-4, "eval_stochastic": True, **UNTUNED}),
-        ("ppo", Tank, {"steps": 10_000, "eval_stochastic": True}),
+        ("ppo", Tank, {"steps": 20_000, "lr": 1e-4, "eval_stochastic": True}),
     ],
     "collapsed": [
-        ("ppo", "CartPole-v1", {"steps": 30_000, "lr": "piecewise:0=1e-3,20k=1", **UNTUNED}),
+        ("a3c", "CartPole-v1", {"steps": 40_000, "lr": "piecewise:0=1e-3,30k=1", **UNTUNED}),
         ("dqn", Corridor, {"steps": 10_000, "lr": "piecewise:0=1e-3,7k=1"}),
     ],
     "greedy_worse_than_sampled": [
@@ -130,7 +130,7 @@ def bias(seed: int) -> dict[str, Any]:
 
 def name_of(case: Case) -> str:
     agent, env, _ = case
-    return f"{agent} on {env if isinstance(env, str) else env.__name__.strip('<>')}"
+    return f"{agent} on {env if isinstance(env, str) else type(env().unwrapped).__name__}"
 
 
 def main() -> None:

@@ -24,6 +24,7 @@ from statistics import mean, median
 from typing import Any
 
 from rlkit.migrations.results import migrate
+from rlkit.system.estimates import Estimate
 from rlkit.tools.bench import atari57, statistics
 from rlkit.tools.bench.labels import Entry, labels
 
@@ -184,6 +185,35 @@ def throughput(*patterns: str) -> str:
     return table(rows)
 
 
+def batched() -> str:
+    rows = []
+    for name, result in read("batched").items():
+        medians, ratios = result["medians"], {key: median(x) for key, x in result["ratios"].items()}
+        row = {side: f"{medians[side]:,.0f}" if side in medians else "" for side in SIDES[:3]}
+        row["Ratio to the faster peer"] = f"{ratios['peers']:.1f}×" if "peers" in ratios else ""
+        row["The simulator alone"] = f"{medians['simulator']:,.0f}"
+        rows.append({"Workload": name, **row, "Fraction of that": f"{ratios['simulator']:.2f}"})
+    return table(rows)
+
+
+def checks() -> str:
+    envs, runs = read("check_envs").values(), {}
+    for name, result in read("check_runs").items():
+        runs.setdefault(name.partition(":")[0], []).append(result)
+    healthy, scores = runs.pop("healthy"), runs.pop("bias")
+    planted = [code in result["codes"] for code, results in runs.items() for result in results]
+    counts = {
+        "Well-known environments with a false alarm": [bool(result["false_alarms"]) for result in envs],
+        "Runs whose planted fault is found": planted,
+        "Healthy runs with a finding": [bool(result["codes"]) for result in healthy],
+    }
+    rows = [{"Measure": title, "Result": f"{sum(x)} of {len(x)}"} for title, x in counts.items()]
+    for title, key in (("The reported score", "reported"), ("The best evaluation", "luckiest")):
+        excess = Estimate.of([result[key] - result["fresh"] for result in scores])
+        rows.append({"Measure": f"{title} minus 1,000 fresh episodes, over {len(scores)} seeds", "Result": str(excess)})
+    return table(rows)
+
+
 def options() -> str:
     rows = []
     for name, result in workloads("throughput", ()):
@@ -276,7 +306,7 @@ TABLES: dict[str, Callable[..., str]] = {
     make.__name__: make
     for make in (
         *(scores, pooled, to_score, equal_time, throughput, options, footprint, breakdown),
-        *(acting, summaries, scaling, headline),
+        *(batched, checks, acting, summaries, scaling, headline),
     )
 }
 

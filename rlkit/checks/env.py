@@ -44,6 +44,8 @@ def check_env(source: EnvSource, seed: int = 0) -> Report:
             if finding := symptoms.out_of_bounds(survey.evidence):
                 findings.append(finding)
             held = survey.hold_actions()
+            if (finding := _no_reward(survey.evidence, held)) and not survey.finds_a_signal():
+                findings.append(finding)
             experiments = Experiments(player, survey.opening, survey.evidence)
             untested = experiments.untested
             for finding in experiments.findings():
@@ -54,7 +56,9 @@ def check_env(source: EnvSource, seed: int = 0) -> Report:
     if (evidence := survey.evidence) is not None:
         evidence.catch_up()
         facts |= _sizes(evidence)
-        seen = [symptoms.out_of_bounds(evidence, only_far=episodes is not None), symptoms.huge_values(evidence)]
+        seen = [symptoms.huge_values(evidence)]
+        if episodes is None:  # a fault has cut random play short
+            seen.append(symptoms.out_of_bounds(evidence))
         if held is not None and episodes is not None:
             seen += [*_judge_play(evidence, held, source, has_limit), _failure_pays_more(episodes)]
             untested += _too_thin(evidence, has_limit)
@@ -68,15 +72,17 @@ def check_env(source: EnvSource, seed: int = 0) -> Report:
 def _judge_play(evidence: Evidence, held: Evidence, source: EnvSource, has_limit: bool) -> list[Finding | None]:
     """Returns the symptoms of random play, but for those that the `held` actions have disproved."""
     findings = [symptoms.constant_observation(evidence), symptoms.one_step_episodes(evidence)]
-    same_reward = held.lowest_reward == held.highest_reward == evidence.lowest_reward
-    ends_otherwise = held.lowest_reward != 0 and held.terminated.keys() - evidence.terminated.keys()
-    if same_reward and not ends_otherwise:
-        findings.append(symptoms.no_reward(evidence))
     if not has_limit:
         findings.append(symptoms.never_ends(evidence.oldest_running, evidence.longest_episode))
     if not source.atari and held.longest_survived <= evidence.longest_survived:  # a game's clock is on its screen
         findings.append(symptoms.time_limit_as_termination(evidence))
     return findings
+
+
+def _no_reward(evidence: Evidence, held: Evidence) -> Finding | None:
+    same_reward = held.lowest_reward == held.highest_reward == evidence.lowest_reward
+    ends_otherwise = held.lowest_reward != 0 and held.terminated.keys() - evidence.terminated.keys()
+    return symptoms.no_reward(evidence) if same_reward and not ends_otherwise else None
 
 
 def _failure_pays_more(episodes: Episodes) -> Finding | None:

@@ -10,6 +10,7 @@ from rlkit.spaces.actions import ActionEncoder, NestedActions, choices_of
 
 # Given the number of rows N and their masks [N, width] or None, a rule returns legal encoded actions [N, parts].
 Rule = Callable[[int, np.ndarray | None], np.ndarray]
+_LONGEST_HOLD = 64  # steps
 
 
 class Rules:
@@ -44,6 +45,22 @@ class Rules:
 
         def rule(rows: int, masks: np.ndarray | None) -> np.ndarray:
             return self._join(np.tile(nearness, (rows, 1)), np.full((rows, self._dimensions), level), masks)
+
+        return rule
+
+    def persistent(self) -> Rule:
+        """Returns a rule that keeps each random action for a random time, and so builds up momentum."""
+        generator = np.random.default_rng([self._seed, 2])
+        width = self.choices.width if self.choices else 0
+        kept, steps_left = np.empty(0), 0
+
+        def rule(rows: int, masks: np.ndarray | None) -> np.ndarray:
+            nonlocal kept, steps_left
+            if not steps_left:
+                kept = generator.random((rows, width + self._dimensions))
+                steps_left = round(_LONGEST_HOLD ** generator.random())
+            steps_left -= 1
+            return self._join(kept[:, :width], kept[:, width:], masks)
 
         return rule
 

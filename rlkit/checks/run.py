@@ -55,13 +55,15 @@ def no_better_than_random(evidence: Evidence) -> str | None:
 def one_action(evidence: Evidence) -> str | None:
     if evidence.final is None or evidence.is_solved:
         return None
-    did = evidence.final.behaviour
+    did, whose = evidence.final.behaviour, "The policy"
+    if did.usual_share < _ONE_ACTION_SHARE and evidence.final.last_behaviour and not evidence.beats_baseline:
+        did, whose = evidence.final.last_behaviour, "The last policy"  # the run may hand over an untrained one
     if did.usual_share < _ONE_ACTION_SHARE or did.choices < _LEAST_CHOICES or not did.observations_vary:
         return None
     if evidence.beats_baseline and not did.truncates and did.lowest_reward <= 0 < did.highest_reward:
         return None  # it walks straight to a reward that ends the episode
     return (
-        f"The policy took the action {did.usual_action} in {did.usual_share:.0%} of {did.choices:,} steps, whatever it "
+        f"{whose} took the action {did.usual_action} in {did.usual_share:.0%} of {did.choices:,} steps, whatever it "
         "observed. Is one action always best? If not, it may have stopped exploring before it met a better reward, or "
         f"the observation may not tell the situations apart. Try `{evidence.commands.check_env}`, and then a longer "
         "run with more exploration."
@@ -111,7 +113,7 @@ def collapsed(evidence: Evidence) -> str | None:
 
 def greedy_worse_than_sampled(evidence: Evidence) -> str | None:
     final = evidence.final
-    if final is None or final.sampled is None or final.random is None:
+    if final is None or final.sampled is None or final.random is None or evaluation_worse_than_training(evidence):
         return None
     greedy, sampled = final.score, final.sampled
     if Difference.between(sampled, greedy).low <= 0 or not _falls_short(greedy, sampled, final.random, _LARGE_GAP):
@@ -125,9 +127,9 @@ def greedy_worse_than_sampled(evidence: Evidence) -> str | None:
 
 def evaluation_worse_than_training(evidence: Evidence) -> str | None:
     final, training, opening = evidence.final, evidence.history.closing, evidence.history.opening
-    if final is None or training is None or opening is None or greedy_worse_than_sampled(evidence):
+    if final is None or training is None or opening is None:
         return None
-    score = final.score
+    score = max(final.score, final.sampled or final.score, key=lambda evaluation: evaluation.mean)
     if not is_higher(training.returns, opening.returns) or not is_higher(training.returns, score.returns):
         return None
     if not _falls_short(score, training, opening, _COLLAPSE):

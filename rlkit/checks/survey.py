@@ -77,6 +77,16 @@ class Survey:
         held.catch_up()
         return held
 
+    def finds_a_signal(self) -> bool:
+        """Says whether random actions that are kept for a while meet a reward, which plain random play has not."""
+        evidence, deadline = Evidence(self._player.encoder), time.monotonic() + RANDOM_SECONDS
+        for played in itertools.islice(self._player.play(self._player.rules.persistent()), MOST_STEPS):
+            evidence.add(played.record)
+            if has_reward_signal(evidence) or time.monotonic() > deadline:
+                break
+        evidence.catch_up()
+        return has_reward_signal(evidence)
+
     def episodes(self) -> Episodes:
         """Returns equally many random episodes of each copy, since the first ones to end are the short ones."""
         episodes = Episodes.join(self._ended)

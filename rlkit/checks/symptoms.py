@@ -23,18 +23,16 @@ _ROUNDING = 1e-5
 _FEW_NUMBERS = 32  # a wider vector nearly always has some idle ones, such as the contact forces of a robot's head
 
 
-def out_of_bounds(evidence: Evidence, only_far: bool = False) -> Finding | None:
+def out_of_bounds(evidence: Evidence) -> Finding | None:
     """Finds numbers that have left the bounds of their space.
 
-    With `only_far`, they must be further out than the bounds are apart. That suits play other than random, which can
-    overshoot the bounds of a healthy task, as LunarLander does at full thrust.
+    It is for random play. Other play can overshoot the bounds of a healthy task, as LunarLander does at full thrust.
     """
     cases = []
     for entry in evidence.ranges.entries():
         low, high = entry.bounds
-        slack = np.where(np.isfinite(high - low), high - low, 1.0) if only_far else 0.0
-        below = entry.low < low - slack - _ROUNDING * (1 + np.abs(low))
-        above = entry.high > high + slack + _ROUNDING * (1 + np.abs(high))
+        below = entry.low < low - _ROUNDING * (1 + np.abs(low))
+        above = entry.high > high + _ROUNDING * (1 + np.abs(high))
         for at in map(tuple, np.argwhere(below | above)[:4]):
             value = entry.high[at] if above[at] else entry.low[at]
             cases.append(f"{entry.name(at)} reached {value:.6g} (its bounds are {low[at]:.6g} to {high[at]:.6g})")

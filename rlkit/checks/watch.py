@@ -85,7 +85,7 @@ class Watch:
         before = self._standing
         self._standing = {code: line for code, line in before.items() if code in found or not self._is_disproved(code)}
         for code, finding in found.items():
-            if code in before or self._explores or code in ("observation_out_of_bounds", "huge_values", "never_ends"):
+            if code in before or self._explores or code in ("huge_values", "never_ends"):
                 self._note(finding)
         if self._standing.keys() != before.keys() or (is_last and self._standing != before):
             write_stored(self._folder, self._standing.values())
@@ -103,7 +103,7 @@ class Watch:
         evidence = self._evidence
         is_random = self._explores and self._looked_at < _STEPS_FOR_QUESTIONS
         self._looked_at = evidence.steps
-        seen = [symptoms.out_of_bounds(evidence, only_far=not is_random), symptoms.huge_values(evidence)]
+        seen = [symptoms.out_of_bounds(evidence) if is_random else None, symptoms.huge_values(evidence)]
         if not self._source.time_limited:
             patience = symptoms.ENDLESS if evidence.episodes else patience
             seen.append(symptoms.never_ends(evidence.oldest_running, evidence.longest_episode, patience))

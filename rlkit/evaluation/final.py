@@ -40,6 +40,7 @@ class FinalScore:
         sampled: The policy on them with sampled actions, if training's returns were above its score.
         best: The policy that had the best periodic evaluation, on the episodes by which one of the two was chosen.
         last: The last policy, on those. Both are None if they are the same policy.
+        last_behaviour: What the last policy did there.
     """
 
     step: int
@@ -51,6 +52,7 @@ class FinalScore:
     sampled: Evaluation | None = None
     best: Evaluation | None = None
     last: Evaluation | None = None
+    last_behaviour: Behaviour | None = None
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -58,7 +60,8 @@ class FinalScore:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> FinalScore:
         evaluations = {name: data[name] and Evaluation(**data[name]) for name in _EVALUATIONS}
-        return cls(**{**data, **evaluations, "behaviour": Behaviour(**data["behaviour"])})
+        behaviours = {name: data[name] and Behaviour(**data[name]) for name in ("behaviour", "last_behaviour")}
+        return cls(**{**data, **evaluations, **behaviours})
 
 
 class Effort(NamedTuple):
@@ -96,11 +99,12 @@ def score_finally(
         training_return: The mean return of the last training episodes, if there were any.
     """
     step, episodes, stochastic = last.info["step"], effort.episodes(), evaluator.rules.stochastic
-    chosen, of_best, of_last = best, None, None
+    chosen, of_best, of_last, last_did = best, None, None, None
     if best.info["step"] != step:
-        seed = evaluation_seed(run_seed, step, 1)
-        of_best, of_last = (evaluator.play(PolicyPlayer(each, stochastic), episodes, seed) for each in (best, last))
-        chosen = best if of_best.mean > of_last.mean else last
+        seed, tally = evaluation_seed(run_seed, step, 1), BehaviourTally(last.model.action_encoder)
+        of_best = evaluator.play(PolicyPlayer(best, stochastic), episodes, seed)
+        of_last = evaluator.play(PolicyPlayer(last, stochastic, tally.add), episodes, seed)
+        chosen, last_did = best if of_best.mean > of_last.mean else last, tally.result()
 
     seed, tally = evaluation_seed(run_seed, step, 2), BehaviourTally(chosen.model.action_encoder)
     score = evaluator.play(PolicyPlayer(chosen, stochastic, tally.add), episodes, seed)
@@ -111,4 +115,6 @@ def score_finally(
             random = evaluator.play(RandomPlayer(), more, seed)
         if not stochastic and training_return is not None and training_return > score.mean:
             sampled = evaluator.play(PolicyPlayer(chosen, stochastic=True), episodes, seed)
-    return FinalScore(step, chosen.info["step"], seed, score, tally.result(), random, sampled, of_best, of_last)
+    return FinalScore(
+        step, chosen.info["step"], seed, score, tally.result(), random, sampled, of_best, of_last, last_did
+    )

@@ -46,7 +46,9 @@ def convert(policy: Policy, mask: bool, format: str, path: Path) -> None:
             specs.append(tf.TensorSpec((batch, *shape), narrowed.get(dtype, dtype), name))
         module = tf.Module()
         module.weights = [v.value for layer in graph.network.layers.values() for v in layer.variables]
-        module.serve = tf.function(lambda *inputs: graph(dict(zip(names, inputs))), input_signature=specs)
+        module.serve = tf.function(
+            lambda *inputs: graph(dict(zip(names, inputs))), input_signature=specs, autograph=False
+        )
         try:
             WRITERS[format](module, path)
         except (Error, OSError):

@@ -113,8 +113,7 @@ class Graph:
         groups = _masked(encoder.choices, outputs["logits"], mask) if encoder.choices else []
         mean = outputs.get("mean")
         if "shift" in outputs:
-            options = [tf.equal(tf.argmax(x, 1, "int32")[:, None], tf.range(x.shape[1])) for x in groups]
-            mean = shifted_mean(mean, outputs["shift"], tf.concat([tf.cast(x, "float32") for x in options], 1))
+            mean = shifted_mean(mean, outputs["shift"], tf.concat([_one_hot_of_best(x) for x in groups], 1))
         results = {name: x for name, x in outputs.items() if name not in self._head.needs}
         for action, part in action_parts(encoder).items():
             if part.is_discrete:
@@ -144,6 +143,12 @@ def _masked(encoder: DiscreteActions, scores: Tensor, mask: Tensor) -> list[Tens
 def _best(encoder: DiscreteActions, groups: list[Tensor], integer: str) -> Tensor:
     codes = tf.stack([tf.argmax(scores, 1, integer) for scores in groups], 1)
     return tf.reshape(codes + encoder.starts.astype(integer), [-1, *encoder.shape])
+
+
+def _one_hot_of_best(scores: Tensor) -> Tensor:
+    """Is written in arithmetic, since the converter turns a comparison into ONE_HOT, which microcontrollers lack."""
+    best = tf.cast(tf.argmax(scores, 1, "int32"), "float32")[:, None]
+    return tf.nn.relu(1 - tf.abs(best - np.arange(scores.shape[1], dtype=np.float32)))
 
 
 def _probabilities(groups: list[Tensor]) -> Tensor:
@@ -184,5 +189,5 @@ def _encode(leaf: Leaf, x: Tensor, integer: str) -> Tensor:
     if leaf.input == "index":
         return codes + leaf.offsets.astype(np.int32)
     sizes = leaf.space["sizes"]
-    repeated = tf.gather(codes, np.repeat(np.arange(size, dtype=np.int32), sizes), axis=1)
-    return tf.cast(tf.equal(repeated, np.concatenate([np.arange(n, dtype=np.int32) for n in sizes])), "float32")
+    repeated = tf.gather(tf.cast(codes, "float32"), np.repeat(np.arange(size, dtype=np.int32), sizes), axis=1)
+    return tf.cast(tf.equal(repeated, np.concatenate([np.arange(n, dtype=np.float32) for n in sizes])), "float32")

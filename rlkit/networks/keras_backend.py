@@ -205,8 +205,9 @@ class KerasNetwork(BuiltNetwork):
                 return tf.reduce_sum(tf.nn.softmax(logits) * layer.support, 2)
             case kinds.Constant():
                 return tf.zeros_like(x[:, :1], "float32") + built.weights[0]
-            case kinds.Embedding():
-                return tf.reshape(built(x), [-1, *self.network.shapes[layer.name]])
+            case kinds.Embedding():  # Keras's own lookup has a SELECT, which TensorFlow Lite Micro lacks
+                rows = tf.gather(tf.convert_to_tensor(built.embeddings), tf.cast(x, "int32"))
+                return tf.reshape(tf.cast(rows, built.compute_dtype), [-1, *self.network.shapes[layer.name]])
             case kinds.Dropout() | kinds.BatchNorm():
                 return built(x, training=training)
         return built(x)

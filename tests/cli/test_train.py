@@ -121,7 +121,8 @@ def test_help_leads_with_a_dozen_main_settings_and_groups_the_rest(outcomes):
     assert "clip-norm" in by_heading["The optimizer"] and "checkpoint-every" in by_heading["Checkpoints"]
     assert all(0 < len(flags) <= 20 for flags in groups)
     shown = [flag.replace("-", "_") for flags in (main, *groups) for flag in flags]
-    assert sorted(shown) == sorted([*hints(RunSettings), *hints(DQN.Settings)])
+    recorded_only = {"her_optional", "obs_origin"}
+    assert sorted(shown) == sorted({*hints(RunSettings), *hints(DQN.Settings)} - recorded_only)
 
 
 def written(run):
@@ -190,14 +191,14 @@ def test_stop_at_and_eval(cli):
 
     def returns(*flags):
         result = json.loads(cli("eval", "a", "--json", "--episodes", 12, *flags).out)
-        assert list(result) == ["mean", "std", "returns", "info"] and len(result["returns"]) == 12
+        assert list(result) == ["mean", "interval", "std", "returns", "info"] and len(result["returns"]) == 12
         assert result["mean"] == pytest.approx(sum(result["returns"]) / 12)
         return result["returns"]
 
     assert returns() == returns("--last") == returns("--env", "CartPole-v1") != returns("--stochastic")
     assert returns("--seed", 1) != returns()
     capped = cli("eval", "a", "--max-steps", 3)
-    assert capped.out.startswith("Mean return 3.00") and "cap of 3 steps" in capped.err
+    assert capped.out.startswith("Mean return 3 ± 0") and "cap of 3 steps" in capped.err
     for flags in (["--episodes", 0], ["--seed", -1], ["--env", "Acrobot-v1"], ["--env", "Nothing-v0"]):
         assert cli("eval", "a", *flags).code == 2
 

@@ -132,7 +132,7 @@ def test_train_wrappers_change_only_what_is_learnt_from(module, train):
     assert rlkit.evaluate(run.policy, CONSTANT).mean == 5
 
 
-@pytest.mark.parametrize(("env", "message"), [(CONSTANT, "Move those that change a space"), (vector(), "already made")])
+@pytest.mark.parametrize(("env", "message"), [(CONSTANT, "Move those that change a space"), (vector(), "for single")])
 def test_train_wrappers_that_cannot_apply_are_refused(env, message, train):
     with pytest.raises(EnvError, match=message):
         train(env, train_wrappers=["FrameStackObservation(2)"])
@@ -149,4 +149,4 @@ def test_a_named_eval_env_is_recorded(way, module, train, flags, cli):
         given = ["--eval-env", "mine:longer"] if way == "flag" else ["--config", "settings.toml"]
         assert cli("train", "dqn", CONSTANT, "--out", "run", *flags, *given).code == 0
     run = rlkit.resume("run", steps=80)
-    assert run.policy.info == {"step": 80, "return": 9} and returns(run) == {5}
+    assert (run.policy.info["step"], run.score) == (80, 9) and returns(run) == {5}

@@ -296,7 +296,7 @@ def test_users_text_stays_within_comments():
 
 
 def test_the_source_holds_only_what_the_action_needs(case):
-    for name, absent in {"ppo": ["value", "expf", "convolve"], "gru": ["value/", "log_std", "best_option"]}.items():
+    for name, absent in {"ppo": ["value/", "expf", "convolve"], "gru": ["value/", "log_std", "best_option"]}.items():
         source = rlkit.export_policy(case(name).policy, f"{name}.c").read_text()
         assert "policy/" in source and not any(word in source for word in absent)
 

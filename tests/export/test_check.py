@@ -72,7 +72,7 @@ def test_a_near_tie_may_go_either_way_and_takes_the_continuous_parts_with_it():
     other.weights[f"{logits}/bias"][1] += 1e-4
     assert policy.act(np.zeros(3))["tool"] != other.act(np.zeros(3))["tool"]
     check_export(policy.model, stand_in(other), masked=True)
-    other.weights[f"{logits}/bias"][1] += 0.05
+    policy.weights[f"{logits}/bias"][0] += 0.05
     with pytest.raises(Mismatch, match="chooses another action"):
         check_export(policy.model, stand_in(other), masked=True)
 

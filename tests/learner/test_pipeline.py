@@ -68,6 +68,9 @@ def test_q_learning_is_a_burst_behind_with_targets_from_the_burst_before_that(be
 class Lagging(SAC):
     """This is SAC in turn, whose TD targets read a third agent, and so stay as they are through a burst."""
 
+    def most_bonus(self):
+        return None  # its temperature is frozen only because another agent learns it
+
     def critic_loss(self, batch):
         action, log_prob = rlkit.parts.squashed_sample(**self.earlier.actor(batch.next_obs), noise=batch.noise[:, 0])
         next_q = self.earlier.critics.target_value(batch.next_obs, action)

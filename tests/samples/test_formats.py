@@ -63,8 +63,9 @@ def assert_has_its_optimizers(agent, name):
         state = learner.get_state()
         if isinstance(stored[role], dict):
             np.testing.assert_equal(state, {key: arrays[x["$array"]] for key, x in stored[role].items()})
-        else:
-            np.testing.assert_equal(list(state.values()), [arrays[x["$array"]] for x in stored[role]])
+        else:  # format 1 has no names, so the known moments below show that each array is in its place
+            of_checkpoint = [arrays[x["$array"]] for x in stored[role]]
+            assert sorted(x.tobytes() for x in state.values()) == sorted(x.tobytes() for x in of_checkpoint)
     moments = {key.partition("/adam/")[2]: x for key, x in agent.trainer.learner.get_state().items()}
     for kind in ("momentum", "velocity"):
         for path, expected in known(name, f"{kind}/").items():

@@ -38,8 +38,10 @@ def test_a_suite_runs_as_many_trials_as_the_quota_allows_and_pins_none(cli, monk
             seen.append((len(running), env["LOKY_MAX_CPU_COUNT"]))
 
         def poll(self):
-            running.remove(self)
+            running.discard(self)
             return self.returncode
+
+        wait = poll
 
     Path("s.toml").write_text('seeds = [1, 2, 3]\n[rows.a]\nagent = "dqn"\nenv = "CartPole-v1"')
     monkeypatch.setattr(plot, "can_plot", lambda: False)

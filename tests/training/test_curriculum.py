@@ -74,7 +74,7 @@ def test_an_edited_task_is_another_environment(train):
 def test_callables_are_told_apart_by_name_by_what_they_make_or_by_the_caller(first, second, said, changed, train):
     train(first)
     rlkit.resume("run", env=second, new_env=said, steps=200)
-    assert bests() == ({"best-stage-1": 5, "best": second().unwrapped.length} if changed else {"best": 5})
+    assert bests() == {"best": second().unwrapped.length} | ({"best-stage-1": 5} if changed else {})
 
 
 @pytest.mark.parametrize(("key", "value"), [("eval_max_steps", "2"), ("eval_env", '"Hard-v0"')])

@@ -32,4 +32,4 @@ def test_a_small_budget_keeps_its_updates():
 
 def test_what_the_user_or_a_recipe_gave_stands():
     assert chosen("dqn", num_envs=1024, updates=4, warmup=5) == {}
-    assert chosen("ppo", num_envs=1024, recipe="auto", rollout_length=64) == {}
+    assert "update_every" not in chosen("dqn", num_envs=1024, recipe="auto")

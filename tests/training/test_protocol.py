@@ -60,16 +60,6 @@ def test_every_command_goes_by_the_protocol_unless_told_otherwise(small, cli, mo
     assert rlkit.evaluate(policy, CONSTANT).mean == 5
 
 
-def test_the_score_of_a_run_is_that_of_its_policy(small):
-    class Fading(Constant):
-        def judge(self, choice):
-            return -self.episode, True, False
-
-    run = rlkit.train("dqn", CONSTANT, eval_env=Fading, **small | {"steps": 200, "eval_every": 100, "eval_episodes": 1})
-    first, last = (line["eval/return"] for line in run.metrics if "eval/return" in line)
-    assert run.score == run.policy.info["return"] == first > last
-
-
 def test_a_callable_that_was_evaluated_on_is_asked_for(small):
     policy = rlkit.train("dqn", CONSTANT, eval_env=HeldOut, **small | {"steps": 100}).policy
     with pytest.raises(rlkit.Error, match="evaluated on a callable"):

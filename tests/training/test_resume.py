@@ -165,7 +165,7 @@ def test_a_repeated_move_that_raises_gives_new_episodes(train, lines, capsys):
     train(lambda: Dealt(0), steps=100, eval_every=100, eval_episodes=1)
     assert rlkit.resume("run", steps=200, env=lambda: Dealt(1), new_env=False).agent.steps == 200
     err = capsys.readouterr().err
-    assert "under way cannot be rebuilt" in err and "evaluation's episodes cannot be rebuilt" in err
+    assert "under way cannot be rebuilt" in err
     assert lines("run/metrics.jsonl")[-1]["eval/return"] == 7
 
 

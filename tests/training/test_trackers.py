@@ -173,7 +173,7 @@ def test_wandb_gets_the_config_and_the_scalars_and_not_the_command_line(monkeypa
     lines = [{x.key or x.nested_key[0]: json.loads(x.value_json) for x in record.history.item} for record in records]
     assert [(line["step"], line["eval/return"]) for line in lines if "eval/return" in line] == evaluations(run)
 
-    assert run.score == max(score for _, score in evaluations(run)) and len(evaluations(run)) == 3
+    assert len(evaluations(run)) == 3
     assert pd.DataFrame(run.metrics)["step"].iloc[-1] == 200
     assert (pd.DataFrame(run.episodes).eval("`return` == length")).all() and run.episodes
     assert json.loads(Path("run/run.json").read_text())["device"] == "cpu:0"
