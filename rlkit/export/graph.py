@@ -189,5 +189,6 @@ def _encode(leaf: Leaf, x: Tensor, integer: str) -> Tensor:
     if leaf.input == "index":
         return codes + leaf.offsets.astype(np.int32)
     sizes = leaf.space["sizes"]
-    repeated = tf.gather(tf.cast(codes, "float32"), np.repeat(np.arange(size, dtype=np.int32), sizes), axis=1)
+    # Microcontrollers have neither ONE_HOT nor a GATHER of integers.
+    repeated = tf.cast(codes, "float32") @ np.repeat(np.eye(size, dtype=np.float32), sizes, axis=1)
     return tf.cast(tf.equal(repeated, np.concatenate([np.arange(n, dtype=np.float32) for n in sizes])), "float32")
