@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 import rlkit
 from benchmarks.reporting import RESULTS, record
@@ -18,7 +17,7 @@ from rlkit.system.estimates import Estimate
 from tests.checks.planted import Corridor, Tank
 
 Case = tuple[str, Any, dict[str, Any]]  # an agent, an environment and settings
-SEEDS = (1, 2)
+SEEDS = (3, 4)
 
 
 class Switched(gym.Env):
@@ -35,6 +34,21 @@ class Switched(gym.Env):
         self.cell = max(self.cell + (2 * action - 1) * (-1 if self.cell == 1 else 1), 0)
         self.time += 1
         return 0, -1.0, self.cell == 3, self.time >= 100, {}
+
+
+class Fields(gym.Env):
+    """Harvest one of three fields, unseen. The one that was harvested last has nothing, so a fixed choice starves."""
+
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bare, self.time = None, 0
+        return 0, {}
+
+    def step(self, action):
+        reward, self.bare, self.time = (1.0, 1.0, 0.0)[action] * (action != self.bare), action, self.time + 1
+        return 0, reward, False, self.time >= 20, {}
 
 
 class Mirrored(gym.ObservationWrapper):
@@ -72,7 +86,7 @@ PLANTED: dict[str, list[Case]] = {
     ],
     "greedy_worse_than_sampled": [
         ("ppo", Switched, {"steps": 10_000}),
-        ("ppo", Corridor, {"steps": 30_000, **fault("no_goal")}),
+        ("a3c", Fields, {"steps": 10_000}),
     ],
     "reward_without_success": [
         ("dqn", Corridor, {"steps": 10_000, **fault("idle_pays")}),
@@ -120,12 +134,11 @@ def findings(case: Case, seed: int) -> dict[str, Any]:
 
 
 def bias(seed: int) -> dict[str, Any]:
-    """Blackjack's returns are nearly all luck, so the best of a run's evaluations is far above the truth."""
+    """Blackjack's returns are nearly all luck, so a score that played a part in a choice would be too high."""
     with tempfile.TemporaryDirectory() as folder:
         run = train(("a3c", "Blackjack-v1", {"steps": 10_000, "eval_every": 500}), seed, folder)
         fresh = rlkit.evaluate(run, episodes=BIAS_EPISODES, seed=10**6 * seed).mean
-        luckiest = max(line["eval/return"] for line in run.metrics if "eval/return" in line)
-        return {"reported": run.score, "fresh": fresh, "luckiest": luckiest}
+        return {"reported": run.score, "fresh": fresh}
 
 
 def name_of(case: Case) -> str:
@@ -158,10 +171,7 @@ def main() -> None:
         print(f"{sum(alarms)} of {len(alarms)} healthy runs have a finding.")
     if "bias" in given.only:
         scores = [once(f"bias: seed {seed}", bias, seed) for seed in BIAS_SEEDS]
-        for key in ("reported", "luckiest"):
-            print(
-                f"The {key} score minus the fresh one: {Estimate.of(np.array([x[key] - x['fresh'] for x in scores]))}"
-            )
+        print(f"The reported score minus the fresh one: {Estimate.of([x['reported'] - x['fresh'] for x in scores])}")
 
 
 if __name__ == "__main__":

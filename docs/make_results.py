@@ -208,9 +208,9 @@ def checks() -> str:
         "Healthy runs with a finding": [bool(result["codes"]) for result in healthy],
     }
     rows = [{"Measure": title, "Result": f"{sum(x)} of {len(x)}"} for title, x in counts.items()]
-    for title, key in (("The reported score", "reported"), ("The best evaluation", "luckiest")):
-        excess = Estimate.of([result[key] - result["fresh"] for result in scores])
-        rows.append({"Measure": f"{title} minus 1,000 fresh episodes, over {len(scores)} seeds", "Result": str(excess)})
+    excess = Estimate.of([result["reported"] - result["fresh"] for result in scores])
+    title = f"The reported score minus that of 1,000 fresh episodes, over {len(scores)} seeds"
+    rows.append({"Measure": title, "Result": str(excess)})
     return table(rows)
 
 

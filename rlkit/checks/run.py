@@ -11,6 +11,7 @@ from rlkit.checks.run_evidence import Evidence, History, is_higher
 from rlkit.checks.run_values import updates_skipped, values_out_of_range
 from rlkit.evaluation.results import Difference, Evaluation
 from rlkit.experience.episodes import SUCCESS
+from rlkit.system.estimates import Estimate
 
 _ONE_ACTION_SHARE = 0.99
 _LEAST_CHOICES = 20
@@ -19,7 +20,7 @@ _RARE_SUCCESS = 0.1
 _COLLAPSE = 0.5
 _LARGE_GAP = 0.3
 _LATE_GAIN = 0.1
-_NEW_RECORD = 0.05
+_FINAL_GAIN = 0.04
 
 
 def diagnose(evidence: Evidence) -> list[Finding]:
@@ -75,40 +76,43 @@ def still_improving(evidence: Evidence) -> str | None:
     if result is None or baseline is None or evidence.is_solved or not evidence.beats_baseline:
         return None
     gained = result.mean - baseline.mean
-    earlier, before, latest = (_evaluations(history, *span) for span in ((0, 0.8), (0.5, 0.8), (0.8, 1)))
-    if earlier and latest and max(latest) - max(earlier) <= _NEW_RECORD * gained:
+    earlier, latest = _evaluations(history, 0, 0.6), _evaluations(history, 0.7, 1)
+    if earlier and latest and max(latest) - max(earlier) <= _LATE_GAIN * gained:
         return None  # training's returns may still rise, but only because it explores less
-    remedy = f"More steps will probably raise it further: `{evidence.commands.extend}`."
-    beats_all_before = before and len(latest) > 1 and min(latest) > max(before)
-    if beats_all_before and np.mean(latest) - np.mean(before) > _LATE_GAIN * gained:
-        return f"Each evaluation in the last fifth of the run beat all those of the stretch before. {remedy}"
-    then, now = history.training(0.6, 0.8), history.training(0.8, 1)
-    if then and now and is_higher(now.returns, then.returns) and _falls_short(then, now, baseline, _LATE_GAIN):
-        return f"In the last fifth of the run, training's return rose from {then.estimate} to {now.estimate}. {remedy}"
-    return None
+    stretches = [history.returns(*span) for span in ((0.5, 0.75), (0.75, 1), (0.7, 0.85), (0.85, 1))]
+    if not all(stretches) or not history.is_rising_since(0.5):
+        return None
+    third_quarter, last_quarter, before_the_end, at_the_end = map(np.mean, stretches)
+    if last_quarter - third_quarter <= _LATE_GAIN * gained or at_the_end - before_the_end <= _FINAL_GAIN * gained:
+        return None
+    return (
+        f"Training's return rose to the end, from {Estimate.of(stretches[0])} in the run's third quarter to "
+        f"{Estimate.of(stretches[1])} in its last. More steps will probably help: `{evidence.commands.extend}`."
+    )
 
 
 def collapsed(evidence: Evidence) -> str | None:
-    final, history, baseline = evidence.final, evidence.history, evidence.baseline
-    if baseline is None:
+    final, baseline = evidence.final, evidence.baseline
+    if baseline is None or (final and (final.best is None or final.last is None or final.last.mean >= final.best.mean)):
         return None
-    if final:
-        best, last = final.best, final.last
-        if best is None or last is None or Difference.between(best, last).low <= 0:
-            return None
-        told = f"The policy of step {final.policy_step:,}, which the run hands over, has a return of {best.estimate}"
-    else:
-        stretches = [stretch for tenth in range(9) if (stretch := history.training(tenth / 10, (tenth + 1) / 10))]
-        best, last = max(stretches, key=lambda stretch: stretch.mean, default=None), history.closing
-        if best is None or last is None or not is_higher(best.returns, last.returns):
-            return None
-        told = f"In its best tenth, training had a return of {best.estimate}"
-    if not is_higher(best.returns, baseline.returns) or not _falls_short(last, best, baseline, _COLLAPSE):
-        return None
-    return (
-        f"{told}, and the last policy has {last.estimate}. `{evidence.commands.plot}` shows when it fell. Try a lower "
-        "learning rate, or one that falls during the run, such as `--lr linear:3e-4,1e-5,100%`."
-    )
+    falls = []  # each has its words, and what was reached before and after
+    if final and final.best and final.last and Difference.between(final.best, final.last).low > 0:
+        falls.append(
+            (f"The policy of step {final.policy_step:,}, which the run hands over, has", final.best, final.last)
+        )
+    history = evidence.history
+    stretches = [stretch for tenth in range(9) if (stretch := history.training(tenth / 10, (tenth + 1) / 10))]
+    peak = max(stretches, key=lambda stretch: stretch.mean, default=None)
+    if peak and history.closing and is_higher(peak.returns, history.closing.returns):
+        falls.append(("In its best tenth, training had", peak, history.closing))
+    for told, best, last in falls:
+        if is_higher(best.returns, baseline.returns) and _falls_short(last, best, baseline, _COLLAPSE):
+            return (
+                f"{told} a return of {best.estimate}, and the last policy has {last.estimate}. "
+                f"`{evidence.commands.plot}` shows when it fell. Try a lower learning rate, or one that falls during "
+                "the run, such as `--lr linear:3e-4,1e-5,100%`."
+            )
+    return None
 
 
 def greedy_worse_than_sampled(evidence: Evidence) -> str | None:

@@ -17,6 +17,7 @@ from rlkit.system.estimates import Estimate
 
 _LEAST_EPISODES = 5  # in a stretch of training that is compared with another
 _SOLVED_SUCCESS_RATE = 0.95
+_TREND_P_VALUE = 0.01
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,19 @@ class History:
     def fraction(self, step: int) -> float:
         """Returns how far through the history a `step` is, from 0 to 1."""
         return (step - self.first_step) / max(self.last_step - self.first_step, 1)
+
+    def returns(self, start: float, end: float) -> list[float]:
+        """Returns those of the training episodes that ended between two fractions of the history, in order."""
+        return [line["return"] for line in self.episodes if start < self.fraction(line["step"]) <= end]
+
+    def is_rising_since(self, start: float) -> bool:
+        """Says whether the returns since a fraction of the history have an upward trend, by Kendall's τ."""
+        from scipy.stats import kendalltau  # it is slow to import
+
+        returns = self.returns(start, 1)
+        if len(returns) < _LEAST_EPISODES:
+            return False
+        return bool(kendalltau(range(len(returns)), returns, alternative="greater").pvalue < _TREND_P_VALUE)
 
     def training(self, start: float, end: float) -> Evaluation | None:
         """Returns the training episodes that ended between two fractions of the history, unless they are too few."""
