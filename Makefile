@@ -41,7 +41,7 @@ bench-ray: .venv/.installed-for-tests
 bench-speed: .venv/.installed-for-tests .venv-peers/.installed
 	$(BIN)/python -m benchmarks.speed.breakdown
 	$(BIN)/python -m benchmarks.speed.throughput
-	$(BIN)/python -m benchmarks.speed.batched
+	$(BIN)/python -m benchmarks.speed.batched $(if $(AGAINST),--against $(AGAINST))
 	$(BIN)/python -m benchmarks.speed.to_score
 ifdef AGAINST
 	$(BIN)/python -m benchmarks.speed.pace --against $(AGAINST)

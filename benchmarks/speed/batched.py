@@ -58,7 +58,7 @@ def compare(name: str, given: argparse.Namespace) -> dict[str, Any]:
     if WORKLOADS[name]["env"].startswith("envpool:"):
         opponents["peers"] = PEERS
         threads = max((1, 2), key=lambda count: measure(name, "SB3", given, count)["steps_per_second"])
-    if given.against and name.startswith("ppo"):
+    elif given.against and name.startswith("ppo"):
         opponents[OTHER] = (OTHER,)
     sides = ["rlkit", *itertools.chain.from_iterable(opponents.values())]
     runs = []
@@ -91,6 +91,12 @@ def main() -> None:
             print(f"{name}: {statistics.median(ratios):.3f}x the {opponent} ({rounds})")
         for side, speed in result["medians"].items():
             print(f"  {side:<16}{speed:>12,.0f} steps/s", flush=True)
+        for figures in (
+            result["ratios"],
+            result["medians"],
+            *result["runs"],
+        ):  # the manual compares with no other commit
+            figures.pop(OTHER, None)
         record(given.out, name, result)
 
 

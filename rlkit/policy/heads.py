@@ -10,6 +10,7 @@ import numpy as np
 from rlkit.spaces.actions import ILLEGAL, BoxActions, DiscreteActions, NestedActions
 from rlkit.spaces.observations import Arrays
 
+_MANY_LOGITS = 256  # from here on, array operations make the same Gumbel noise faster than NumPy's own sampler
 LOG_STD_RANGE = (-20.0, 2.0)  # of a squashed Gaussian
 
 
@@ -73,7 +74,9 @@ class Categorical(Head):
 
     def sample(self, encoder: DiscreteActions, outputs: Arrays, masks: Any, rng: np.random.Generator) -> np.ndarray:
         logits = outputs["logits"]
-        return encoder.best(logits + rng.gumbel(size=logits.shape), masks)
+        if logits.size < _MANY_LOGITS:
+            return encoder.best(logits + rng.gumbel(size=logits.shape), masks)
+        return encoder.best(logits - np.log(-np.log(1 - rng.random(logits.shape))), masks)
 
     def report(self, encoder: DiscreteActions, outputs: Arrays, masks: np.ndarray | None) -> Arrays:
         rest = dict(outputs)
