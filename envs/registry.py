@@ -25,6 +25,9 @@ from rlkit.errors import EnvError, install_hint, nearest, suggest
 _FOR_GYMNASIUM = ("max_episode_steps", "disable_env_checker")  # `gymnasium.make` keeps these keywords for itself
 
 
+_OWN_NAMESPACES = {"Probe": "rlkit.envs.probes", "Applied": "rlkit.envs.applied"}  # and what registers each
+
+
 def find_env(text: str) -> EnvSpec | Callable[..., Any]:
     """Finds an environment, in a form that another process can make.
 
@@ -34,8 +37,8 @@ def find_env(text: str) -> EnvSpec | Callable[..., Any]:
     """
     module, _, name = text.rpartition(":")
     home = _import(module, text) if module else None
-    if name.startswith("Probe/") and registered_spec(name) is None:
-        _import("rlkit.envs.probes", text)
+    if (own := _OWN_NAMESPACES.get(name.partition("/")[0])) and registered_spec(name) is None:
+        _import(own, text)
     if home and name not in gym.registry and hasattr(home, name):
         if not callable(getattr(home, name)) or module.partition(".")[0] in sys.stdlib_module_names:
             raise EnvError(f"{text!r} makes no environment. Name a class or a function of yours that does.")

@@ -46,6 +46,7 @@ from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer
 from rlkit.spaces.origins import needs_origin
 from rlkit.spaces.reward_normalizer import RewardNormalizer
 from rlkit.spaces.settings import ObservationSettings, RewardSettings
+from rlkit.spaces.time_limits import TimeLimits
 from rlkit.system import backend
 from rlkit.system.backend import keras, tf
 
@@ -102,7 +103,9 @@ class Agent:
         self.notices = list(self.encoder.notices)
         warn_of_left_out(self.encoder)
         self.normalizer = Normalizer(
-            ObservationNormalizer(self.encoder, pick(ObservationSettings, s)), RewardNormalizer(pick(RewardSettings, s))
+            ObservationNormalizer(self.encoder, pick(ObservationSettings, s)),
+            RewardNormalizer(pick(RewardSettings, s)),
+            s.forget_statistics,
         )
         self._scoped = scoped = Scoped(self.seed)
         self.networks, self.targets, self.variables = scoped.networks, scoped.targets, scoped.variables
@@ -122,7 +125,8 @@ class Agent:
                 self.notices += start_from_file(scoped, self.normalizer, self.encoder, pick(TransferSettings, s))
             scoped.sync_targets()
             source.attach(self._context(policy, len(devices), steps, goal_env))
-            self.trainer = Trainer(self.plan, source, policy, self._factory(policy, devices, optimizer), user_terms)
+            factory = self._factory(policy, devices, optimizer)
+            self.trainer = Trainer(self.plan, source, policy, factory, user_terms, TimeLimits(s.at_time_limit))
         if s.fine_tune:
             self.trainer.exploration = self.plan.exploration.without_random_start()
         if isinstance(s, ResetSettings) and s.reset_every:

@@ -20,6 +20,7 @@ from rlkit.policy.policy import Policy
 from rlkit.scopes import Scope
 from rlkit.spaces.moments import Moments
 from rlkit.spaces.observations import Arrays
+from rlkit.spaces.time_limits import TimeLimits
 from rlkit.system.backend import Tensor, tf
 
 
@@ -38,6 +39,7 @@ class Trainer:
         policy: The policy that acts.
         factory: What builds the learner.
         user_terms: The user's own losses and metrics.
+        time_limits: What decides whether a truncation is learnt from as a termination.
 
     Attributes:
         learners: The plan's `learner`, and the `cloner` of an agent that starts by behaviour cloning.
@@ -49,8 +51,15 @@ class Trainer:
     """
 
     def __init__(
-        self, plan: Plan, source: Experience, policy: Policy, factory: LearnerFactory, user_terms: UserTerms
+        self,
+        plan: Plan,
+        source: Experience,
+        policy: Policy,
+        factory: LearnerFactory,
+        user_terms: UserTerms,
+        time_limits: TimeLimits,
     ) -> None:
+        self.time_limits = time_limits
         self.plan, self.source, self.policy, self.factory = plan, source, policy, factory
         self.exploration, self.scoped, self.normalizer = plan.exploration, factory.scoped, source.context.normalizer
         self.learner = factory.for_plan(plan, source, user_terms)
@@ -75,8 +84,9 @@ class Trainer:
         if rollout.statistics is None:
             rollout.statistics = self.policy.model.statistics
         self.is_torn = True
-        self.count(rollout.steps, self.normalizer.measure(rollout))
-        self.source.add(rollout, self.global_step)
+        learnt_from = self.time_limits.applied_to(rollout)
+        self.count(rollout.steps, self.normalizer.measure(learnt_from))
+        self.source.add(learnt_from, self.global_step)
         self.is_torn = False
         for function in self.after_store:
             function(rollout)
@@ -182,6 +192,7 @@ class Trainer:
             **{name: learner.get_state() for name, learner in self.learners.items()},
             "waiting": self.learner.get_waiting(),
             "normalizer": self.normalizer.get_state(),
+            "time_limits": self.time_limits.get_state(),
             "experience": self.source.get_state(),
             "steps": self.steps,
             "updates": self.updates,
@@ -201,6 +212,7 @@ class Trainer:
             )
         self.learner.set_waiting(state["waiting"])
         self.normalizer.set_state(state["normalizer"])
+        self.time_limits.set_state(state["time_limits"])
         self.source.set_state(state["experience"])
         self.steps, self.updates, self.offline_updates = state["steps"], state["updates"], state["offline_updates"]
         self._last_copy = state["last_copy"]

@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 
-from rlkit.checks.clock import ClockSample
+from rlkit.spaces.clock import ClockSample
 from rlkit.checks.ranges import Ranges
 from rlkit.experience.rollout import OBS, Record
 from rlkit.spaces.observations import Encoder

@@ -107,7 +107,8 @@ def _waiting_burst(arrays: Arrays, gamma: float) -> State:
 
 
 def _from_format_2(state: State, facts: RunFacts) -> State:
-    agent = {"offline_updates": 0, "reset_period": 0, "cloner": None, "waiting": None} | state["agent"]
+    agent = {"offline_updates": 0, "reset_period": 0, "cloner": None, "waiting": None, "time_limits": None}
+    agent |= state["agent"]
     agent["normalizer"] = _normalizer(agent["normalizer"], facts.first_config.get("revision", 1) == 1)
     if waiting := agent["experience"].get("waiting"):
         agent["experience"] = agent["experience"] | {"waiting": _with_valid_and_limits(waiting)}
@@ -134,7 +135,7 @@ def _normalizer(state: State, began_in_format_1: bool) -> State:
         elif began_in_format_1 and name != "return":
             squares = squares + _FORMAT_1_EPSILON * samples
         moments[name] = [samples, mean, squares, *(extremes or (np.array(np.inf), np.array(-np.inf)))]
-    new = {"episodes": {}, "loaded": {"observations": None, "rewards": None}}
+    new = {"episodes": {}, "forgetting": None, "loaded": {"observations": None, "rewards": None}}
     return {"moments": moments, "fixed_scales": fixed, "returns": state["returns"]} | new
 
 

@@ -12,7 +12,7 @@ NORMALIZED_LIMIT = 10.0  # normalised inputs are clipped to this many standard d
 class Moments(NamedTuple):
     """Moments are the running mean and variance of each element of an array, and optionally its range."""
 
-    samples: int
+    samples: float  # their number, or their total weight
     mean: Any
     squares: Any  # the sum of squared distances from the mean
     low: Any = np.inf

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rlkit.spaces.forgetting import ForgettingMoments
 from rlkit.spaces.moments import Moments
 from rlkit.spaces.observations import Arrays, Encoder, Leaf
 from rlkit.spaces.reward_normalizer import RewardNormalizer
@@ -136,11 +137,13 @@ class ObservationNormalizer:
 class Normalizer:
     """An agent's normaliser has a part for `observations` and a part for `rewards`.
 
-    An experience source gives the rewards that are to be learnt from as `scale(clip(rewards))`.
+    An experience source gives the rewards that are to be learnt from as `scale(clip(rewards))`. One that `forgets`
+    goes by `ForgettingMoments`.
     """
 
-    def __init__(self, observations: ObservationNormalizer, rewards: RewardNormalizer) -> None:
+    def __init__(self, observations: ObservationNormalizer, rewards: RewardNormalizer, forgets: bool = False) -> None:
         self.observations, self.rewards = observations, rewards
+        self._forgetting = ForgettingMoments() if forgets else None
         self.clip, self.scale, self.bound_returns = rewards.clip, rewards.scale, rewards.bound_returns
 
     def measure(self, rollout: Rollout) -> dict[str, Moments]:
@@ -152,17 +155,18 @@ class Normalizer:
 
     def merge(self, moments: dict[str, Moments]) -> None:
         """Takes in what `measure` gave, here or in a worker."""
-        seen = self.observations.moments
+        seen = self._moments()
         for name, new in moments.items():
-            if name == _RETURN:
-                self.rewards.merge(new)
+            if self._forgetting:
+                self._go_by(name, self._forgetting.add(name, new))
             else:
-                seen[name] = seen[name].merge(new) if name in seen else new
+                self._go_by(name, seen[name].merge(new) if name in seen else new)
 
     def get_state(self) -> dict[str, Any]:
-        moments = self.observations.moments | ({_RETURN: self.rewards.moments} if self.rewards.moments else {})
+        forgetting = self._forgetting
         return {
-            "moments": {name: [x.samples, *map(np.asarray, x[1:])] for name, x in moments.items()},
+            "moments": _to_state(self._moments()),
+            "forgetting": forgetting and [_to_state(forgetting.overall), _to_state(forgetting.recent)],
             "fixed_scales": self.observations.fixed_scales,
             "returns": self.rewards.returns,
             "episodes": self.rewards.value_range.get_state(),
@@ -177,7 +181,28 @@ class Normalizer:
             self.observations.keep(**loaded)
         if loaded := state["loaded"]["rewards"]:
             self.rewards.keep(**loaded)
-        self.merge({name: Moments(*moments) for name, moments in state["moments"].items()})
+        for name, moments in _from_state(state["moments"]).items():
+            self._go_by(name, moments)
+        if self._forgetting:
+            stored = state["forgetting"] or [state["moments"]] * 2  # the user may have turned it on since
+            self._forgetting.overall, self._forgetting.recent = map(_from_state, stored)
+
+    def _moments(self) -> dict[str, Moments]:
+        return self.observations.moments | ({_RETURN: self.rewards.moments} if self.rewards.moments else {})
+
+    def _go_by(self, name: str, moments: Moments) -> None:
+        if name == _RETURN:
+            self.rewards.go_by(moments)
+        else:
+            self.observations.moments[name] = moments
+
+
+def _to_state(moments: dict[str, Moments]) -> dict[str, list[Any]]:
+    return {name: [x.samples, *map(np.asarray, x[1:])] for name, x in moments.items()}
+
+
+def _from_state(state: dict[str, list[Any]]) -> dict[str, Moments]:
+    return {name: Moments(*values) for name, values in state.items()}
 
 
 def _measure_image(values: np.ndarray) -> Moments:

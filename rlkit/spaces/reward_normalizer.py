@@ -79,11 +79,11 @@ class RewardNormalizer:
             )
             self._rescale(self.moments)
 
-    def merge(self, new: Moments) -> None:
-        """Takes in what `measure` gave, and brings the factor up to date."""
-        self.moments = new if self.moments is None else self.moments.merge(new)
+    def go_by(self, moments: Moments) -> None:
+        """Takes the running `moments` of what `measure` gave, and brings the factor up to date."""
+        self.moments = moments
         if self._scales:
-            self._rescale(self.moments)
+            self._rescale(moments)
 
     def _rescale(self, seen: Moments) -> None:
         if self._bound:

@@ -8,6 +8,8 @@ from typing import Any, Literal
 from rlkit.config.fields import setting
 from rlkit.config.groups import Group
 
+AtTimeLimit = Literal["bootstrap", "terminate", "auto"]
+
 
 @dataclass(frozen=True)
 class ObservationSettings(Group):
@@ -23,6 +25,9 @@ class ObservationSettings(Group):
         "With normalize_obs, divide each input by at least its range / this, which tames a rare spike.",
         above=0,
     )
+    forget_statistics: bool = setting(
+        False, "Keep the scales of observations and rewards near those of recent steps, after a wild start."
+    )
     obs_origin: dict[str, Any] = setting(
         {}, "By entry, what normalize_obs has found to subtract before the cast to float32.", listed=False
     )
@@ -35,3 +40,6 @@ class RewardSettings(Group):
     gamma: float = setting(0.99, "The discount factor γ.", low=0, high=1)
     normalize_reward: bool = setting(False, "Divide rewards by the running standard deviation of the return.")
     clip_reward: bool = setting(False, "Reward clipping: learn from the sign of each reward.")
+    at_time_limit: AtTimeLimit = setting(
+        "bootstrap", "Whether a truncation bootstraps, or terminates. auto terminates if the observation tells the time."
+    )

@@ -52,6 +52,7 @@ class GradientJob:
         trainer.steps, trainer.policy.model.statistics = request.step, request.statistics
         trainer.normalizer.rewards.factor = request.reward_factor
         rollout, episodes = self._collector.collect(self._length, request.step)
+        rollout = trainer.time_limits.applied_to(rollout)
         moments = trainer.normalizer.measure(rollout)
         feed = trainer.feed(Burst(shared=trainer.source.fields(rollout)))
         vector, metrics = self._gradients.compute(feed, trainer.parameters), {}

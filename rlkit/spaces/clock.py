@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 _MOST_SAMPLES = 20_000
@@ -32,6 +34,14 @@ class ClockSample:
             ages, observations = np.concatenate(self._ages), np.concatenate(self._observations).astype(np.float64)
             self._answer = self._count, _has_dial(ages, observations) or _has_countdown(ages, observations)
         return self._answer[1]
+
+    def get_state(self) -> list[Any]:
+        return [np.concatenate(self._ages), np.concatenate(self._observations)] if self._count else []
+
+    def set_state(self, state: list[Any]) -> None:
+        ClockSample.__init__(self)
+        if state:
+            self.add(*state)
 
 
 def _has_dial(ages: np.ndarray, observations: np.ndarray) -> bool:
