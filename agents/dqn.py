@@ -14,6 +14,7 @@ from rlkit.parts import (
     Dueling,
     EpsilonGreedy,
     Expectation,
+    HeldEpsilonGreedy,
     Layer,
     Loss,
     Mean,
@@ -53,6 +54,7 @@ class DQNSettings(OffPolicySettings):
     munchausen_temperature: float = setting(0.03, "Its τ: that policy is the softmax of Q / τ.", above=0)
     norm: Literal["layer", "rms"] | None = setting(None, "Layer norm or RMS norm in the hidden dense layers.")
     epsilon: Schedule = setting("linear:1,0.05,20%", "ε of ε-greedy exploration.", low=0, high=1)
+    noise_hold: int = setting(1, "εz-greedy: hold each random action for up to so many steps.", low=1, high=10**6)
     target_period: int = setting(500, "Steps between hard updates (copies) of the target network.", low=1)
     tau: float | None = setting(
         None,
@@ -104,10 +106,11 @@ class DQN(Agent):
         torso = self.torso(norm=f"{s.norm}_norm" if s.norm else None)
         self.q = self.network("q/online", torso + head, outputs)
         self.q_target = self.target("q/target", follows="q/online")
+        held = HeldEpsilonGreedy(s.epsilon, s.warmup, s.noise_hold)
         return Plan(
             acting=("q/online",),
             head=QValues(noise=s.epsilon.final),
-            exploration=EpsilonGreedy(s.epsilon, s.warmup),
+            exploration=held if s.noise_hold > 1 else EpsilonGreedy(s.epsilon, s.warmup),
             experience=Replay.from_settings(s),
             objectives=[Objective(self.loss, scopes=("q/online",))],
             target_update=PeriodicCopy(s.target_period) if s.tau is None else Polyak(s.tau),

@@ -13,6 +13,7 @@ from rlkit.envs.feedback import WithPrevious
 from rlkit.envs.masking import with_masks_in_info
 from rlkit.envs.repeating import RepeatAction
 from rlkit.envs.rewards import RewardTally, TaskReturn
+from rlkit.envs.shrinking import ShrinkFrames
 from rlkit.envs.stacking import stack_frames
 from rlkit.errors import EnvError
 
@@ -40,6 +41,8 @@ def wrap_single(env: Env, options: CopyOptions, name: str, is_registered: bool) 
     tally = _tally_of_task(env, options, is_registered)
     for wrapper in options.wrappers:
         env = wrapper(env)
+    if wrapping.shrink_frames > 1:
+        env = ShrinkFrames(env, wrapping.shrink_frames)
     if wrapping.previous_action_reward:  # the reward that evaluations give too
         env = WithPrevious(env)
     if options.train_wrappers:

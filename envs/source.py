@@ -244,12 +244,20 @@ class EnvSource:
 
     def _make(self, make: Callable[[EnvFactory], Made]) -> Made:
         """Calls `make` with the factory, and once more with another if that shows the callable to be batched."""
+        self._check_shrinking()
         try:
             return make(self._factory)
         except MadeVectorEnv:
             assert isinstance(self._factory, SequentialFactory)
             self._factory = CallableFactory(self.name, self._factory.options, self._process, self._factory.creator)
+        self._check_shrinking()
         return make(self._factory)
+
+    def _check_shrinking(self) -> None:
+        if self.wrapping.shrink_frames > 1 and not isinstance(self._factory, SequentialFactory):
+            raise EnvError(
+                "shrink_frames is not for vector environments, nor for Atari (see atari_size). Leave it out."
+            )
 
     def _pick_factory(self, env: EnvLike, train_wrappers: tuple[str, ...] | None) -> EnvFactory:
         if isinstance(env, VectorEnv):

@@ -38,8 +38,9 @@ def wrap_team(env: Any, options: CopyOptions) -> tuple[TeamAsEnv, Traits]:
         options: What is done to it.
     """
     wrapping = options.wrapping
-    if wrapping.previous_action_reward:
-        raise EnvError("previous_action_reward is not available for PettingZoo environments. Leave it out.")
+    if wrapping.previous_action_reward or wrapping.shrink_frames > 1:
+        setting = "previous_action_reward" if wrapping.previous_action_reward else "shrink_frames"
+        raise EnvError(f"{setting} is not available for PettingZoo environments. Leave it out.")
     env = _as_parallel(env)
     cap = options.cap
     if cap and options.cap_is_fallback:

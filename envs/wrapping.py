@@ -13,6 +13,7 @@ from rlkit.errors import EnvError, FileError, SettingError
 
 MOST_FRAMES = 1024
 MOST_REPEATS = 10_000
+MOST_SHRINKING = 256
 MOST_WRAPPERS = 100
 _MARK = "rlkit_wrapping"
 
@@ -37,6 +38,7 @@ class Wrapping:
     agent_id: bool = False
     global_state: bool = False
     previous_action_reward: bool = False
+    shrink_frames: int = 1
 
     def __post_init__(self) -> None:
         if len(self.wrappers) > MOST_WRAPPERS:
@@ -45,6 +47,8 @@ class Wrapping:
             raise SettingError(f"frame_stack is {self.frame_stack}, but must be from 1 to {MOST_FRAMES}.")
         if not isinstance(self.action_repeat, int) or not 1 <= self.action_repeat <= MOST_REPEATS:
             raise SettingError(f"action_repeat is {self.action_repeat!r:.80}, but must be from 1 to {MOST_REPEATS}.")
+        if not isinstance(self.shrink_frames, int) or not 1 <= self.shrink_frames <= MOST_SHRINKING:
+            raise SettingError(f"shrink_frames is {self.shrink_frames!r:.80}, but must be from 1 to {MOST_SHRINKING}.")
         if self.atari_start not in get_args(Start) or self.seeding not in get_args(Seeding):
             raise SettingError(f"Unknown atari_start or env_seeding: {self.atari_start!r:.80}, {self.seeding!r:.80}.")
         try:
@@ -66,7 +70,7 @@ class Wrapping:
         return self
 
     def _layers(self) -> dict[str, Any]:
-        names = ("frame_stack", "max_episode_steps", "action_repeat", "previous_action_reward")
+        names = ("shrink_frames", "frame_stack", "max_episode_steps", "action_repeat", "previous_action_reward")
         return {"wrappers": tuple(self.wrappers)} | {name: getattr(self, name) for name in names}
 
     @classmethod

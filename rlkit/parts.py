@@ -40,7 +40,15 @@ from rlkit.networks.layers import (
     Residual,
     RMSNorm,
 )
-from rlkit.policy.exploration import ActionNoise, AfterWarmup, EpsilonGreedy, Exploration, HeldNoise, Recorded
+from rlkit.policy.exploration import (
+    ActionNoise,
+    AfterWarmup,
+    EpsilonGreedy,
+    Exploration,
+    HeldEpsilonGreedy,
+    HeldNoise,
+    Recorded,
+)
 from rlkit.policy.heads import Categorical, Deterministic, Gaussian, Joint, QValues, Squashed
 from rlkit.spaces.actions import ILLEGAL
 from rlkit.system.backend import Tensor, keras, tf
@@ -81,6 +89,7 @@ __all__ = [
     "Exploration",
     "Flatten",
     "Gaussian",
+    "HeldEpsilonGreedy",
     "HeldNoise",
     "Joint",
     "Layer",

@@ -21,6 +21,7 @@ from rlkit.config.groups import pick
 from rlkit.config.schedules import Schedule, fix_schedules, without_percentages
 from rlkit.config.sources import Source
 from rlkit.config.synonyms import refuse_unknown
+from rlkit.config.timeline import UNPLANNED, Timeline
 from rlkit.envs import spaces
 from rlkit.envs.batch import derive_seed
 from rlkit.envs.goals import GoalTap
@@ -80,7 +81,7 @@ class Agent:
         action_space: Any,
         *,
         seed: int = 0,
-        steps: int | None = None,
+        steps: int | Timeline | None = None,
         torso: Any = None,
         losses: Mapping[str, UserTerm] | None = None,
         metrics: Mapping[str, UserTerm] | None = None,
@@ -89,7 +90,7 @@ class Agent:
     ) -> None:
         values, optimizer = split_optimizer(fields.canonical_keys(values))
         fields.check_whole("seed", seed, 0)
-        if steps is not None:
+        if not isinstance(steps, Timeline | None):
             fields.check_whole("steps", steps, 0)
         user_terms = UserTerms(losses or {}, metrics or {})
         refuse_unknown(values, fields.hints(self.Settings), type(self).__name__)
@@ -325,7 +326,7 @@ class Agent:
         network, head = Network.join(described), self.plan.head
         return PolicySpec(name, *self._spaces, s.obs_keys, s.image_layout, network, head, obs_origin=s.obs_origin)
 
-    def _context(self, policy: Policy, devices: int, last_step: int | None, goal_env: Any) -> Context:
+    def _context(self, policy: Policy, devices: int, steps: int | Timeline | None, goal_env: Any) -> Context:
         return Context(
             inputs=self.encoder.inputs,
             model=policy.model,
@@ -335,7 +336,7 @@ class Agent:
             notify=self.notices.append,
             devices=devices,
             draws=self.plan.draws,
-            last_step=last_step,
+            timeline=steps if isinstance(steps, Timeline) else Timeline(UNPLANNED if steps is None else steps),
             goal_env=goal_env,
         )
 

@@ -28,7 +28,7 @@ class PeriodicResets:
         self._trainer, self._period, self._scopes = trainer, period, _scopes(trainer.scoped, keep)
 
     def __call__(self, step: int) -> None:
-        due = resets_by(step, self._period, self._trainer.source.context.last_step)
+        due = resets_by(step, self._period, self._trainer.source.context.timeline)
         if due > self._trainer.periodic_resets:
             self._trainer.periodic_resets = due
             for scope, keep in self._scopes:

@@ -62,6 +62,7 @@ class Trainer:
         self.time_limits = time_limits
         self.plan, self.source, self.policy, self.factory = plan, source, policy, factory
         self.exploration, self.scoped, self.normalizer = plan.exploration, factory.scoped, source.context.normalizer
+        self.timeline = source.context.timeline
         self.learner = factory.for_plan(plan, source, user_terms)
         self.learners: dict[str, Learner] = {"learner": self.learner}
         self.before_burst: list[Callable[[int], None]] = []

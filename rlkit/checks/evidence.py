@@ -7,9 +7,9 @@ from collections import Counter
 
 import numpy as np
 
-from rlkit.spaces.clock import ClockSample
 from rlkit.checks.ranges import Ranges
 from rlkit.experience.rollout import OBS, Record
+from rlkit.spaces.clock import ClockSample
 from rlkit.spaces.observations import Encoder
 
 FOLLOWED_ROWS = 32  # of each batch, in which episodes are followed from start to end

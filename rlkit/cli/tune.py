@@ -22,6 +22,7 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("env", metavar="ENV", help="a Gymnasium id, module:Id, or package.module:factory")
     parser.add_argument("--trials", metavar="N", help="how many the study is to have in all [30]")
     parser.add_argument("--steps", metavar="N", help="environment steps of each trial [those of train]")
+    parser.add_argument("--time", metavar="T", help="wall time of each trial, such as 2m, in place of steps")
     parser.add_argument("--out", metavar="DIR", help="the study's folder; the same again continues [runs/tune-...]")
     parser.add_argument("--space", metavar="FILE", help="the search space in TOML [the agent's own]")
     parser.add_argument("--config", metavar="FILE", help="the untuned settings in TOML; flags win over them")

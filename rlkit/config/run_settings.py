@@ -7,9 +7,10 @@ from typing import Any, Literal
 
 from rlkit.config.fields import setting
 from rlkit.config.groups import Group
+from rlkit.config.timeline import UNPLANNED, Duration, Timeline
 from rlkit.envs.atari import Start
 from rlkit.envs.batch import Seeding
-from rlkit.envs.wrapping import MOST_FRAMES, MOST_REPEATS, MOST_WRAPPERS, Wrapping
+from rlkit.envs.wrapping import MOST_FRAMES, MOST_REPEATS, MOST_SHRINKING, MOST_WRAPPERS, Wrapping
 from rlkit.errors import SettingError
 
 SummaryKind = Literal["none", "all", "scalars", "weights", "gradients", "losses", "activations", "images", "embeddings"]
@@ -24,6 +25,15 @@ class BudgetSettings(Group):
 
     steps: int = setting(
         100_000, "Environment steps to train for, summed over all environments.", low=0, high=MOST_STEPS
+    )
+    time: Duration | None = setting(
+        None,
+        "A budget of wall time for the whole command, such as 90s, 10m or 2h, in place of steps.",
+        replaces="steps",
+        means=lambda time: 0,  # which is a run on a dataset alone
+    )
+    timeline: Timeline | None = setting(
+        None, "The pace of a finished run that had a time, which its schedules went by.", listed=False
     )
     seed: int = setting(0, "The random seed of networks, exploration and environments.", low=0)
     recipe: str = setting("auto", "Tuned settings: a recipe's name, none, or auto to go by the environment id.")
@@ -92,6 +102,9 @@ class EnvSettings(Group):
     train_wrappers: tuple[str, ...] = setting(
         (), "Wrappers for training only, such as reward shaping. Evaluations and reported returns leave them out."
     )
+    shrink_frames: int = setting(
+        1, "Make images so many times smaller on each side, by averaging their pixels.", low=1, high=MOST_SHRINKING
+    )
     frame_stack: int | None = setting(
         None, "Frame stacking: observations in a stack. By default 4 for Atari, else none.", low=1, high=MOST_FRAMES
     )
@@ -132,6 +145,7 @@ class EnvSettings(Group):
         return Wrapping(
             kwargs=self.env_kwargs,
             wrappers=self.wrappers,
+            shrink_frames=self.shrink_frames,
             frame_stack=self.frame_stack,
             max_episode_steps=self.max_episode_steps,
             atari_size=self.atari_size,
@@ -151,7 +165,7 @@ class EvaluationSettings(Group):
     """Evaluation."""
 
     eval_every: int | None = setting(
-        None, "Steps between evaluations; 0 for none. By default steps/20.", low=0, high=MOST_STEPS
+        None, "Steps between evaluations; 0 for none. By default a twentieth of the run.", low=0, high=MOST_STEPS
     )
     eval_env: str | None = setting(None, "The id or module:factory to evaluate on. By default, the one trained on.")
     eval_episodes: int = setting(10, "Episodes in each evaluation.", low=1, high=MOST_EPISODES)
@@ -165,9 +179,14 @@ class EvaluationSettings(Group):
     stop_at: float | None = setting(None, "Stop once an evaluation's mean return reaches this.")
     info_keys: tuple[str, ...] = setting((), "Numbers to log from the info of each episode's last step.")
 
+    @property
+    def evaluates(self) -> bool:
+        """Whether the run has evaluations."""
+        return self.eval_every != 0
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.stop_at is not None and self.eval_every == 0:
+        if self.stop_at is not None and not self.evaluates:
             raise SettingError("stop_at goes by evaluations, and there are none. Set eval_every above 0.")
 
 
@@ -230,4 +249,4 @@ class RunSettings(
     @property
     def last_step(self) -> int:
         """The global step at which the run ends. Each offline update counts as a step."""
-        return (self.offline_updates or 0) + self.steps
+        return UNPLANNED if self.time else (self.offline_updates or 0) + self.steps

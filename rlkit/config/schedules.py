@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from rlkit.config.conversion import canonical, to_count, to_float
+from rlkit.config.timeline import Timeline
 from rlkit.errors import SettingError
 
 Settings = TypeVar("Settings")
@@ -33,14 +34,16 @@ class Schedule:
         values: The start and the end for `linear`, the start and the factor for the two decays, and otherwise
             each value that is held.
         steps: For `piecewise`, the step at which each value starts. Otherwise it holds one item, the length.
-        fraction: The length as a fraction of the run, from text such as `20%`. `within` works out `steps` from it,
-            and must do so before the schedule is called.
+        fraction: The length as a fraction of the run, from text such as `20%`. `within` must say of which run,
+            before the schedule is called.
+        timeline: What that fraction goes by, if the run's steps are not known in advance.
     """
 
     kind: str
     values: tuple[float, ...]
     steps: tuple[int, ...] = ()
     fraction: float | None = None
+    timeline: Timeline | None = dataclasses.field(default=None, compare=False, repr=False)
 
     @classmethod
     def parse(cls, value: object) -> Schedule:
@@ -74,10 +77,12 @@ class Schedule:
             raise ValueError
         return cls(kind, values, (to_count(length),))
 
-    def within(self, budget: int) -> Schedule:
-        """Returns the schedule with its `steps` worked out for a run of `budget` steps, unless it has them already."""
+    def within(self, budget: int | Timeline) -> Schedule:
+        """Returns the schedule for a run with this `budget` of steps or timeline, unless it has its `steps` already."""
         if self.fraction is None or self.steps:
             return self
+        if isinstance(budget, Timeline):
+            return dataclasses.replace(self, timeline=budget)
         return dataclasses.replace(self, steps=(max(1, round(self.fraction * budget)),))
 
     def times(self, factor: float) -> Schedule:
@@ -101,7 +106,7 @@ class Schedule:
         if self.kind == "piecewise":
             return self.values[bisect.bisect_right(self.steps, step) - 1]
         first, second = self.values
-        progress = step / self.steps[0]
+        progress = self.timeline.fraction(step) / (self.fraction or 1) if self.timeline else step / self.steps[0]
         if self.kind == "linear":
             return second if progress >= 1 else first + (second - first) * progress
         return float(first * second ** (int(progress) if self.kind == "staircase" else progress))
@@ -116,9 +121,9 @@ class Schedule:
         return f"{self.kind}:{self.values[0]!r},{self.values[1]!r},{length}"
 
 
-def resets_by(step: int, period: int, last_step: int | None) -> int:
-    """Returns how many periodic resets are due by `step`. None comes within half a `period` of `last_step`."""
-    latest = step if last_step is None else min(step, last_step - (period + 1) // 2)
+def resets_by(step: int, period: int, timeline: Timeline) -> int:
+    """Returns how many periodic resets are due by `step`. None comes within half a `period` of the run's end."""
+    latest = min(step, timeline.end_as_of(step) - (period + 1) // 2)
     return max(latest, 0) // period
 
 
@@ -127,8 +132,8 @@ def learning_rates(settings: object) -> dict[str, Schedule]:
     return {k: x for k, x in vars(settings).items() if isinstance(x, Schedule) and k.rpartition("_")[2] == "lr"}
 
 
-def fix_schedules(settings: Settings, budget: int) -> Settings:
-    """Returns a copy of the dataclass `settings` whose percentages refer to a run of `budget` steps."""
+def fix_schedules(settings: Settings, budget: int | Timeline) -> Settings:
+    """Returns a copy of the dataclass `settings` whose percentages refer to a run with this `budget`."""
     fixed = {name: value.within(budget) for name, value in vars(settings).items() if isinstance(value, Schedule)}
     return dataclasses.replace(settings, **fixed)  # type: ignore[type-var]
 

@@ -29,7 +29,8 @@ from rlkit.system.files import user_path
 
 PlayerLike = Policy | Callable[..., Any] | str | os.PathLike[str]
 _FUNCTION_NAME = re.compile(r"[\w.]+:[\w.]+")
-_VIEW = ("frame_stack", "previous_action_reward", "agent_id", "global_state")  # these only add to an observation
+# These change only what a policy sees of the task.
+_VIEW = ("shrink_frames", "frame_stack", "previous_action_reward", "agent_id", "global_state")
 _OWN_TO_A_POLICY = (*_VIEW, "action_repeat", "atari_size", "life_loss", "find_masks")
 
 

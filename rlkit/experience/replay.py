@@ -164,7 +164,7 @@ class Replay(Experience):
         """Returns `count` batches, whether or not any is due. `step` is the global step, which schedules go by."""
         assert self.buffer is not None
         period = self.schedule_period
-        self._schedule_step = step - period * resets_by(step, period, self.context.last_step) if period else step
+        self._schedule_step = step - period * resets_by(step, period, self.context.timeline) if period else step
         drawn = self.buffer.draw(self.rng, count * self._windows_in_a_batch())
         fields = map_fields(lambda x: x.reshape(count, -1, *x.shape[1:]), self.sample(drawn))
         drawn = drawn.reshape(count, -1)

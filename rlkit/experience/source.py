@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from rlkit.config.timeline import Timeline
 from rlkit.errors import SettingError
 from rlkit.experience.buffer import ReplayBuffer
 from rlkit.experience.rollout import NEXT, OBS, ArraySpec, Fields, Rollout
@@ -54,7 +55,7 @@ class Context:
     notify: Callable[[str], None]  # shows the user a line
     devices: int = 1  # how many split each batch
     draws: int = 0  # as in the Plan
-    last_step: int | None = None  # at which the run is to end, if that is known
+    timeline: Timeline = field(default_factory=Timeline)  # which says when the run is to end
     goal_env: Any = None  # for hindsight: what has `compute_reward`
 
     @property

@@ -118,7 +118,7 @@ def _from_format_2(state: State, facts: RunFacts) -> State:
     if worker := pool["worker"]:
         actor = {"held": np.zeros(len(worker["scores"]), np.int64)} | worker["actor"]
         pool["worker"] = worker | {"actor": actor}
-    return {"dataset": None, "owed_hooks": []} | state | {
+    return {"dataset": None, "owed_hooks": [], "timeline": None} | state | {
         "agent": agent,
         "pool": pool,
         "replay": state["replay"] and _buffer(state["replay"]),

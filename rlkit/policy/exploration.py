@@ -88,6 +88,29 @@ class EpsilonGreedy(Exploration):
 
 
 @dataclass(frozen=True)
+class HeldEpsilonGreedy(EpsilonGreedy):
+    """εz-greedy exploration (Dabney et al., 2021) holds each random action for a time with a heavy tail.
+
+    Args:
+        epsilon: The probability that a random action begins.
+        warmup: The steps at the start in which every action is random.
+        longest: The most steps for which one is held.
+    """
+
+    longest: int
+
+    def choose(self, actor: Actor, inputs: Arrays, masks: np.ndarray | None, step: int) -> np.ndarray:
+        begins = (actor.held <= 0) & (actor.rng.random(actor.num_envs) < self._epsilon_at(step))
+        if count := np.count_nonzero(begins):  # random scores, so that the next best stands in for an illegal action
+            actor.noise[begins] = actor.rng.random((count, actor.action_encoder.width), np.float32)
+            actor.held[begins] = np.minimum(actor.rng.zipf(2, count), self.longest)
+        is_random = actor.held > 0
+        actor.held -= is_random
+        scores = np.where(is_random[:, None], actor.noise, actor.forward(inputs)["q"])
+        return actor.action_encoder.best(scores, masks)
+
+
+@dataclass(frozen=True)
 class AfterWarmup(Exploration):
     """This exploration samples continuous actions from the policy, after a phase of uniformly random ones.
 

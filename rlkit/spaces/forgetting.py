@@ -43,7 +43,7 @@ def _faded(moments: Moments, weight: float) -> Moments:
 
 
 def _narrowed(overall: Moments, recent: Moments) -> Moments:
-    """Contracts the `overall` distribution towards the `recent` mean, until it spreads no more than the leeway allows."""
+    """Contracts the `overall` distribution towards the `recent` mean, until its spread is within the leeway."""
     factor = _at_most_one(_LEEWAY * np.sqrt(recent.variance), np.sqrt(overall.variance))
     mean = recent.mean + (overall.mean - recent.mean) * factor
     narrowed = overall._replace(mean=mean, squares=overall.squares * factor**2)

@@ -41,5 +41,6 @@ class RewardSettings(Group):
     normalize_reward: bool = setting(False, "Divide rewards by the running standard deviation of the return.")
     clip_reward: bool = setting(False, "Reward clipping: learn from the sign of each reward.")
     at_time_limit: AtTimeLimit = setting(
-        "bootstrap", "Whether a truncation bootstraps, or terminates. auto terminates if the observation tells the time."
+        "bootstrap",
+        "Whether a truncation bootstraps, or terminates. auto terminates if the observation tells the time.",
     )

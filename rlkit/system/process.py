@@ -9,24 +9,30 @@ from __future__ import annotations
 import contextlib
 import os
 import random
+import time
 from collections.abc import Iterator, Mapping
 
 from rlkit.system import streams
 
-_is_ours = False
+_ours_since: float | None = None
 
 
 def own_process() -> None:
     """Declares that this process runs nothing but rlkit. From here on, no `print` can fail in it."""
-    global _is_ours
-    if not _is_ours:
-        _is_ours = True
+    global _ours_since
+    if _ours_since is None:
+        _ours_since = time.monotonic()
         streams.drop_unwritable_output()
 
 
 def process_is_ours() -> bool:
     """Returns whether `own_process` has been called."""
-    return _is_ours
+    return _ours_since is not None
+
+
+def command_began() -> float:
+    """Returns the monotonic time from which a budget counts: now, or if the process is rlkit's own, its start."""
+    return time.monotonic() if _ours_since is None else _ours_since
 
 
 @contextlib.contextmanager

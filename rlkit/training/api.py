@@ -13,23 +13,26 @@ from rlkit.checkpoints import Checkpoint, Checkpoints
 from rlkit.config.fields import canonical_keys
 from rlkit.config.files import read_config
 from rlkit.config.sources import Source
+from rlkit.config.timeline import UNPLANNED
 from rlkit.envs.source import EnvLike
 from rlkit.errors import EnvError, FileError, SettingError
 from rlkit.evaluation.protocol import Protocol
 from rlkit.learner.objective import UserTerm
 from rlkit.learner.optimizers import split_optimizer
 from rlkit.migrations import config as config_migrations
-from rlkit.system import forks
+from rlkit.system import forks, process
 from rlkit.system.files import user_path
-from rlkit.training import diagnosis, final_score, saving, trust
+from rlkit.training import auto, diagnosis, final_score, saving, trust
 from rlkit.training.assembly import Training, opened
+from rlkit.training.costs import Costs, affordable_evaluations, measure_costs
 from rlkit.training.extension import as_it_began, check_extension_learns
 from rlkit.training.folder import RunFolder, env_entries, to_toml
 from rlkit.training.hooks import Every, check_hooks
 from rlkit.training.progress import Progress
+from rlkit.training.race import is_worth_racing, race
 from rlkit.training.result import Run
 from rlkit.training.run_evaluator import RunEvaluator
-from rlkit.training.setup import Setup, find_agent, idle_settings, resolve, resolve_stored, setting_names
+from rlkit.training.setup import Setup, candidates, find_agent, idle_settings, resolve, resolve_stored, setting_names
 
 Callback = Callable[[dict[str, float]], bool | None]
 PathLike = str | os.PathLike[str]
@@ -67,6 +70,7 @@ def train(
             and `dataset` a dict of arrays.
     """
     forks.check_not_forked()
+    began = process.command_began()
     in_file = config_migrations.migrate(read_config(user_path(config)), setting_names(agent)) if config else {}
     keywords, optimizer = split_optimizer(canonical_keys(settings))
     if config:
@@ -80,10 +84,17 @@ def train(
     out = out or out_in_file
     named = RunFolder(out) if out else None  # before any environment can change the working directory
     base = Path() if named else Path.cwd()
-    setup = resolve(agent, env, [Source("config file", in_file), Source("flags or keywords", keywords)], objects)
+    sources = [Source("config file", in_file), Source("flags or keywords", keywords)]
+    setup = resolve(agent, env, sources, objects)
     to_toml(setup.config())  # refuses what the run could not store
-    folder = named or RunFolder.default(setup, base)
+    folder = named or RunFolder.default(auto.NAME if setup.choice and setup.run.time else setup.agent_name, setup, base)
     folder.check_new()
+    setups, costs = [setup], Costs()
+    if setup.run.time and setup.run.steps:
+        costs = measure_costs(setup.source, setup.run)
+        affordable = Source.tuned("time", affordable_evaluations(setup.run, costs))
+        setups = candidates(agent, env, [affordable, *sources], objects, costs)
+        setup = setups[0]
     with opened(setup) as (runtime, progress):
         if runtime:
             runtime.connect()
@@ -94,9 +105,14 @@ def train(
         with folder.locked():
             folder.create(setup, training.device)
             trust.sign_new_run(folder)
-            _announce(setup, folder, training.device, progress)
             try:
-                training.run(folder, Checkpoints(folder.path, setup.run.keep_checkpoints), saving.RunState())
+                if is_worth_racing(setups, costs):
+                    progress.notice(f"auto tries {len(setups)} candidates first, for the run in {folder.shown}")
+                    setup = race(setups, costs)
+                    training = Training(setup, runtime, progress, fresh=True)
+                    folder.begin_again(setup, training.device)
+                _announce(setup, folder, training.device, progress)
+                training.run(folder, Checkpoints(folder.path, setup.run.keep_checkpoints), saving.RunState(), began)
             except Exception:
                 has_begun = training.agent.trainer.global_step > 0 or (folder.path / "checkpoints").exists()
                 if not has_begun and not existed:
@@ -110,6 +126,7 @@ def resume(
     path: PathLike,
     *,
     steps: int | None = None,
+    time: str | float | None = None,
     offline_updates: int | None = None,
     workers: int | None = None,
     ray: str | None = None,
@@ -130,6 +147,7 @@ def resume(
     Args:
         path: The run's folder.
         steps: A new total of environment steps.
+        time: A new total of wall time, such as "10m". By default a run that has a time goes on with what is left.
         offline_updates: A new total of offline updates.
         workers: Another number of workers.
         ray: Another Ray address, or "none" to leave Ray.
@@ -147,6 +165,7 @@ def resume(
         hooks: As for `train`.
     """
     forks.check_not_forked()
+    began = process.command_began()
     folder = RunFolder(path)
     description = folder.description()
     objects = _objects(torso, losses, metrics, optimizer, eval_env, callback, hooks)
@@ -162,8 +181,10 @@ def resume(
         name, cls = find_agent(agent or description["agent"])
         before = folder.config(cls.Settings)
         changes: dict[str, Any] = {"steps": steps, "offline_updates": offline_updates, "workers": workers, "ray": ray}
-        changes["dataset"] = dataset
-        values = before | {key: value for key, value in changes.items() if value is not None}
+        changes = {
+            key: value for key, value in (changes | {"time": time, "dataset": dataset}).items() if value is not None
+        }
+        values = _without_other_budget(before, changes) | changes
         setup = resolve_stored(name, cls, env, values, objects, description["env"].get("agents", ()))
         setup = as_it_began(setup, description)
         with opened(setup) as (runtime, progress):
@@ -174,7 +195,10 @@ def resume(
             training = Training(setup, runtime, progress, fresh=checkpoint is None)
             trainer = training.agent.trainer
             state = _restore(training, checkpoint, setup, description) if checkpoint else saving.RunState()
-            if steps is not None and setup.run.steps < min(trainer.steps, before["steps"]):
+            if time is not None and setup.run.time and setup.run.time.seconds <= state.seconds:
+                raise SettingError(f"time is the new total, and the run has taken {state.seconds:,.0f}s. Give more.")
+            planned = before["steps"] if before.get("time", "none") == "none" else UNPLANNED
+            if steps is not None and setup.run.steps < min(trainer.steps, planned):
                 raise SettingError(f"steps is the new total, and the run is already at {trainer.steps:,}. Give more.")
             _check_offline_updates(training.agent, setup.run.offline_updates or 0)
             step = trainer.global_step
@@ -188,7 +212,9 @@ def resume(
             if new_stage:
                 state.begin_stage(new_env)
             if state.is_finished(setup.run.last_step):
-                remedy = f"It met stop_at. {_TRAIN_ON}" if state.met_stop_at else "More steps would extend it."
+                remedy = (
+                    f"It met stop_at. {_TRAIN_ON}" if state.met_stop_at else "More steps or more time would extend it."
+                )
                 progress.notice(f"{folder.shown} is finished at step {step:,}. {remedy}")
                 if final_score.is_owed(folder) and setup.eval_source:
                     with contextlib.closing(RunEvaluator(setup, folder, progress.warn)) as evaluator:
@@ -212,9 +238,20 @@ def resume(
                 progress.warn(f"The next evaluation that meets stop_at ends the run again. {_TRAIN_ON}")
             if checkpoint and trainer.steps and trainer.source.buffer is not None and not checkpoint.chunks:
                 progress.warn("The checkpoint has no replay, so it refills for `warmup` steps before learning.")
-            training.run(folder, checkpoints, state)
+            training.run(folder, checkpoints, state, began)
             _sum_up(folder, progress)
     return Run(training.agent, folder.shown)
+
+
+def _without_other_budget(before: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a run's settings without its budget of steps if the `changes` give it a time, and the other way round."""
+    if "time" in changes:
+        replaced = "steps" if before["steps"] else "offline_updates"
+    elif "steps" in changes or ("offline_updates" in changes and not before["steps"]):
+        replaced = "time"
+    else:
+        return before
+    return {key: value for key, value in before.items() if key != replaced}
 
 
 def _objects(
@@ -237,7 +274,7 @@ def _announce(setup: Setup, folder: RunFolder, device: str, progress: Progress) 
         progress.notice(f"{setup.choice}. config.toml has its settings.")
     if setup.dataset:
         progress.notice(setup.dataset.summary())
-    if updates := setup.run.offline_updates:
+    if (updates := setup.run.offline_updates) and updates != UNPLANNED:
         progress.notice(f"The first {updates:,} steps are offline updates.")
 
 

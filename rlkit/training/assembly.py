@@ -78,14 +78,17 @@ class Training:
         """Where the learner runs, spelt as the settings `device` and `devices` take it."""
         return " ".join(name.removeprefix("/device:").lower() for name in self.agent.trainer.factory.devices)
 
-    def run(self, folder: RunFolder, checkpoints: Checkpoints, state: RunState) -> None:
-        """Trains from `state` until the run ends: first the offline updates, and then the environment's steps."""
+    def run(self, folder: RunFolder, checkpoints: Checkpoints, state: RunState, began: float) -> None:
+        """Trains from `state` until the run ends: first the offline updates, and then the environment's steps.
+
+        A budget of time counts from `began`, on the monotonic clock.
+        """
         workers = self._workers
         with contextlib.closing(workers), contextlib.ExitStack() as stack:
             has_opening = self._setup.if_endless or folder.opening_file.exists()
             opening = self._open(folder) if has_opening and not self.agent.trainer.global_step else None
             setup, run, trainer = self._setup, self._setup.run, self.agent.trainer
-            tasks = PeriodicTasks(setup, self.agent, workers, folder, checkpoints, self.notices, state, stack)
+            tasks = PeriodicTasks(setup, self.agent, workers, folder, checkpoints, self.notices, state, stack, began)
             stack.enter_context(tasks.saving_on_error())
             watch = self._make_watch(folder)
             if opening:
@@ -97,7 +100,7 @@ class Training:
             if run.steps and not workers.started:
                 workers.start(state.workers)
             overlap = run.overlap and workers.can_overlap and not setup.agent.eager
-            loop.learn_online(trainer, workers, tasks, watch, run.steps, overlap)
+            loop.learn_online(trainer, workers, tasks, watch, overlap)
             watch.finish()
 
     def _make_watch(self, folder: RunFolder) -> Watch:

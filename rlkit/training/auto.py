@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,24 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlkit.config import fields, registry
-from rlkit.envs import inspection, spaces
-from rlkit.envs.batch import EnvBatch, derive_seed
-from rlkit.envs.sequential import SequentialBatch
-from rlkit.envs.source import EnvSource
-from rlkit.envs.team_batch import as_users_env
-from rlkit.errors import Error
 from rlkit.experience import ram
 from rlkit.spaces.actions import BoxActions
-from rlkit.spaces.goals import missing_goals
 from rlkit.spaces.observations import Encoder
-from rlkit.training.goal_env import find_goal_env
+from rlkit.training.task import Task
 
 NAME = "auto"
 AGENTS = ("sac", "dqn", "ppo")
-_PPO_LR = "linear:3e-4,3e-5,100%"
+# Early random play may have huge costs, and the horizon may be a part of the task.
+ROBUST = {"forget_statistics": True, "at_time_limit": "auto"}
+_PPO: dict[str, Any] = {"lr": "linear:3e-4,3e-5,100%"} | ROBUST
+MANY_ACTIONS = 32  # above which DQN has no atoms, whose cost goes with the number of actions
+_SHRUNK_SIDE = 32  # pixels, at least
 # No atoms, since their support is fitted to the real returns, and those for hindsight goals can lie anywhere.
 _HINDSIGHT = {"her": True, "her_optional": True, "n_step": 1, "atoms": None}
-_LEAST_CONVOLVED = 10  # pixels: a smaller grid is read as a vector, which is quicker
+LEAST_CONVOLVED = 10  # pixels: a smaller grid is read as a vector, which is quicker
 _REPLAY_BYTES = 2 * 10**9
 _ROW_OVERHEAD = 128  # bytes of a transition besides its observations
 _AMPLE_STEPS = 100_000  # for each dimension of the action
@@ -38,12 +34,14 @@ class Choice(NamedTuple):
     """A choice is an agent's name, its settings, and the reason in a few words.
 
     The settings suit episodes that can terminate. `if_endless` has those that change if the run's first ones do not.
+    One that `fills_its_cores` keeps a core busy with the environment, and so has none to spare for the learner.
     """
 
     agent: str
     settings: dict[str, Any]
     reason: str
     if_endless: Mapping[str, Any] = {}
+    fills_its_cores: bool = False
 
 
 def settings_of_any_choice() -> dict[str, Any]:
@@ -51,36 +49,46 @@ def settings_of_any_choice() -> dict[str, Any]:
     return {key: hint for name in AGENTS for key, hint in fields.hints(registry.find(name).Settings).items()}
 
 
-def choose(source: EnvSource, steps: int, seed: int, obs_keys: tuple[str, ...], image_layout: str) -> Choice:
-    """Returns the choice for a run of `steps`. An id plays no part in it, beyond whether it is an Atari game."""
-    with contextlib.closing(source.make_batch(1, derive_seed(seed, 0, 0, 0, 0))) as envs:
-        actions = spaces.describe(envs.action_space)
-        encoder = Encoder(spaces.describe(envs.observation_space), obs_keys, image_layout)
-        if envs.gives_global_state:
-            return Choice("ppo", {"lr": _PPO_LR, "shared": False}, "a team with a centralised critic")
-        if actions["kind"] == "box" and (box := BoxActions(actions)).bounded.all():
-            choice = _continuous(steps, box.width, encoder.image_side > 0, time_limit(source, envs))
-        elif actions["kind"] == "discrete":
-            choice = _discrete(steps, encoder, source.atari is not None, time_limit(source, envs))
-        else:
-            reason = "actions without bounds" if actions["kind"] == "box" else "several actions at once"
-            return Choice("ppo", {"lr": _PPO_LR}, reason)
-        choice.settings["replay_size"] = _replay_size(choice.settings["replay_size"], steps, encoder, source.frames)
-        return choice if missing_goals(encoder) else _with_hindsight(choice, source, envs, encoder)
+def choose(task: Task, steps: int) -> Choice:
+    """Returns the choice for a run of `steps`, which is the agent that learns the most from each."""
+    encoder, actions = task.encoder, task.actions
+    if task.has_global_state:
+        return Choice("ppo", _PPO | {"shared": False}, "a team with a centralised critic")
+    if task.has_bounded_box:
+        choice = _continuous(steps, BoxActions(actions).width, encoder.image_side > 0, task.limit)
+    elif actions["kind"] == "discrete":
+        choice = _discrete(steps, actions["sizes"][0], encoder, task.source.atari is not None, task.limit)
+    else:
+        reason = "actions without bounds" if actions["kind"] == "box" else "several actions at once"
+        return Choice("ppo", dict(_PPO), reason)
+    choice.settings["replay_size"] = _replay_size(choice.settings["replay_size"], steps, encoder, task.source.frames)
+    return _with_hindsight(choice, task) if task.has_goals else choice
 
 
-def _with_hindsight(choice: Choice, source: EnvSource, envs: EnvBatch, encoder: Encoder) -> Choice:
+def view_of_camera(task: Task) -> dict[str, int]:
+    """Returns the settings for continuous control from one camera's single frames, and for other tasks none.
+
+    One frame shows no speeds, so three are stacked, as in DrQ-v2 (Yarats et al., 2022). They are shrunk too, since a
+    convolution's cost goes with the number of pixels.
+    """
+    source, (leaf, *others) = task.source, task.encoder.leaves
+    is_camera = not others and not leaf.path and leaf.layout == "hwc" and leaf.space["dtype"] == "uint8"
+    if not (is_camera and len(leaf.shape) == 3 and leaf.shape[-1] in (1, 3) and task.has_bounded_box):
+        return {}
+    if source.is_batched or source.agents or task.encoder.image_side < _SHRUNK_SIDE:
+        return {}
+    return {"frame_stack": 3, "shrink_frames": task.encoder.image_side // _SHRUNK_SIDE}
+
+
+def _with_hindsight(choice: Choice, task: Task) -> Choice:
     """Adds hindsight replay, with a horizon as long as the time limit, or says why not."""
-    try:
-        find_goal_env(envs, encoder, source.wrapping)
-    except Error as error:
-        return choice._replace(reason=f"{choice.reason}, without hindsight replay: {str(error).rstrip('.')}")
-    gamma = round(float(np.clip(1 - 1 / (time_limit(source, envs) or 1), 0.95, 0.999)), 4)
+    if task.against_hindsight:
+        return choice._replace(reason=f"{choice.reason}, without hindsight replay: {task.against_hindsight}")
+    gamma = round(float(np.clip(1 - 1 / (task.limit or 1), 0.95, 0.999)), 4)
     own = _HINDSIGHT | {"gamma": gamma}
     if_endless = {key: value for key, value in choice.if_endless.items() if key not in own}
-    return Choice(
-        choice.agent, choice.settings | own, f"{choice.reason}, with hindsight replay for its goals", if_endless
-    )
+    reason = f"{choice.reason}, with hindsight replay for its goals"
+    return Choice(choice.agent, choice.settings | own, reason, if_endless)
 
 
 def _continuous(steps: int, action_width: int, images: bool, limit: int | None) -> Choice:
@@ -115,6 +123,7 @@ def _continuous(steps: int, action_width: int, images: bool, limit: int | None) 
         settings |= {"shared_encoder": True, "random_shift": 4, "n_step": 3, "batch_size": 64}
         settings |= {"updates": _BURST // 8, "replay_size": 100_000, "lr": "linear:5e-4,1e-4,100%"}
     else:
+        settings |= ROBUST
         if_endless |= {"n_step": 1, "updates": _BURST if steps <= 100_000 else _BURST * 3 // 4}
     return Choice("sac", settings, "continuous actions and images" if images else "continuous actions", if_endless)
 
@@ -124,12 +133,14 @@ def endless_discount(limit: int) -> float:
     return _discount(limit, 0.95, 0.99)
 
 
-def _discrete(steps: int, encoder: Encoder, atari: bool, limit: int | None) -> Choice:
+def _discrete(steps: int, actions: int, encoder: Encoder, atari: bool, limit: int | None) -> Choice:
     """DQN with a categorical head, layer norm and three-step returns."""
     settings: dict[str, Any] = {"atoms": 51, "norm": "layer", "n_step": 3, "normalize_obs": True}
-    if encoder.image_side < _LEAST_CONVOLVED:
+    if actions > MANY_ACTIONS:
+        settings |= {"atoms": None, "normalize_reward": True, "loss": "huber"}
+    if encoder.image_side < LEAST_CONVOLVED:
         width = sum(math.prod(spec.shape) for spec in encoder.inputs.values())
-        settings |= {
+        settings |= ROBUST | {
             "num_envs": 8,
             "warmup": min(steps // 20, 1000),
             "replay_size": min(1_000_000, _REPLAY_BYTES // (8 * width)),
@@ -139,6 +150,7 @@ def _discrete(steps: int, encoder: Encoder, atari: bool, limit: int | None) -> C
             "target_period": 512,
             "lr": "linear:1e-3,2e-5,100%",
             "epsilon": "linear:1,0.02,15%",
+            "noise_hold": 32,
             # In a long episode, a horizon of 100 steps can hide the reward at its end, and the policy idles.
             "gamma": _discount(limit, 0.99, 0.995) if limit else 0.99,
         }
@@ -176,12 +188,3 @@ def _replay_size(wanted: int, steps: int, encoder: Encoder, frames: int) -> int:
 def _discount(limit: int, low: float, high: float) -> float:
     """γ for a horizon of a fifth of the time limit, as in TD-MPC2 (Hansen et al., 2024)."""
     return round(float(np.clip(1 - 5 / limit, low, high)), 4)
-
-
-def time_limit(source: EnvSource, envs: EnvBatch) -> int | None:
-    """Returns the declared limit of an episode, in the agent's steps."""
-    env = envs.envs[0] if isinstance(envs, SequentialBatch) else source.vector
-    limit = source.wrapping.max_episode_steps if env is None else inspection.time_limit(env)
-    if source.agents and (own := inspection.max_cycles(as_users_env(envs.envs[0]))):
-        limit = min(limit or own, own)
-    return limit and math.ceil(limit / source.wrapping.action_repeat)

@@ -12,7 +12,7 @@ from rlkit.learner.settings import ComputeSettings
 from rlkit.system.machine import cores, gpus
 from rlkit.training import auto
 
-_LEAST_STEPS = 30_000  # a shorter run spends much of the gain on compiling the stages
+_LEAST_STEPS, _LEAST_SECONDS = 30_000, 40  # a shorter run spends much of the gain on compiling the stages
 _TAU = 0.02  # the TD targets are a burst or two old, so the target networks themselves must lag less
 _BURST_SETTINGS = ("update_every", "updates")
 _OTHER_LEARNERS = ("torso", "memory", "devices", "eager")  # with these it does not apply, or is not known to pay
@@ -30,7 +30,7 @@ def with_pipeline(choice: auto.Choice, run: RunSettings, given: Merged, objects:
     if choice.agent != "sac" or choice.settings.get("shared_encoder"):
         return choice
     compute, names = fields.build(ComputeSettings, given.of(ComputeSettings), auto.NAME), {*given.values, *objects}
-    is_wanted = compute.parallel_objectives if "parallel_objectives" in names else _pays(run, compute, names)
+    is_wanted = compute.parallel_objectives if "parallel_objectives" in names else _pays(choice, run, compute, names)
     if not is_wanted:
         return choice
     choice = choice._replace(settings=choice.settings | {"parallel_objectives": True, "tau": _TAU})
@@ -39,12 +39,13 @@ def with_pipeline(choice: auto.Choice, run: RunSettings, given: Merged, objects:
     return choice
 
 
-def _pays(run: RunSettings, compute: ComputeSettings, names: set[str]) -> bool:
-    if run.steps < _LEAST_STEPS or not names.isdisjoint(_BURST_SETTINGS + _OTHER_LEARNERS):
+def _pays(choice: auto.Choice, run: RunSettings, compute: ComputeSettings, names: set[str]) -> bool:
+    is_short = run.time.seconds < _LEAST_SECONDS if run.time else run.steps < _LEAST_STEPS
+    if is_short or not names.isdisjoint(_BURST_SETTINGS + _OTHER_LEARNERS):
         return False
     if "cpu" not in compute.device.lower() and gpus():  # a GPU runs the stages in turn
         return False
-    workers_here = run.workers if run.remote and run.ray in (None, "local") else 0
+    workers_here = run.workers if run.remote and run.ray in (None, "local") else int(choice.fills_its_cores)
     return min(run.threads or cores(), cores() - workers_here) >= 2
 
 

@@ -67,7 +67,7 @@ def _score_now(folder: RunFolder, env: EnvLike | None) -> FinalScore | None:
     protocol = Protocol.of(policy)
     if env is None and not protocol.eval_task.id:
         return None
-    is_allowed = bool(config["eval_every"] or env)
+    is_allowed = config["eval_every"] != 0 or bool(env)
     copies = min(config["eval_episodes"], NUM_ENVS) if is_allowed else 1
     with contextlib.closing(Evaluator(source_for(policy, env), protocol.rules, copies)) as evaluator, OneBlasThread():
         if not (is_allowed or evaluator.is_simulator):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlkit.config.schedules import learning_rates, resume_schedules
+from rlkit.config.timeline import Timeline
 from rlkit.errors import SettingError
 from rlkit.training.setup import Setup
 
@@ -14,16 +15,20 @@ from rlkit.training.setup import Setup
 def as_it_began(setup: Setup, description: Mapping[str, Any]) -> Setup:
     """Returns the setup of a resumed run with what its settings do not hold, from the `description` in `run.json`."""
     first_config = description["first_config"]
+    is_unedited = setup.run.eval_every == first_config.get("eval_every") or first_config.get("eval_every") == "none"
+    setup = dataclasses.replace(
+        setup,
+        if_endless=description["if_endless"],  # it stopped within its opening
+        thins_evaluations=description["thins_evaluations"] and is_unedited and setup.run.stop_at is None,
+    )
+    if first_config.get("time", "none") != "none":  # it has not reached its end, so its schedules still follow its pace
+        return dataclasses.replace(setup, timeline=setup.timeline or Timeline(setup.run.last_step))
+    if setup.run.timeline:
+        return setup
     counts = (first_config.get(key) for key in ("steps", "offline_updates"))
     first_budget = sum(count for count in counts if isinstance(count, int)) or setup.run.last_step
-    agent = resume_schedules(setup.agent, first_config, first_budget, setup.run.last_step)
-    is_unedited = setup.run.eval_every == first_config.get("eval_every") and setup.run.stop_at is None
-    return dataclasses.replace(
-        setup,
-        agent=agent,
-        if_endless=description["if_endless"],  # it stopped within its opening
-        thins_evaluations=description["thins_evaluations"] and is_unedited,
-    )
+    budget = first_budget if setup.run.time else setup.run.last_step
+    return dataclasses.replace(setup, agent=resume_schedules(setup.agent, first_config, first_budget, budget))
 
 
 def check_extension_learns(settings: Any, step: int) -> None:

@@ -60,9 +60,9 @@ class RunFolder:
         self._checkpoint_noted = False
 
     @classmethod
-    def default(cls, setup: Setup, base: Path) -> RunFolder:
+    def default(cls, agent: str, setup: Setup, base: Path) -> RunFolder:
         """Returns a new name under `runs/` in `base`."""
-        stem = f"{cls.stem(setup.agent_name, setup)}-{time.strftime('%Y%m%d-%H%M%S')}"
+        stem = f"{cls.stem(agent, setup)}-{time.strftime('%Y%m%d-%H%M%S')}"
         return cls(Path("runs", f"{stem}-{os.urandom(2).hex()}"), base)
 
     @staticmethod
@@ -140,9 +140,17 @@ class RunFolder:
     def create(self, setup: Setup, device: str) -> None:
         """Writes `run.json`, which is enough to resume from, so a kill at no moment leaves the folder unusable."""
         self.check_new()
+        self._begin(uuid.uuid4().hex, setup, device)
+
+    def begin_again(self, setup: Setup, device: str) -> None:
+        """Gives a run that has taken no step another setup."""
+        (self.path / "config.toml").unlink()  # so that it never stands beside the description of another agent
+        self._begin(self.description()["id"], setup, device)
+
+    def _begin(self, run_id: str, setup: Setup, device: str) -> None:
         description = {
             "format": FORMAT,
-            "id": uuid.uuid4().hex,
+            "id": run_id,
             "agent": setup.agent_name,
             **({"auto": setup.choice} if setup.choice else {}),
             "if_endless": setup.if_endless,
@@ -167,6 +175,16 @@ class RunFolder:
         chosen = {key: getattr(setup.agent, key) for key in description["if_endless"] or ()}
         self.write_config(setup.config())
         self.record(first_config=description["first_config"] | chosen, if_endless=None)
+
+    def settle_budget(self, setup: Setup, offline_updates: int, steps: int) -> None:
+        """Records the steps that a budget of time has come to, and their timeline, so that the run can be repeated."""
+        assert setup.timeline is not None
+        first_config = self.description()["first_config"]
+        came_to: dict[str, Any] = {"time": "none", "steps": steps, "timeline": setup.timeline.plain()}
+        came_to |= {"offline_updates": offline_updates} if setup.dataset else {}
+        self.write_config(setup.config() | came_to)
+        if first_config.get("time", "none") != "none":
+            self.record(first_config=first_config | came_to, time=first_config["time"])
 
     def record(self, **facts: Any) -> None:
         """Adds entries to `run.json`, or replaces them."""

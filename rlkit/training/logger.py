@@ -73,6 +73,7 @@ class RunLogger:
         warn: Shows the user a line.
         info_keys: The numbers that the user expects in the info of each episode's last step.
         has_offline_updates: Whether the global step differs from the environment's steps, which are then logged too.
+        began: The monotonic time from which the run's seconds count on. By default, now.
 
     Attributes:
         recent: The latest episodes that it has written.
@@ -89,6 +90,7 @@ class RunLogger:
         *,
         info_keys: Sequence[str],
         has_offline_updates: bool,
+        began: float | None = None,
     ) -> None:
         self._settings, self._agent, self._workers, self._warn = settings, agent, workers, warn
         self._info_keys, self._has_offline_updates = info_keys, has_offline_updates
@@ -104,7 +106,7 @@ class RunLogger:
         self._ended: list[Episodes] = []  # since the last line of metrics
         self._unwritten = 0  # how many of those parts are not in the file yet
         self.recent = Episodes.join([])
-        self._began = time.monotonic() - (state["seconds"] if state else 0)
+        self._began = (began or time.monotonic()) - (state["seconds"] if state else 0)
         self._last = (time.monotonic(), step, agent.updates)
         self._histogram_step, self._histogram_time = (
             step,
@@ -112,6 +114,11 @@ class RunLogger:
         )
         if state:
             self.writer.set_state(state["writer"])
+
+    @property
+    def seconds(self) -> float:
+        """The time that the run has taken, in all its commands."""
+        return time.monotonic() - self._began
 
     @property
     def next_histogram_step(self) -> float:
@@ -153,10 +160,9 @@ class RunLogger:
         """Flushes the logs, whose sizes are part of the state."""
         self._write_episodes(durably=True)
         sizes = self.writer.sizes() | {self._episodes_path.name: self._episodes_path.stat().st_size}
-        seconds = time.monotonic() - self._began
         return {
             "sizes": sizes,
-            "seconds": seconds,
+            "seconds": self.seconds,
             "settled_info": sorted(self._settled),
             "writer": self.writer.get_state(),
         }

@@ -26,10 +26,8 @@ def learn_offline(trainer: Trainer, offline: OfflineTrainer, tasks: PeriodicTask
     return False
 
 
-def learn_online(
-    trainer: Trainer, workers: Workers, tasks: PeriodicTasks, watch: Watch, steps: int, overlap: bool
-) -> None:
-    """Collects rollouts and learns from them, until there have been so many `steps` or a task ends the run.
+def learn_online(trainer: Trainer, workers: Workers, tasks: PeriodicTasks, watch: Watch, overlap: bool) -> None:
+    """Collects rollouts and learns from them, until the end of the timeline or until a task ends the run.
 
     With `overlap`, an iteration's updates run in TensorFlow's threads while its rollout is collected. The weights that
     act then lag by exactly one iteration. Either way, nothing is under way in this process between two iterations, so
@@ -38,16 +36,21 @@ def learn_online(
     if tasks.catch_up():
         return
     with backend.asynchronous() if overlap else contextlib.nullcontext():
-        while trainer.steps < steps:
+        while trainer.global_step < trainer.timeline.end:
             if episodes := collect(trainer, workers, overlap):
                 tasks.logger.add(episodes)
             watch.after_iteration(episodes)
             if not overlap:
-                trainer.learn()
-                trainer.finish()
+                learn(trainer)
             if tasks.are_due() and tasks.run():
                 return
         tasks.run()
+
+
+def learn(trainer: Trainer) -> None:
+    """Makes the updates that are due, and waits for them."""
+    trainer.learn()
+    trainer.finish()
 
 
 def collect(trainer: Trainer, workers: Workers, overlap: bool) -> Episodes | None:

@@ -12,6 +12,7 @@ from gymnasium.spaces import Box
 
 from rlkit.agent.settings import OnPolicySettings
 from rlkit.config.run_settings import RunSettings
+from rlkit.config.timeline import UNPLANNED
 from rlkit.envs import spaces
 from rlkit.envs.batch import EnvBatch
 from rlkit.envs.masks import find_entry
@@ -22,7 +23,8 @@ from rlkit.experience.datasets.dataset import Dataset
 from rlkit.experience.datasets.episodes import make_dataset
 from rlkit.spaces.actions import BoxActions
 from rlkit.spaces.observations import Encoder
-from rlkit.training.auto import Choice, time_limit
+from rlkit.training.auto import Choice
+from rlkit.training.task import time_limit
 
 Given = str | Mapping[str, Any]  # a dataset's name, or its arrays
 
@@ -35,6 +37,7 @@ def with_offline_updates(run: RunSettings, settings: Any) -> RunSettings:
     clones = isinstance(settings, OnPolicySettings)
     if run.dataset and run.offline_updates is None:
         count = _CLONING_UPDATES if clones else 0 if run.steps else _OFFLINE_UPDATES
+        count = UNPLANNED if run.time and not run.steps else count
         run = dataclasses.replace(run, offline_updates=count)
     if run.dataset and not run.offline_updates and (clones or not run.dataset_fraction):
         reason = "an on-policy agent only clones it" if clones else "dataset_fraction is 0"

@@ -69,7 +69,7 @@ class Opening:
 
     def _collect(self, signals: StopSignals) -> None:
         run, trainer = self._setup.run, self._trainer
-        last_step, saved_at = min(self._setup.agent.warmup, run.steps, _MOST_STEPS), time.monotonic()
+        last_step, saved_at = min(self._setup.agent.warmup, run.last_step, _MOST_STEPS), time.monotonic()
         while trainer.steps < last_step and not self._terminates and not signals.received:
             if ended := loop.collect(trainer, self._workers, overlap=False):
                 self.episodes = Episodes.join([self.episodes, ended])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import time
 from collections.abc import Iterator
 
@@ -20,35 +19,17 @@ from rlkit.system.signals import StopSignals
 from rlkit.training import saving
 from rlkit.training.folder import RunFolder
 from rlkit.training.hooks import Hooks
+from rlkit.training.intervals import Interval, TimelineInterval
 from rlkit.training.logger import RunLogger
 from rlkit.training.notices import Notices
+from rlkit.training.pacing import Pacer
 from rlkit.training.run_evaluator import RunEvaluator
-from rlkit.training.setup import Setup
+from rlkit.training.setup import EVALUATIONS, Setup
 from rlkit.training.trackers import Tracker
 from rlkit.workers.base import Workers
 
 _SECONDS_BETWEEN_LINES = 1.0
-
-
-class Interval:
-    """An interval says whether a task is due: at each multiple of so many `steps`, or after so many `seconds`.
-
-    Attributes:
-        last_step: The global step at which the task last ran.
-    """
-
-    def __init__(self, last_step: int, steps: int | None = None, seconds: float | None = None) -> None:
-        self._steps, self._seconds = steps, seconds
-        self.restart(last_step)
-
-    def restart(self, step: int) -> None:
-        """Notes that the task has just run, at `step`."""
-        self.last_step = step
-        self.next_step = (step // self._steps + 1) * self._steps if self._steps else math.inf
-        self.next_time = time.monotonic() + self._seconds if self._seconds else math.inf
-
-    def is_due(self, step: int) -> bool:
-        return step >= self.next_step or time.monotonic() >= self.next_time
+_SECONDS_TO_END = 1.0  # for the last histograms, the summary and the exit
 
 
 class PeriodicTasks:
@@ -63,6 +44,7 @@ class PeriodicTasks:
         notices: What shows the user notices and progress.
         state: What the run goes on from.
         stack: What closes the logs and the evaluation's environments, and restores the signal handlers, at the end.
+        began: The monotonic time at which the command began, from which a budget of time counts.
     """
 
     def __init__(
@@ -75,17 +57,21 @@ class PeriodicTasks:
         notices: Notices,
         state: saving.RunState,
         stack: contextlib.ExitStack,
+        began: float,
     ) -> None:
         self._setup, self._run, self._agent, self._trainer = setup, setup.run, agent, agent.trainer
         self._workers, self._folder, self._checkpoints, self._notices = workers, folder, checkpoints, notices
+        self._timeline = agent.trainer.timeline
         self._signals, self._blas = StopSignals(), OneBlasThread()
         stack.enter_context(self._signals)
         stack.enter_context(self._blas)
         self._evaluator = self._open_evaluator(stack)
-        self.logger, self._tracker = self._open_logs(state, stack)
+        self.logger, self._tracker = self._open_logs(state, stack, began if setup.run.time else None)
         run, done = setup.run, state.done
         self._evaluating = Interval(done["evaluated"], run.eval_every)
-        if run.eval_every and done["evaluated"] < (run.offline_updates or 0):
+        if run.eval_every is None:
+            self._evaluating = TimelineInterval(done["evaluated"], self._timeline, EVALUATIONS)
+        if run.evaluates and done["evaluated"] < (run.offline_updates or 0):
             self._also_evaluate_after_offline_updates()
         self._logging = Interval(done["logged"], seconds=_SECONDS_BETWEEN_LINES)
         self._snapshots = Interval(done["snapshot"], run.snapshot_every)
@@ -94,12 +80,18 @@ class PeriodicTasks:
         )
         self._hooks = Hooks(setup.objects.get("hooks", ()), agent, state.owed_hooks)
         self._met_stop_at = False
+        self._pacer = Pacer(agent.trainer, run.time.seconds, self._seconds_left) if run.time else None
+        self._checkpoint_seconds = 0.0  # that the latest took
         self._plan_ahead()
 
     def are_due(self) -> bool:
         """Says whether `run` has anything to do. It is cheap enough for every iteration."""
-        is_time = time.monotonic() >= self._next_time
-        return is_time or self._trainer.global_step >= self._next_step or self._is_signalled()
+        step = self._trainer.global_step
+        if self._pacer:
+            self._pacer.keep_pace()
+        if self._setup.timeline and (step >= self._timeline.end or self._evaluating.is_due(step)):
+            return True
+        return time.monotonic() >= self._next_time or step >= self._next_step or self._is_signalled()
 
     def catch_up(self) -> bool:
         """Does what a stop kept from being done at the step that is resumed, and says whether the run ends here."""
@@ -110,7 +102,7 @@ class PeriodicTasks:
     def run(self) -> bool:
         """Does what is due, and says whether the run ends here."""
         step = self._trainer.global_step
-        final = step >= self._run.last_step
+        final = step >= self._timeline.end
         self._notices.show_the_agents()
         interrupted = False
         try:
@@ -132,6 +124,8 @@ class PeriodicTasks:
             self._write_policy("last")
         if not interrupted:  # hooks may change the policy, so they wait for the evaluation that the resume makes up for
             self._hooks.run()
+        if self._setup.timeline and (step >= self._timeline.end or self._met_stop_at):
+            self._settle_budget()
         if saves:
             self._write_checkpoint()
         if signalled:
@@ -162,6 +156,24 @@ class PeriodicTasks:
         else:
             self._announce_stop()
 
+    def _seconds_left(self) -> float:
+        """Returns what is left of the budget, less what the end of the run will take."""
+        assert self._run.time is not None
+        ending = _SECONDS_TO_END + self._checkpoint_seconds
+        if self._evaluator:
+            ending += self._evaluator.seconds_to_finish(self._timeline.end)
+        return self._run.time.seconds - self.logger.seconds - ending
+
+    def _settle_budget(self) -> None:
+        """Writes down the steps that the time has come to. A run that repeats such a one has them already."""
+        trainer, timeline = self._trainer, self._timeline
+        if self._run.timeline:
+            return
+        if trainer.global_step > timeline.end:
+            timeline.replan(trainer.global_step, trainer.global_step)
+        offline_updates = min(self._run.offline_updates or 0, timeline.end)
+        self._folder.settle_budget(self._setup, offline_updates, timeline.end - offline_updates)
+
     def _announce_stop(self) -> None:
         self._notices.progress.warn(self._folder.stop_notice(self._trainer.global_step))
 
@@ -174,7 +186,9 @@ class PeriodicTasks:
     def _is_signalled(self) -> bool:
         return self._signals.received is not None
 
-    def _open_logs(self, state: saving.RunState, stack: contextlib.ExitStack) -> tuple[RunLogger, Tracker | None]:
+    def _open_logs(
+        self, state: saving.RunState, stack: contextlib.ExitStack, began: float | None
+    ) -> tuple[RunLogger, Tracker | None]:
         setup, run, notices = self._setup, self._run, self._notices
         self._folder.cut_logs(state.logger["sizes"] if state.logger else {})
         logger = RunLogger(
@@ -186,6 +200,7 @@ class PeriodicTasks:
             notices.event,
             info_keys=run.info_keys,
             has_offline_updates=bool(run.offline_updates),
+            began=began,
         )
         stack.callback(logger.close)
         notices.writer = logger.writer
@@ -235,6 +250,8 @@ class PeriodicTasks:
             return False
         line = self.logger.write(scores, final)
         evaluation = self._evaluator.latest if self._evaluator else None
+        if self._run.time:
+            progress.go_by_time(self.logger.seconds, self._run.time.seconds)
         progress.update(step, line["speed/steps_per_second"], self.logger.recent, evaluation, final)
         if self._tracker:
             self._tracker.send(line)
@@ -252,7 +269,7 @@ class PeriodicTasks:
         policy.save(self._folder.path / f"{name}.safetensors")
 
     def _write_checkpoint(self, spare: int = 0) -> None:
-        step = self._trainer.global_step
+        step, began = self._trainer.global_step, time.monotonic()
         self._saving.last_step = step  # so that a save that fails is not tried again
         intervals = {"evaluated": self._evaluating, "logged": self._logging, "snapshot": self._snapshots}
         state = saving.RunState(
@@ -260,9 +277,10 @@ class PeriodicTasks:
             logger=self.logger.get_state(),
             done={name: interval.last_step for name, interval in intervals.items()} | {"saved": step},
             met_stop_at=self._met_stop_at,
-            last_step=self._run.last_step,
+            last_step=self._timeline.end,
             owed_hooks=self._hooks.due(),
         )
         saving.save(self._checkpoints, self._setup, self._trainer, state, spare)
         self._folder.note_checkpoint()
         self._saving.restart(step)
+        self._checkpoint_seconds = time.monotonic() - began

@@ -26,6 +26,7 @@ class Progress:
 
     def __init__(self, total: int, shown: bool) -> None:
         self._total, self.is_shown = total, shown
+        self._timing: tuple[float, float] | None = None
         self._bar: Any = None
         self._output: Any = None  # a notebook's, which is updated in place
         self._line_due = 0.0
@@ -41,20 +42,29 @@ class Progress:
         else:
             say(text)
 
+    def go_by_time(self, spent: float, budget: float) -> None:
+        """Has the next update show the seconds that are `spent` of a `budget`, in place of a total of steps."""
+        self._timing = (spent, budget)
+
     def update(self, step: int, speed: float, recent: Episodes, evaluation: Evaluation | None, final: bool) -> None:
         """Shows the global `step`, the steps a second, the `recent` training episodes and the latest `evaluation`."""
         if not self.is_shown:
             return
-        seconds = 0 if final else max(self._total - step, 0) / max(speed, 1e-3)
-        left = datetime.timedelta(seconds=round(min(seconds, _MOST_SECONDS_LEFT)))
+        if self._timing:
+            spent, budget = self._timing
+            steps, done, seconds = f"step {step:,}", 1 if final else min(spent / budget, 1), budget - spent
+        else:
+            steps, done = f"step {step:,}/{self._total:,}", min(step / self._total, 1)
+            seconds = (self._total - step) / max(speed, 1e-3)
+        left = datetime.timedelta(seconds=0 if final else round(min(max(seconds, 0), _MOST_SECONDS_LEFT)))
         scores, rate, time_left = _scores(recent, evaluation), f"{speed:,.0f} steps/s", f"{left} left"
-        line = "  ".join([f"step {step:,}/{self._total:,}", *scores, rate, time_left])
+        line = "  ".join([steps, *scores, rate, time_left])
         if in_notebook():
-            self._display(step, line)
+            self._display(done, line)
         elif self._bar or (SafeStderr().isatty() and os.environ.get("TERM") != "dumb"):
-            percent = f"{min(step / self._total, 1):.0%}"
+            percent = f"{done:.0%}"
             shorter = [[*scores, rate], *(scores[:kept] for kept in range(len(scores), 0, -1))]
-            self._draw(step, [line, *("  ".join([percent, *parts, time_left]) for parts in shorter)])
+            self._draw(done, [line, *("  ".join([percent, *parts, time_left]) for parts in shorter)])
         elif final or time.monotonic() >= self._line_due:
             self._line_due = time.monotonic() + _SECONDS_BETWEEN_LINES
             self.notice(line)
@@ -64,19 +74,19 @@ class Progress:
             self._bar.stop()
             self._bar = None
 
-    def _display(self, step: int, line: str) -> None:
-        html = f'<progress value="{min(step, self._total)}" max="{self._total}"></progress> <code>{line}</code>'
+    def _display(self, done: float, line: str) -> None:
+        html = f'<progress value="{done:.4g}"></progress> <code>{line}</code>'
         content = {"text/html": html, "text/plain": line}
         if self._output:
             self._output.update(content, raw=True)
         else:
             self._output = importlib.import_module("IPython.display").display(content, raw=True, display_id=True)
 
-    def _draw(self, step: int, texts: list[str]) -> None:
+    def _draw(self, done: float, texts: list[str]) -> None:
         """Shows the first text that leaves room for the bar, or else the last."""
         bar = self._bar = self._bar or self._make_bar()
         text = next((text for text in texts if len(text) + _LEAST_BAR <= bar.console.width), texts[-1])
-        bar.update(bar.task_ids[0], completed=step, description=text, refresh=True)
+        bar.update(bar.task_ids[0], completed=done, description=text, refresh=True)
         bar.start()
 
     def _make_bar(self) -> Any:
@@ -92,7 +102,7 @@ class Progress:
             redirect_stderr=process_is_ours(),
             expand=True,
         )
-        bar.add_task("", total=self._total)
+        bar.add_task("", total=1)
         return bar
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rlkit.evaluation.evaluator import NUM_ENVS, Evaluator
-from rlkit.evaluation.final import evaluation_seed
+from rlkit.evaluation.final import Effort, evaluation_seed
 from rlkit.evaluation.players import PolicyPlayer
 from rlkit.evaluation.results import Evaluation
 from rlkit.policy.file import read_policy_info
@@ -19,7 +19,8 @@ from rlkit.training.folder import RunFolder
 from rlkit.training.setup import Setup
 
 _FREE_SECONDS = 10  # of evaluating, before its share of the run's time matters
-_TIME_SHARE = 0.1
+_TIME_SHARE, _TIMED_SHARE = 0.1, 0.05  # without and with a budget of time
+_FINAL_SETS = 3.5  # of episodes in a final score, on average
 
 
 class RunEvaluator:
@@ -44,13 +45,26 @@ class RunEvaluator:
         self._evaluator = Evaluator(setup.eval_source, setup.protocol.rules, min(self._episodes, NUM_ENVS), stop)
         self._played = {"seed": evaluation_seed(setup.run.seed), "episodes": self._episodes}
         self._cap_noticed = False
-        self._began, self._seconds = time.monotonic(), 0.0
+        self._began, self._seconds, self._latest_seconds = time.monotonic(), 0.0, 0.0
+        self._free_seconds = (
+            min(_FREE_SECONDS, _TIMED_SHARE * setup.run.time.seconds) if setup.run.time else _FREE_SECONDS
+        )
+        self._share = _TIMED_SHARE if setup.run.time else _TIME_SHARE
+        self._is_batched = setup.eval_source.is_batched
         self.latest: Evaluation | None = None
 
     @property
     def has_had_its_share(self) -> bool:
         """Whether evaluations have so far taken more than a small share of the run's time."""
-        return self._seconds > max(_FREE_SECONDS, _TIME_SHARE * (time.monotonic() - self._began))
+        return self._seconds > max(self._free_seconds, self._share * (time.monotonic() - self._began))
+
+    def seconds_to_finish(self, last_step: int) -> float:
+        """Returns how long the last evaluation and the final score are expected to take, in a run of so many steps."""
+        if self.latest is None:
+            return 0.0
+        effort = Effort(self._episodes, last_step, float(np.mean(self.latest.lengths)))
+        size = 1 if self._is_batched else effort.episodes() / self._episodes  # a batch plays all episodes at once
+        return self._latest_seconds * (1 + _FINAL_SETS * size)
 
     def evaluate(self, policy: Policy, step: int) -> dict[str, float]:
         """Returns the scores of the trainer's `policy` at the global `step`, by tag."""
@@ -63,7 +77,8 @@ class RunEvaluator:
         if to_beat is None or result.mean >= to_beat:
             policy.info = {"step": step, "return": result.mean, "periodic": self._played | {"return": result.mean}}
             policy.save(self._best_file)
-        self._seconds += time.monotonic() - began
+        self._latest_seconds = time.monotonic() - began
+        self._seconds += self._latest_seconds
         scores = {"return": result.mean, "return_std": result.std, "length": float(np.mean(result.lengths))}
         scores |= {f"info/{key}": mean for key, mean in result.info.items()}
         return {f"eval/{name}": score for name, score in scores.items()}

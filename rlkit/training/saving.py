@@ -10,6 +10,7 @@ import numpy as np
 
 from rlkit.agent.trainer import Trainer
 from rlkit.checkpoints import Checkpoint, Checkpoints
+from rlkit.config.timeline import UNPLANNED, Timeline
 from rlkit.errors import SettingError, TrainingError
 from rlkit.migrations.checkpoint import RunFacts
 from rlkit.training.setup import Setup
@@ -29,6 +30,11 @@ class RunState:
     met_stop_at: bool = False  # whether an evaluation has
     last_step: int = 0  # at which the run was to end
     owed_hooks: list[int] = field(default_factory=list)  # the positions of those that a stop kept from running
+
+    @property
+    def seconds(self) -> float:
+        """The time that the run has taken."""
+        return self.logger["seconds"] if self.logger else 0.0
 
     def begin_stage(self, new_env: bool) -> None:
         """Forgets that `stop_at` was met, and for a `new_env` the episodes that were under way too."""
@@ -67,6 +73,7 @@ def save(checkpoints: Checkpoints, setup: Setup, trainer: Trainer, state: RunSta
         "reached": state.met_stop_at,
         "budget": state.last_step,
         "owed_hooks": state.owed_hooks,
+        "timeline": setup.timeline and setup.timeline.plain(),
     }
     checkpoints.save(trainer.global_step, stored, replay, spare)
 
@@ -87,6 +94,8 @@ def restore(checkpoint: Checkpoint, setup: Setup, trainer: Trainer, first_config
         replay.set_state(stored["replay"])
         checkpoint.restore_rows(replay)
     trainer.set_state(stored["agent"])
+    if setup.timeline and stored["timeline"] and not setup.run.timeline:
+        _restore_timeline(setup.timeline, Timeline.parse(stored["timeline"]), trainer.global_step, setup.run.last_step)
     return RunState(
         workers=stored["pool"],
         logger=stored["logger"],
@@ -95,3 +104,11 @@ def restore(checkpoint: Checkpoint, setup: Setup, trainer: Trainer, first_config
         last_step=stored["budget"],
         owed_hooks=stored["owed_hooks"],
     )
+
+
+def _restore_timeline(timeline: Timeline, stored: Timeline, step: int, last_step: int) -> None:
+    """Goes on along the `stored` timeline, unless that has ended. A `last_step` that is known becomes its end."""
+    if stored.end > step:
+        timeline.marks = stored.marks
+        if last_step != UNPLANNED:
+            timeline.replan(step, last_step)

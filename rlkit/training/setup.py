@@ -16,6 +16,7 @@ from rlkit.config.recipes import find_recipe
 from rlkit.config.run_settings import RunSettings
 from rlkit.config.sources import Merged, Source, merge
 from rlkit.config.synonyms import refuse_unknown
+from rlkit.config.timeline import Timeline
 from rlkit.envs.atari import is_atari
 from rlkit.envs.process import reporting_exits
 from rlkit.envs.registry import registered_spec
@@ -31,12 +32,19 @@ from rlkit.networks.torsos import USER_KINDS
 from rlkit.spaces.observations import Encoder, Origins
 from rlkit.spaces.origins import find_origin, needs_origin
 from rlkit.spaces.settings import ObservationSettings
-from rlkit.training import auto, offline
+from rlkit.system.machine import cores
+from rlkit.training import auto, auto_timed, offline
 from rlkit.training.auto_pipeline import with_pipeline
+from rlkit.training.costs import Costs
 from rlkit.training.goal_env import find_goal_env
 from rlkit.training.many_copies import for_many_copies
+from rlkit.training.task import Task
 
+EVALUATIONS = 20  # in a run, by default
+# With any of these, the user has said what the policy sees.
+_OWN_VIEW = {"frame_stack", "shrink_frames", "image_layout", "memory", "torso", "layers", "dataset", "init_from"}
 _AGENT_OBJECTS = ("torso", "losses", "metrics", "optimizer")
+_STEPS_OF_MANY_COPIES = 20_000  # in a second, roughly
 _LITERATURE = {"atari_size": 84, "frame_stack": 4, "cnn": "nature"}
 
 
@@ -60,6 +68,7 @@ class Setup:
     dataset: Dataset | None = None
     if_endless: Mapping[str, Any] | None = None  # the settings that `auto` changes if no early episode terminates
     thins_evaluations: bool = False  # whether some are left out if they are slow, as nobody asked for their interval
+    timeline: Timeline | None = None  # of a run that has a budget of time, or repeats one that had
 
     def settled(self, changes: Mapping[str, Any]) -> Setup:
         """Returns the setup with these `changes` to the agent's settings, and nothing left for `auto` to choose."""
@@ -81,7 +90,8 @@ class Setup:
     def agent_factory(self, **changes: Any) -> functools.partial[Agent]:
         """Returns what builds the agent, with these `changes` to its keywords."""
         objects = {name: value for name, value in self.objects.items() if name in _AGENT_OBJECTS}
-        arguments = vars(self.agent) | objects | {"seed": self.run.seed, "steps": self.run.last_step} | changes
+        budget = self.timeline or self.run.last_step
+        arguments = vars(self.agent) | objects | {"seed": self.run.seed, "steps": budget} | changes
         if self.goal_env is not None:
             arguments["goal_env"] = self.goal_env
         return functools.partial(self.agent_class, *self.spaces, **arguments)
@@ -90,25 +100,37 @@ class Setup:
 def resolve(
     agent: str | type[Agent], env: EnvLike, given: Mapping[str, Any] | Sequence[Source], objects: dict[str, Any]
 ) -> Setup:
-    """Returns the setup of a new run.
+    """Returns the setup of a new run, without measuring anything. The arguments are those of `candidates`."""
+    return candidates(agent, env, given, objects, Costs())[0]
+
+
+def candidates(
+    agent: str | type[Agent],
+    env: EnvLike,
+    given: Mapping[str, Any] | Sequence[Source],
+    objects: dict[str, Any],
+    costs: Costs,
+) -> list[Setup]:
+    """Returns the setups that a new run may have. Only `auto` with a budget of time has more than one.
 
     Args:
         agent: "auto", an agent's name, or its class.
         env: The environment.
         given: The user's settings, from one source or several. They win over the recipe or `auto`'s choice.
         objects: The user's Python objects, by name.
+        costs: What a step and an update cost.
     """
     sources = [Source("flags or keywords", given)] if isinstance(given, Mapping) else list(given)
     sources, objects = _with_names_as_settings(sources, objects)
     if _is_auto(agent):
-        return _resolve_auto(env, sources, objects)
+        return _resolve_auto(env, sources, objects, costs)
     name, cls = find_agent(agent)
     values = merge(sources).values
     refuse_unknown(values, fields.hints(RunSettings) | fields.hints(cls.Settings), name)
     recipe_name, recipe = find_recipe(cls, str(values.get("recipe", "auto")), _listed_id(env))
     tuned = Source.tuned(f"recipe {recipe_name}", recipe)
     setup = _resolve(name, cls, env, [tuned, *_preset(env, values), *sources], objects, is_new=True)
-    return dataclasses.replace(setup, run=dataclasses.replace(setup.run, recipe=recipe_name))
+    return [dataclasses.replace(setup, run=dataclasses.replace(setup.run, recipe=recipe_name))]
 
 
 def resolve_stored(
@@ -152,7 +174,7 @@ def idle_settings(setup: Setup) -> list[str]:
         reasons["atari_preset"] = "atari_size is given too"
     if setup.agent.cnn and not setup.images:
         reasons["cnn"] = "no observation is read as an image (see image_layout)"
-    if (run.eval_env or "eval_env" in setup.objects) and not run.eval_every:
+    if (run.eval_env or "eval_env" in setup.objects) and not run.evaluates:
         reasons["eval_env"] = "eval_every is 0"
     given = {key for key, source in setup.origins.items() if source.by_user} | setup.objects.keys()
     return [f"{key} has no effect, since {reason}." for key, reason in reasons.items() if key in given]
@@ -191,7 +213,8 @@ def _resolve(
         sources = [*sources, Source.tuned("first observation", {"obs_origin": origin})]
         settings, encoder, merged = fit_settings(cls, *spaces, sources, objects)
     run = fields.build(RunSettings, merged.of(RunSettings) | {"offline_updates": asked_of_run.offline_updates}, name)
-    if is_new and (scaled := for_many_copies(settings, run.num_envs * run.workers, run.steps, _fixed(merged))):
+    steps = int(run.time.seconds * _STEPS_OF_MANY_COPIES) if run.time else run.steps
+    if is_new and (scaled := for_many_copies(settings, run.num_envs * run.workers, steps, _fixed(merged))):
         sources = [*sources, Source.tuned("number of copies", scaled)]
         settings, encoder, merged = fit_settings(cls, *spaces, sources, objects)
     if run.remote and cls.learns_in_workers and settings.devices:
@@ -210,9 +233,10 @@ def _resolve(
     eval_source = elsewhere or source.for_evaluation()
     run = _fit_to_vector(run, source, eval_source)
     thins_evaluations = run.eval_every is None and run.stop_at is None
-    if run.eval_every is None:
-        run = dataclasses.replace(run, eval_every=max(run.last_step // 20, 1000))
-    if run.eval_every and eval_env is None:
+    run, timeline = _with_timeline(run)
+    if run.eval_every is None and timeline is None:
+        run = dataclasses.replace(run, eval_every=max(run.last_step // EVALUATIONS, 1000))
+    if run.evaluates and eval_env is None:
         source, eval_source = source.beside_other_copies(), eval_source.beside_other_copies()
     return Setup(
         agent_name=name,
@@ -221,33 +245,62 @@ def _resolve(
         run=run,
         origins={key: origin for key, origin in merged.origins.items() if hasattr(run, key) or hasattr(settings, key)},
         source=source,
-        eval_source=eval_source if run.eval_every else None,
+        eval_source=eval_source if run.evaluates else None,
         evaluation=describe_evaluation(run, elsewhere),
         spaces=spaces,
         images=encoder.image_side > 0,
         objects=objects,
         goal_env=goal_env,
         thins_evaluations=thins_evaluations,
+        timeline=timeline,
         dataset=offline.read_dataset(dataset, run, settings, source, sample, encoder, is_new) if run.dataset else None,
     )
 
 
-def _resolve_auto(env: EnvLike, sources: list[Source], objects: dict[str, Any]) -> Setup:
+def _resolve_auto(env: EnvLike, sources: list[Source], objects: dict[str, Any], costs: Costs) -> list[Setup]:
+    """Returns the setup of each of `auto`'s candidates that the user's settings fit."""
     merged = merge(sources, (RunSettings,))
     refuse_unknown(merged.values, fields.hints(RunSettings) | auto.settings_of_any_choice(), auto.NAME)
     run = fields.build(RunSettings, merged.of(RunSettings), auto.NAME)
     if fields.canonical(run.recipe) not in ("auto", "none"):
         raise SettingError(f"auto takes no recipe. For the recipe {run.recipe}, name its agent.")
     seeing = fields.build(ObservationSettings, merged.of(ObservationSettings), auto.NAME)
-    source = _env_source(env, run.wrapping(), run.train_wrappers)
-    layout = "stacked" if source.frames > 1 and seeing.image_layout == "auto" else seeing.image_layout
-    choice = offline.choose(objects.get("dataset", run.dataset), source, run.steps) if run.dataset else None
-    choice = choice or auto.choose(source, run.steps, run.seed, seeing.obs_keys, layout)
-    choice = with_pipeline(choice, run, merged, objects)
-    if "her" in merged.values:  # then it is the user's choice, which is never dropped
+    task = Task.of(_env_source(env, run.wrapping(), run.train_wrappers), run.seed, seeing)
+    has_own_view = not _OWN_VIEW.isdisjoint({*merged.values, *objects})
+    if view := {} if has_own_view else auto.view_of_camera(task):
+        wrapping = dataclasses.replace(run, **view).wrapping()  # type: ignore[arg-type]
+        task = Task.of(_env_source(env, wrapping, run.train_wrappers), run.seed, seeing)
+    if run.dataset and (choice := offline.choose(objects.get("dataset", run.dataset), task.source, run.steps)):
+        choices = [choice]
+    elif run.time and not run.dataset:
+        choices = auto_timed.candidates(task, run.time.seconds, costs)
+    else:
+        choices = [auto.choose(task, run.steps)]
+    choices = [with_pipeline(choice, run, merged, objects) for choice in choices]
+    # TensorFlow's threads are set once in a process, so all the candidates get what any needs.
+    needs_threads = len(choices) > 1 and any(choice.settings.get("parallel_objectives") for choice in choices)
+    common = view | ({"threads": cores()} if needs_threads else {})
+    setups: list[Setup] = []
+    refusals = []
+    for choice in choices:
+        try:
+            setup = _resolve_choice(choice._replace(settings=choice.settings | common), env, sources, objects)
+        except SettingError as error:
+            refusals.append(error)
+            continue
+        if not any((x.agent_name, x.agent.gamma) == (setup.agent_name, setup.agent.gamma) for x in setups):
+            setups.append(setup)
+    if not setups:
+        raise refusals[0]
+    return setups
+
+
+def _resolve_choice(choice: auto.Choice, env: EnvLike, sources: list[Source], objects: dict[str, Any]) -> Setup:
+    given = merge(sources, (RunSettings,)).values
+    if "her" in given:  # then it is the user's choice, which is never dropped
         choice.settings.pop("her_optional", None)
     said = f"auto chose {choice.agent}, for {choice.reason}"
-    sources = [Source.tuned(auto.NAME, choice.settings), *_preset(env, merged.values), *sources]
+    sources = [Source.tuned(auto.NAME, choice.settings), *_preset(env, given), *sources]
     try:
         setup = _resolve(*find_agent(choice.agent), env, sources, objects, is_new=True)
     except SettingError as error:
@@ -259,9 +312,19 @@ def _resolve_auto(env: EnvLike, sources: list[Source], objects: dict[str, Any]) 
     return setup.settled({} if setup.dataset.terminals.any() else if_endless) if setup.dataset else setup
 
 
+def _with_timeline(run: RunSettings) -> tuple[RunSettings, Timeline | None]:
+    """Returns the timeline that schedules go by, if not the steps. One from a run of another length is dropped."""
+    if run.timeline and not run.time and run.timeline.end == run.last_step:
+        return run, run.timeline
+    return dataclasses.replace(run, timeline=None), Timeline() if run.time else None
+
+
 def _fixed(merged: Merged) -> set[str]:
-    """Returns the names of the settings that the user or a recipe has given."""
-    return {key for key, source in merged.origins.items() if source.by_user or source.name.startswith("recipe ")}
+    """Returns the names of the settings that the user or a recipe has given, or `auto` for the copies that it runs."""
+    fixed = {key for key, source in merged.origins.items() if source.by_user or source.name.startswith("recipe ")}
+    if "rollout_length" in merged.origins and merged.origins["rollout_length"].name == auto.NAME:
+        return fixed | {"rollout_length", "batch_size"}
+    return fixed
 
 
 def _first_origin(source: EnvSource, encoder: Encoder) -> Origins:

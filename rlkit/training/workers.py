@@ -52,6 +52,7 @@ def make_workers(setup: Setup, agent: Agent, runtime: Runtime | None, notify: Ca
         threads=worker_threads(setup),
         spec=trainer.policy.model.spec,
         exploration=trainer.exploration,
+        timeline=trainer.timeline,
         step_info=agent.plan.info_keys,
         episode_info=run.info_keys,
         tapped_info=trainer.source.tapped_info,

@@ -50,7 +50,7 @@ class GradientJob:
         if request.parameters is not None:
             trainer.receive(request.parameters())
         trainer.steps, trainer.policy.model.statistics = request.step, request.statistics
-        trainer.normalizer.rewards.factor = request.reward_factor
+        trainer.normalizer.rewards.factor, trainer.timeline.marks = request.reward_factor, request.marks
         rollout, episodes = self._collector.collect(self._length, request.step)
         rollout = trainer.time_limits.applied_to(rollout)
         moments = trainer.normalizer.measure(rollout)
@@ -86,8 +86,8 @@ class GradientPool(WorkerPool):
         return functools.partial(GradientJob, self.assignment, self._make_agent, index, seed)
 
     def request(self, parameters: Callable[[], np.ndarray] | None, statistics: Arrays) -> Request:
-        step, factor = self.trainer.global_step, self.trainer.normalizer.rewards.factor
-        return Request(step, parameters, statistics, factor, self._wants_inspection)
+        request = super().request(parameters, statistics)
+        return request._replace(reward_factor=self.trainer.normalizer.rewards.factor, inspect=self._wants_inspection)
 
     def take_result(self, delivery: Delivery) -> None:
         result: WorkerGradients = delivery.report.result

@@ -15,6 +15,7 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 
+from rlkit.config.timeline import Mark, Timeline
 from rlkit.envs.batch import derive_seed
 from rlkit.envs.source import EnvSource
 from rlkit.experience.collector import Collector
@@ -31,6 +32,7 @@ class Request(NamedTuple):
     """A request asks a worker for one rollout."""
 
     step: int  # the run's global step
+    marks: tuple[Mark, ...]  # of its timeline
     parameters: Callable[[], np.ndarray] | None  # gives the published weights; None if the worker has those
     statistics: Arrays  # what normalises the observations
     reward_factor: float = 1.0  # for a worker that computes gradients
@@ -54,6 +56,7 @@ class Assignment:
     threads: int  # for environments that step in threads of their own
     spec: PolicySpec
     exploration: Exploration
+    timeline: Timeline  # the one that the exploration's and the agent's schedules share
     step_info: tuple[str, ...] = ()  # as for a Collector
     episode_info: tuple[str, ...] = ()
     tapped_info: tuple[str, ...] | None = None
@@ -92,14 +95,14 @@ class RolloutJob:
 
     def __init__(self, assignment: Assignment, index: int, seed: int) -> None:
         assignment.register()
-        self._length, self._model = assignment.length, ActingModel(assignment.spec, keras_torso.bind)
+        self._assignment, self._model = assignment, ActingModel(assignment.spec, keras_torso.bind)
         self._collector = assignment.make_collector(self._model, index, seed)
 
     def __call__(self, request: Request) -> Report:
         if request.parameters is not None:
             self._model.parameters[:] = request.parameters()
-        self._model.statistics = request.statistics
-        return Report(*self._collector.collect(self._length, request.step))
+        self._model.statistics, self._assignment.timeline.marks = request.statistics, request.marks
+        return Report(*self._collector.collect(self._assignment.length, request.step))
 
     def close(self) -> None:
         self._collector.envs.close()

@@ -54,8 +54,7 @@ def _introduction(interface: Interface) -> str:
     facts = {"Agent": spec.agent, "Environment": spec.env.get("id") or spec.env.get("name")}
     wrapping = spec.env.get("wrapping", {})
     applied = [name for name in ("wrappers", "previous_action_reward") if wrapping.get(name)]
-    if wrapping.get("action_repeat", 1) != 1:
-        applied.append("action_repeat")
+    applied += [name for name in ("action_repeat", "shrink_frames") if wrapping.get(name, 1) != 1]
     facts |= {name: wrapping[name] for name in applied}
     return _comment(
         f"This policy was written by rlkit {__version__}. Compile {interface.stem}.c as C99 or C++, and link it with "

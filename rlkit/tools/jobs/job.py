@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from rlkit.system import machine
 from rlkit.system.children import ChildProcess, describe_exit
 from rlkit.system.files import write_atomically
 from rlkit.system.secrets import scrubbed, secrets_in
@@ -39,7 +40,10 @@ class Needs(NamedTuple):
             setup: The run's resolved settings.
         """
         any_gpu = setup.agent.device.lower() in ("auto", "gpu") and not setup.agent.devices
-        return cls(max(setup.run.workers, setup.run.threads or 1), any_gpu)
+        by_default = (
+            machine.cores() if setup.run.time and setup.choice else 1
+        )  # what `auto` chooses goes by all the cores
+        return cls(max(setup.run.workers, setup.run.threads or by_default), any_gpu)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +71,7 @@ class Evaluated(NamedTuple):
 
     step: int
     mean: float
+    seconds: float = 0.0  # that its run had taken
 
 
 Outcome = dict[str, Any]  # the content of `score.json`, or the `seed` and an `error`
@@ -130,7 +135,7 @@ class JobProcess(ChildProcess):
         for line in read_lines(self._job.path / EVALUATIONS_FILE):
             if line["step"] > self._last_step:  # a resumed run repeats those since its checkpoint
                 self._last_step = line["step"]
-                yield Evaluated(line["step"], line["mean"])
+                yield Evaluated(line["step"], line["mean"], line.get("seconds", 0.0))
         if code is not None:
             yield self._outcome(self.wait())
 

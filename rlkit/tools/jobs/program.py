@@ -89,7 +89,8 @@ def _train(case: dict[str, Any], seed: int, path: Path) -> None:
     def report_evaluation(metrics: dict[str, float]) -> None:
         if "eval/return" in metrics:
             with (path / EVALUATIONS_FILE).open("a") as file:
-                file.write(json.dumps({"step": metrics["step"], "mean": metrics["eval/return"]}) + "\n")
+                line = {"step": metrics["step"], "mean": metrics["eval/return"], "seconds": metrics["seconds"]}
+                file.write(json.dumps(line) + "\n")
 
     if (path / "run.json").exists():
         drop_torn_line(path / EVALUATIONS_FILE)

@@ -12,6 +12,7 @@ from rlkit.system.files import write_atomically
 from rlkit.tools.bench.labels import Entry
 from rlkit.tools.bench.statistics import estimate, scores
 from rlkit.tools.markdown import cell, escaped, table, with_interval
+from rlkit.tools.tune.length import Length
 
 _FINALS = """\
 The best trials and the untuned settings, trained again on seeds that the search never saw. A score is the last
@@ -27,7 +28,7 @@ def write(
     finals: Sequence[Entry],
     candidates: Mapping[str, Mapping[str, Any]],
     winner: str | None,
-    steps: int,
+    length: Length,
 ) -> str:
     """Writes `report.md`, and returns its table of the finals.
 
@@ -38,11 +39,11 @@ def write(
         finals: The results of each candidate on the fresh seeds.
         candidates: The settings that each candidate changes, by its name.
         winner: The best candidate's name, or None if every one failed.
-        steps: The length of a trial that is not pruned.
+        length: The length of a trial that is not pruned.
     """
     summary = _finals_table(trials, finals, candidates, winner)
     parts = [f"# Tuning {escaped(title)}", "## Fresh seeds", _FINALS, summary]
-    parts += ["## Trials", _describe_trials(trials, steps), _trials_table(trials)]
+    parts += ["## Trials", _describe_trials(trials, length), _trials_table(trials)]
     if failures := [[trial["trial"], trial["error"]] for trial in trials if trial["error"]]:
         parts += ["## Failed trials", table(["Trial", "Error"], failures)]
     write_atomically(folder / "report.md", ("\n\n".join(parts) + "\n").encode())
@@ -66,13 +67,13 @@ def _finals_table(
     return table(["Settings", "Mean on fresh seeds", "Each seed", "In the search", "Values"], rows)
 
 
-def _describe_trials(trials: Sequence[dict[str, Any]], steps: int) -> str:
+def _describe_trials(trials: Sequence[dict[str, Any]], length: Length) -> str:
     states = collections.Counter(trial["state"] for trial in trials)
     counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
-    saved = sum(steps - trial["steps"] for trial in trials if trial["state"] == "pruned")
+    saved = sum(length.count - trial[length.unit] for trial in trials if trial["state"] == "pruned")
     return (
-        f"Of {len(trials)} trials of {steps:,} steps: {counts}. Pruning saved {saved / (steps * len(trials)):.0%} of "
-        "the steps. A pruned trial's score is the mean of its evaluations."
+        f"Of {len(trials)} trials of {length}: {counts}. Pruning saved {saved / (length.count * len(trials)):.0%} of "
+        f"the {length.unit}. A pruned trial's score is the mean of its evaluations."
     )
 
 

@@ -27,6 +27,7 @@ from rlkit.tools.bench.suite import make_suite
 from rlkit.tools.jobs.job import Job, Needs, Pool
 from rlkit.tools.jobs.pools import open_pool
 from rlkit.tools.tune import report
+from rlkit.tools.tune.length import Length
 from rlkit.training.folder import RunFolder, to_toml
 from rlkit.training.setup import Setup, resolve
 from rlkit.training.trust import check_config
@@ -106,8 +107,8 @@ def tune(
         prune: Whether to stop poor trials early.
         jobs: The most runs at a time. The default is one for each core.
         ray: The address of a Ray cluster, on which each run is then a task: `local`, `auto` or `HOST:PORT`.
-        **settings: Untuned settings, such as `steps`, which win over `config`. Each trial's values go on top of
-            them. `seed` seeds the search.
+        **settings: Untuned settings, such as `steps` or `time`, which win over `config`. Each trial's values go on
+            top of them. `seed` seeds the search.
 
     Returns:
         The folder, the winning settings, and records of the trials and the finals.
@@ -139,11 +140,13 @@ def tune(
         space = read_config(user_path(space))
 
     setup, untuned = _resolve_untuned(agent, env, from_file | canonical_keys(settings))
-    steps, needs = setup.run.last_step, Needs.of(setup)
-    eval_every = setup.run.eval_every if "eval_every" in untuned else max(steps // _EVALUATIONS, 1)
-    if not eval_every:
+    length, needs = Length.of(setup.run), Needs.of(setup)
+    if untuned.get("eval_every") == 0:
         raise SettingError("Trials are compared by their evaluations, and there are none. Set eval_every above 0.")
-    common = untuned | {"eval_every": eval_every}
+    eval_every, common = max(length.count // _EVALUATIONS, 1), untuned
+    if not setup.run.time:
+        eval_every = ("eval_every" in untuned and setup.run.eval_every) or eval_every
+        common = untuned | {"eval_every": eval_every}
     search_space = Space(
         default_space(setup.agent_class) if space is None else _storable(space),
         lambda values: resolve(agent, env, common | values, {}),
@@ -159,10 +162,10 @@ def tune(
         )
 
     with open_pool(options.jobs, options.ray, directory) as pool, study_folder(folder):
-        study = Study(folder, search_space, steps, eval_every, setup.run.seed, options.prune)
+        study = Study(folder, search_space, length, eval_every, setup.run.seed, options.prune)
         question = {"env": env, "space": search_space.written, "episodes": options.episodes, "eval_every": eval_every}
         study.check_same(question, resolved_settings(setup))
-        say(f"Searching over {', '.join(search_space.written)}, with {steps:,} steps a trial")
+        say(f"Searching over {', '.join(search_space.written)}, with {length} a trial")
         study.run(options.trials, pool, needs, make_job)
         records = study.records()
         best_trials = _best_distinct(records, list(search_space.written), options.top)
@@ -173,7 +176,7 @@ def tune(
         candidates = {"untuned": {}, **best_trials}
         finals = _run_finals(agent, env, common, candidates, options, folder / "finals", pool)
         winner = _winner(finals)
-        table = report.write(folder, f"{agent} on {env}", records, finals, candidates, winner, steps)
+        table = report.write(folder, f"{agent} on {env}", records, finals, candidates, winner, length)
         if winner is None:
             raise TrainingError(f"Every finalist failed on a fresh seed. See {path / 'finals/report.md'}.")
         best = untuned | candidates[winner]
@@ -192,7 +195,8 @@ def _resolve_untuned(agent: str, env: str, given: Mapping[str, Any]) -> tuple[Se
         # So that best.toml has 64 where the command line had "64". Text, such as a schedule, stays as it was typed.
         if key in converted and not isinstance(converted[key], str):
             untuned[key] = converted[key]
-    untuned["steps"] = setup.run.steps
+    if not setup.run.time:
+        untuned["steps"] = setup.run.steps
     return setup, untuned
 
 

@@ -22,6 +22,7 @@ from rlkit.tools.bench.resolved import Resolved, describe_changes
 from rlkit.tools.jobs.job import Evaluated, Job, Needs, Outcome, Pool, in_words
 from rlkit.tools.jobs.pools import drive
 from rlkit.tools.tune.journal import Journal
+from rlkit.tools.tune.length import Length
 from rlkit.tools.tune.space import Space
 
 _NAME, _JOURNAL = "rlkit", "study.log"
@@ -51,18 +52,18 @@ class Study:
     Args:
         folder: The study's folder. A study that it holds already is continued.
         space: The search space.
-        steps: The length of a trial that is not pruned.
-        every: The steps between a trial's evaluations.
+        length: The length of a trial that is not pruned.
+        every: The distance between a trial's evaluations, in the same unit.
         seed: The sampler's seed.
         prune: Whether to stop poor trials early.
     """
 
-    def __init__(self, folder: Path, space: Space, steps: int, every: int, seed: int, prune: bool) -> None:
+    def __init__(self, folder: Path, space: Space, length: Length, every: int, seed: int, prune: bool) -> None:
         self._folder = folder
         self._space = space
-        self._steps = steps
+        self._length = length
         self._every = every
-        halving = optuna.pruners.SuccessiveHalvingPruner(max(int(steps * _FIRST_RUNG), 1), reduction_factor=2)
+        halving = optuna.pruners.SuccessiveHalvingPruner(max(int(length.count * _FIRST_RUNG), 1), reduction_factor=2)
         try:
             self._storage = JournalStorage(Journal(folder / _JOURNAL))
             self._study = optuna.create_study(
@@ -109,7 +110,7 @@ class Study:
                 "trial": trial.number,
                 "state": "failed" if trial.state == TrialState.FAIL else trial.state.name.lower(),
                 "score": trial.value,
-                "steps": trial.last_step or 0,
+                self._length.unit: trial.last_step or 0,
                 "error": trial.user_attrs.get("error"),
             }
             if len(trial.params) == len(self._space.written):  # it has fewer if it was killed while they were sampled
@@ -160,11 +161,11 @@ class Study:
         evaluations = self._evaluations.setdefault(job, {})
         evaluations[evaluation.step] = evaluation.mean
         mean = statistics.fmean(evaluations.values())
-        pruned_at = self._report(self._running[job], evaluation.step, mean)
+        pruned_at = self._report(self._running[job], self._length.reached_by(evaluation), mean)
         if pruned_at is not None:
             self._study.tell(self._running.pop(job), state=TrialState.PRUNED)
             pool.cancel(job)
-            say(f"{job.name}: pruned at step {pruned_at:,}, with a mean of {mean:.5g} so far")
+            say(f"{job.name}: pruned after {pruned_at:,} {self._length.unit}, with a mean of {mean:.5g} so far")
 
     def _on_outcome(self, job: Job, outcome: Outcome) -> None:
         if job in self._running:  # otherwise it was pruned, which Optuna knows already
@@ -180,9 +181,10 @@ class Study:
     def _report(self, trial: optuna.Trial, reached: int, value: float) -> int | None:
         """Reports `value` at each new shared step up to `reached`. Returns the step at which to prune, if any."""
         reported = self._study.get_trials(deepcopy=False)[trial.number].last_step or 0
-        for step in [*range(self._every, self._steps, self._every), self._steps]:
+        end = self._length.count
+        for step in [*range(self._every, end, self._every), end]:
             if reported < step <= reached:
                 trial.report(value, step)
-                if reached < self._steps and trial.should_prune():
+                if reached < end and trial.should_prune():
                     return step
         return None

@@ -1,0 +1,81 @@
+"""Measures what a step and an update cost on this machine, for a run that has a budget of time."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlkit.config.run_settings import RunSettings
+from rlkit.envs.batch import derive_seed
+from rlkit.envs.source import EnvSource
+from rlkit.evaluation.players import random_actions
+from rlkit.system.blas import OneBlasThread
+from rlkit.training.task import time_limit
+
+_SECONDS = 0.15  # of random play
+_LEAST_STEPS = 3
+_ACTING_SECONDS = 5e-6  # that rlkit adds to each step of an evaluation
+_REFERENCE_FLOPS = 80e9  # of one core, for which `auto` knows what its updates cost
+_SHARE_OF_AN_EVALUATION = 0.015  # of the budget
+_LEAST_EPISODES = 2
+_MOST_SHARE_OF_AN_EPISODE = 0.025
+
+
+class Costs(NamedTuple):
+    """These are the costs of a task. The defaults stand in where nothing is measured, as when settings are checked.
+
+    Attributes:
+        step: The seconds that one copy of the environment takes for a step, resets included.
+        episode: The seconds that an episode of an evaluation is expected to take.
+        update: How many times as long as on the reference machine a gradient update takes.
+        terminates: Whether an episode was seen to terminate.
+    """
+
+    step: float = 2e-5
+    episode: float = 1e-3
+    update: float = 1.0
+    terminates: bool = True
+
+
+def measure_costs(source: EnvSource, run: RunSettings) -> Costs:
+    """Plays random actions for a moment, and times a matrix product."""
+    seed = derive_seed(run.seed, 0, 0, 0, 1)
+    with contextlib.closing(source.make_batch(run.num_envs if source.is_batched else 1, seed)) as envs:
+        choose, step = random_actions(envs, seed), envs.reset()
+        steps, seconds, episodes, terminates = 0, 0.0, 0, False
+        deadline = time.perf_counter() + _SECONDS
+        while steps < _LEAST_STEPS or time.perf_counter() < deadline:
+            actions, began = choose(step), time.perf_counter()
+            step = envs.step(actions)
+            steps, seconds = steps + 1, seconds + time.perf_counter() - began
+            if step.ends is not None:
+                episodes += int(np.count_nonzero(step.ends.is_last & step.ends.valid))
+                terminates |= bool((step.ends.is_terminal & step.ends.valid).any())
+        length = time_limit(source, envs) or steps * envs.num_envs / max(episodes, envs.num_envs)
+        cost = seconds / steps / envs.num_envs
+    return Costs(cost, (cost + _ACTING_SECONDS) * source.rows * length, _REFERENCE_FLOPS / _flops(), terminates)
+
+
+def affordable_evaluations(run: RunSettings, costs: Costs) -> dict[str, Any]:
+    """Returns the settings that keep a run's evaluations and its final score within a small share of its time."""
+    assert run.time is not None
+    episodes = int(_SHARE_OF_AN_EVALUATION * run.time.seconds / costs.episode)
+    if episodes >= run.eval_episodes:
+        return {}
+    is_asked_for = run.stop_at is not None or run.eval_env or run.eval_episodes != RunSettings.eval_episodes
+    if costs.episode > _MOST_SHARE_OF_AN_EPISODE * run.time.seconds and not is_asked_for:
+        return {"eval_every": 0, "eval_episodes": _LEAST_EPISODES}
+    return {"eval_episodes": max(episodes, _LEAST_EPISODES)}
+
+
+def _flops(size: int = 192, rounds: int = 20) -> float:
+    matrix, quickest = np.ones((size, size), np.float32), np.inf
+    with OneBlasThread():
+        for _ in range(rounds):
+            began = time.perf_counter()
+            matrix.dot(matrix)
+            quickest = min(quickest, time.perf_counter() - began)
+    return 2 * size**3 / quickest
