@@ -34,6 +34,7 @@ class A3C(Agent):
         common |= {"entropy": 0.0, "rollout_length": 16, "lr": "linear:1e-3,1e-4,100%"} if continuous else {}
         if images:
             return common | {"shared": True, "rollout_length": 10, "init": "glorot_uniform"}
+        common |= {} if continuous else {"rollout_length": 16, "lr": "linear:2e-3,1e-5,100%"}
         return common | {"normalize_reward": True, "init": "orthogonal", "overlap": not continuous}
 
     def build(self) -> Plan:

@@ -15,7 +15,6 @@ from rlkit.parts import (
     EpsilonGreedy,
     Expectation,
     HeldEpsilonGreedy,
-    Layer,
     Loss,
     Mean,
     Objective,
@@ -92,8 +91,9 @@ class DQN(Agent):
     def build(self) -> Plan:
         s = self.settings
         size = s.atoms or s.quantiles or 1  # the numbers for each action
-        head: list[Layer] = [Dense("head", self.num_actions * size)]
-        if s.dueling:  # the state's value comes before the advantages
+        torso = self.torso(norm=f"{s.norm}_norm" if s.norm else None)
+        head = self.action_head(torso, Dense("head", size), is_value=True)
+        if s.dueling and not self.picking:  # the state's value comes before the advantages
             head = [Dense("head", (1 + self.num_actions) * size), Dueling("dueling", size)]
         outputs = {"q": head[-1].name}
         if s.atoms:
@@ -103,7 +103,6 @@ class DQN(Agent):
         elif s.quantiles:
             outputs = {"q": "mean", "quantiles": head[-1].name}
             head.append(Mean("mean", size))
-        torso = self.torso(norm=f"{s.norm}_norm" if s.norm else None)
         self.q = self.network("q/online", torso + head, outputs)
         self.q_target = self.target("q/target", follows="q/online")
         held = HeldEpsilonGreedy(s.epsilon, s.warmup, s.noise_hold)

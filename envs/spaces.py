@@ -15,6 +15,8 @@ def describe(space: spaces.Space[Any]) -> dict[str, Any]:
         return {"kind": "dict", "keys": [k for k, _ in entries], "spaces": [describe(s) for _, s in entries]}
     if isinstance(space, spaces.Tuple):
         return {"kind": "tuple", "keys": list(range(len(space))), "spaces": [describe(s) for s in space]}
+    if isinstance(space, spaces.Sequence):
+        return {"kind": "sequence", "name": "Sequence", "row": describe(space.feature_space)}
     if isinstance(space, spaces.Box):
         kind, limits = "box", {"low": _compact(space.low), "high": _compact(space.high)}
     elif isinstance(space, spaces.Discrete):

@@ -55,7 +55,7 @@ class StackedBatch(BatchWrapper):
     def __init__(self, batch: EnvBatch, count: int) -> None:
         super().__init__(batch)
         self._space = batch.observation_space
-        if others := [part["name"] for _, part in leaves_of(describe(self._space)) if part["kind"] == "other"]:
+        if others := [part["name"] for _, part in leaves_of(describe(self._space)) if "shape" not in part]:
             raise EnvError(
                 f"frame_stack cannot stack the {others[0]} in the observations of the vector environment {self.name}. "
                 "Remove that entry, or pass a callable that makes one environment."

@@ -20,6 +20,8 @@ _TASKS = {
     "Queues": "queues:Queues",
     "Regulator": "regulator:Regulator",
     "Scheduling": "scheduling:Scheduling",
+    "SchedulingSequence": "scheduling:SchedulingSequence",
+    "Tour": "tour:Tour",
 }
 
 for _name, _entry in _TASKS.items():

@@ -27,7 +27,7 @@ class Inventory(Task):
 
     def __init__(self) -> None:
         self.observation_space = spaces.Box(-np.inf, np.inf, (9,), np.float32)
-        self.action_space: Any = spaces.MultiDiscrete(_CHOICES)
+        self.action_space: Any = spaces.MultiDiscrete(list(_CHOICES))
 
     def begin(self) -> None:
         self.stock, self.arriving, self.ordered = _DEMAND / 2, _DEMAND, _DEMAND

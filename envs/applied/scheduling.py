@@ -55,3 +55,26 @@ class Scheduling(Task):
 
     def naive(self, observation: Any) -> int:
         return int(np.argmax(observation[:, _WEIGHT] > 0))
+
+
+class SchedulingSequence(Scheduling):
+    """Here the entry `jobs` is a Sequence of the jobs that are left, and the action is the index of one of those."""
+
+    def __init__(self, fewest: int = 5, most: int = 10) -> None:
+        super().__init__(fewest, most)
+        self.observation_space = spaces.Dict(jobs=spaces.Sequence(spaces.Box(0, 10, (2,), np.float32), stack=True))
+
+    def advance(self, action: Any) -> float:
+        return super().advance(np.flatnonzero(self.jobs[:, _PRESENT])[action])
+
+    def observe(self) -> Any:
+        return {"jobs": self.jobs[self.jobs[:, _PRESENT] > 0, :_PRESENT]}
+
+    def info(self) -> dict[str, Any]:
+        return {}
+
+    def reference(self, observation: Any) -> int:
+        return super().reference(observation["jobs"])
+
+    def naive(self, observation: Any) -> int:
+        return 0

@@ -20,7 +20,6 @@ from rlkit.networks.layers import Constant, Dense, Layer
 from rlkit.networks.settings import CriticTorsoSettings
 from rlkit.policy.heads import Categorical, Gaussian, Head, Joint
 from rlkit.spaces.actions import ActionEncoder, DiscreteActions, NestedActions
-from rlkit.spaces.observations import STATE_INPUT
 from rlkit.system.backend import Tensor, tf
 
 
@@ -42,8 +41,8 @@ class ActorCriticSettings(CriticTorsoSettings, OnPolicySettings):
 class ActorCritic:
     """An actor-critic is an agent's network `policy` and, unless the two share a torso, its network `value`.
 
-    With a team's global state, `value` is a centralised critic (MAPPO; Yu et al., 2022): it reads that state beside the
-    agent's observation, has no memory, and is no part of the policy.
+    With `critic_keys` or a team's global state, as in MAPPO (Yu et al., 2022), `value` reads those beside the policy's
+    observation. It then has no memory, and is no part of the policy.
 
     Args:
         agent: The agent that is being built. Its settings must extend `ActorCriticSettings`.
@@ -62,10 +61,12 @@ class ActorCritic:
         torso = agent.torso(**choices)
         features = (torso[-1].name,)
         self.head, policy, outputs = _policy_head(agent.action_encoder, features, s.log_std)
-        state = agent.encoder.inputs.get(STATE_INPUT)
+        if agent.picking:
+            policy = agent.action_head(torso, Dense("head", 1, "columns", 0.01))
+        state = agent.critic_inputs
         if s.shared:
             if state:
-                raise SettingError("global_state needs a value function with a torso apart. Set shared to false.")
+                raise SettingError("global_state and critic_keys need a value function apart. Set shared to false.")
             if pick(CriticTorsoSettings, s) != CriticTorsoSettings():
                 raise SettingError(
                     "critic_hidden, critic_blocks and critic_layers need a torso apart. Set shared to false."
@@ -74,9 +75,9 @@ class ActorCritic:
             agent.network("policy", [*torso, *policy, value], outputs | {"value": "value_head"})
         else:
             agent.network("policy", torso + policy, outputs)
-            choices |= {"memory": None, "join": STATE_INPUT} if state else {}
+            choices |= {"memory": None, "join": list(state)} if state else {}
             critic = [*agent.torso(**choices, critic=True), Dense("head", 1, "columns")]
-            agent.network("value", critic, {"value": "head"}, **({STATE_INPUT: state.shape} if state else {}))
+            agent.network("value", critic, {"value": "head"}, **state)
         self.scopes = ("policy",) if s.shared else ("policy", "value")
         self.acting = ("policy",) if state else self.scopes
         self._networks: list[Any] = [agent.networks[scope] for scope in self.scopes]

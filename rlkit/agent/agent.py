@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -36,7 +37,7 @@ from rlkit.networks import keras_torso, torsos
 from rlkit.networks.description import Network
 from rlkit.networks.keras_backend import KerasNetwork
 from rlkit.networks.keras_model import ModelNetwork
-from rlkit.networks.layers import KerasModel, Layer, Shape, Weights
+from rlkit.networks.layers import Dense, KerasModel, Layer, Shape, Slots, Weights
 from rlkit.networks.settings import CriticTorsoSettings, TorsoSettings
 from rlkit.policy.policy import Policy
 from rlkit.policy.spec import PolicySpec
@@ -44,9 +45,11 @@ from rlkit.scopes import Scope
 from rlkit.spaces.actions import action_encoder_for
 from rlkit.spaces.left_out import warn_of_left_out
 from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer
+from rlkit.spaces.observations import CRITIC_INPUT
 from rlkit.spaces.origins import needs_origin
+from rlkit.spaces.picking import Picking
 from rlkit.spaces.reward_normalizer import RewardNormalizer
-from rlkit.spaces.settings import ObservationSettings, RewardSettings
+from rlkit.spaces.settings import ObservationSettings, Reading, RewardSettings
 from rlkit.spaces.time_limits import TimeLimits
 from rlkit.system import backend
 from rlkit.system.backend import keras, tf
@@ -70,7 +73,7 @@ class Agent:
     Settings: ClassVar[Any] = AgentSettings
     actions: ClassVar[tuple[str, ...]]  # the kinds of action space that it handles
     needs_bounds: ClassVar[bool] = False  # whether Box actions must have both bounds
-    reads_global_state: ClassVar[bool] = False  # whether it has a value function that can read a team's state
+    reads_global_state: ClassVar[bool] = False  # whether its critic can read a team's state, and `critic_keys`
     learns_in_workers: ClassVar[bool] = False  # whether its workers compute gradients, and so import TensorFlow early
     widths: ClassVar[tuple[int, ...]] = (256, 256)  # of the dense layers, where `hidden` gives none
     recipes: ClassVar[str | os.PathLike[str] | None] = None  # a TOML file beside the class's module
@@ -101,6 +104,7 @@ class Agent:
         self._spaces = (spaces.describe(observation_space), spaces.describe(action_space))
         self.action_encoder = action_encoder_for(self._spaces[1])
         self.num_actions = self.action_encoder.width  # discrete actions, summed over the choices; or dimensions
+        self.picking = Picking.of(self.encoder, self._spaces[1], s)
         self.notices = list(self.encoder.notices)
         warn_of_left_out(self.encoder)
         self.normalizer = Normalizer(
@@ -167,6 +171,23 @@ class Agent:
         if critic and isinstance(s, CriticTorsoSettings):
             choices["critic"] = pick(CriticTorsoSettings, s)
         return torsos.describe_torso(pick(TorsoSettings, s), self.encoder, self.keras_torso, **choices)
+
+    def action_head(self, torso: Sequence[Layer], each: Dense, is_value: bool = False) -> list[Layer]:
+        """Returns the layers after a `torso` that give every discrete action its outputs, from its row under pick_from.
+
+        Args:
+            torso: The layers before them.
+            each: The dense layer that would give one action's outputs. The last of the layers has its name.
+            is_value: Whether the outputs are values, which have a part in common.
+        """
+        if self.picking:
+            return torsos.describe_picks(torso, self.picking, each, is_value)
+        return [dataclasses.replace(each, units=each.units * self.num_actions, inputs=(torso[-1].name,))]
+
+    @property
+    def critic_inputs(self) -> dict[str, Shape]:
+        """The shape of the input that only a critic reads, by its name, if there is one. `torso` can `join` it."""
+        return {name: spec.shape for name, spec in self.encoder.inputs.items() if name == CRITIC_INPUT}
 
     def network(
         self, scope: str, layers: Sequence[Layer] | Any, outputs: Mapping[str, Any] | None = None, **more_inputs: Shape
@@ -322,9 +343,11 @@ class Agent:
                     "self.network from a list of layers; a Keras model can act only as the torso."
                 )
             described[scope] = built.network
+        if self.picking and not any(isinstance(x, Slots) for network in described.values() for x in network.layers):
+            raise SettingError("pick_from needs a head that scores each row. Build it with self.action_head.")
         s, name = self.settings, type(self).__name__.lower()
         network, head = Network.join(described), self.plan.head
-        return PolicySpec(name, *self._spaces, s.obs_keys, s.image_layout, network, head, obs_origin=s.obs_origin)
+        return PolicySpec(name, *self._spaces, pick(Reading, s), network, head)
 
     def _context(self, policy: Policy, devices: int, steps: int | Timeline | None, goal_env: Any) -> Context:
         return Context(

@@ -16,7 +16,7 @@ class CriticAgent(Agent):
 
     Settings = CriticSettings
     actions = ("box",)
-    needs_bounds = True
+    needs_bounds = reads_global_state = True
 
     @classmethod
     def defaults(cls, images: bool, continuous: bool) -> dict[str, Any]:

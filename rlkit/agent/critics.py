@@ -66,10 +66,10 @@ class Critics:
         norm = agent.settings.critic_norm and f"{agent.settings.critic_norm}_norm"
         encoder = SharedEncoder(agent)
         layers = [
-            *encoder.torso(join="action", norm=norm, critic=True),
+            *encoder.torso(join=("action", *agent.critic_inputs), norm=norm, critic=True),
             Dense("head", self._width),
         ]
-        inputs = encoder.inputs | {"action": (agent.num_actions,)}
+        inputs = encoder.inputs | agent.critic_inputs | {"action": (agent.num_actions,)}
         self.scopes = tuple(f"critic/online/{number}" for number in range(count))
         self._online = [agent.network(x, layers, {"q": "head"}, **inputs) for x in self.scopes]
         self._targets = [agent.target(scope.replace("online", "target"), follows=scope) for scope in self.scopes]

@@ -19,7 +19,10 @@ from rlkit.learner.settings import ComputeSettings
 from rlkit.policy.file import find_policy, read_policy
 from rlkit.spaces.actions import BoxActions
 from rlkit.spaces.left_out import refuse_left_out
-from rlkit.spaces.observations import STATE_INPUT, Encoder, Origins, Space, entry_name
+from rlkit.spaces.observations import CRITIC_INPUT, Encoder, Origins, Space, entry_name
+from rlkit.spaces.picking import Picking
+from rlkit.spaces.sets import MOST_ROWS
+from rlkit.spaces.settings import Reading
 from rlkit.system.backend import gpu_capabilities
 from rlkit.system.files import user_path
 from rlkit.system.machine import gpus, has_bfloat16
@@ -52,16 +55,14 @@ def fit_settings(
     name, classes, acted = cls.__name__, (RunSettings, cls.Settings), spaces.describe(action_space)
     _check_actions(cls, acted, action_space)
     given = fields.build(cls.Settings, merge(sources, classes, objects).of(cls.Settings), name)
-    reading = (spaces.describe(observation_space), given.obs_keys, given.image_layout)
-    origins = given.obs_origin
+    observed, origins = spaces.describe(observation_space), given.obs_origin
     if given.init_from and "obs_origin" not in merge(sources).values:
-        origins = _loaded_origins(given.init_from, Encoder(*reading, global_state=True))
+        origins = _loaded_origins(given.init_from, Encoder(observed, given, for_critic=True))
         sources = [Source.tuned("init_from", {"obs_origin": origins} if origins else {}), *sources]
-    encoder = Encoder(*reading, global_state=True, origins=origins)
+    encoder = Encoder(observed, dataclasses.replace(given, obs_origin=origins), for_critic=True)
     _check_origins(origins, encoder)
     refuse_left_out(encoder)
-    if STATE_INPUT in encoder.inputs and not cls.reads_global_state:
-        raise SettingError(f"{name} has no value function that reads global_state. Use ppo or a3c, or turn it off.")
+    _check_reading(cls, given, encoder, acted)
     defaults = cls.defaults(encoder.image_side > 0, acted["kind"] == "box")
     _check_defaults(cls, defaults)
     merged = merge([Source.defaults(defaults), *sources], classes, objects)
@@ -86,11 +87,26 @@ def _suits_bfloat16(settings: ComputeSettings) -> bool:
 def _loaded_origins(init_from: Any, encoder: Encoder) -> Origins:
     """Returns the origins that saved weights learnt with, for the entries that fit. Only a policy file has any."""
     try:
-        stored = read_policy(find_policy(user_path(str(init_from)), last=False)).spec.obs_origin
+        stored = read_policy(find_policy(user_path(str(init_from)), last=False)).spec.reading.obs_origin
     except FileError:
         return {}
     sizes = {entry_name(leaf.path): leaf.width for leaf in encoder.leaves if leaf.dtype == "float32"}
     return {entry: origin for entry, origin in stored.items() if np.size(origin) == sizes.get(entry)}
+
+
+def _check_reading(cls: Any, reading: Reading, encoder: Encoder, acted: Space) -> None:
+    if CRITIC_INPUT in encoder.inputs and not cls.reads_global_state:
+        setting = "critic_keys" if reading.critic_keys else "global_state"
+        raise SettingError(
+            f"{cls.__name__} has no value function that reads {setting}. Use ppo or a3c, or turn it off."
+        )
+    for leaf in encoder.leaves:
+        if leaf.rows and (rows := leaf.rows.table_rows or 0) > MOST_ROWS:
+            raise SpaceError(
+                f"{leaf.label} has {rows:,} rows, and a set may have {MOST_ROWS:,}. Show those that matter."
+            )
+    if not Picking.of(encoder, acted, reading) and (reading.extra_actions or reading.pick_by != "index"):
+        raise SettingError("extra_actions and pick_by are for an action that picks from a set. Give pick_from too.")
 
 
 def _check_origins(origins: Origins, encoder: Encoder) -> None:
@@ -117,7 +133,7 @@ def _check_actions(cls: Any, acted: Space, action_space: Any) -> None:
 def _check_parts(acted: Space, action_space: Any) -> None:
     """Refuses a Dict or Tuple that no agent can take."""
     parts = [part for _, part in leaves_of(acted)]
-    if not parts or any(part["kind"] == "other" or 0 in part["shape"] for part in parts):
+    if not parts or any("shape" not in part or 0 in part["shape"] for part in parts):
         raise SpaceError(
             f"No agent can take actions in {action_space}. Wrap the environment so that each part of its actions is "
             "a Discrete, MultiDiscrete, MultiBinary or Box that is not empty."

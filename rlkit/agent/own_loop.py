@@ -19,7 +19,7 @@ from rlkit.policy.exploration import Actor, Exploration, Greedy
 from rlkit.policy.model import ActingModel
 from rlkit.spaces.actions import NestedActions
 from rlkit.spaces.left_out import ConstantTexts
-from rlkit.spaces.observations import Arrays
+from rlkit.spaces.observations import Arrays, Encoder
 from rlkit.spaces.origins import find_origin
 
 _WORKER = -1  # the number that its rollouts carry, apart from any worker's
@@ -72,6 +72,7 @@ class OwnLoop:
         self._actor, self._tap = Actor(model, 1, seed), tap
         self._recorder = Recorder(1, _WORKER)
         self._finds_origin = finds_origin
+        self._critics_encoder: Encoder | None = None
         self._texts = ConstantTexts(model.encoder)
         self._state = model.initial_state(1)  # after the steps observed
         self._acted: _Acted | None = None
@@ -106,6 +107,8 @@ class OwnLoop:
             raise SpaceError("This agent learns from a team's global_state, which observe cannot take. Resume its run.")
         after = self._encode(next_obs, next_mask)
         inputs, masks = self._as_seen(obs, next_obs), None
+        if self._model.picking:
+            inputs, masks = self._model.picking(inputs, None, must_act=False)
         try:
             self._texts.check([obs, next_obs])
             outcome = {"reward": to_rewards([reward])} | read_info(ListInfos([info or {}]), self._step_info, _YES)
@@ -161,4 +164,6 @@ class OwnLoop:
         if self._finds_origin:
             self._finds_origin = False
             self._model.set_origin(find_origin(self._model.encoder, [obs]))
-        return _Seen(*self._model.encode([obs], None if mask is None else [mask]))
+        if self._critics_encoder is None and self._model.spec.reading.critic_keys:
+            self._critics_encoder = self._model.spec.encoder(for_critic=True)
+        return _Seen(*self._model.encode([obs], None if mask is None else [mask], self._critics_encoder))

@@ -70,6 +70,7 @@ class Trainer:
         self.steps = self.updates = self.offline_updates = self.periodic_resets = self.version = 0
         self.is_torn = False
         self._target_update = plan.target_update or TargetUpdate()
+        self._sets = policy.model.encoder.sets
         self._last_copy = 0  # the step of the last hard target update
         self._under_way: _UnderWay | None = None
         self._latest: tuple[Learner, Feed] | None = None  # of the last call, for `inspect`
@@ -147,6 +148,8 @@ class Trainer:
     def feed(self, burst: Burst) -> Feed:
         """Returns all that the learner reads for a burst."""
         statistics = self.policy.model.statistics if burst.statistics is None else burst.statistics
+        if self._sets:
+            burst = burst.with_compiled_rows(self._sets)
         return Feed(burst.per_update, burst.shared, self._scheduled(), statistics, {})
 
     def receive(self, parameters: np.ndarray) -> None:

@@ -66,9 +66,8 @@ def _outer_layers(scoped: Scoped) -> tuple[set[str], set[str]]:
 
 def _keep_statistics(normalizer: ObservationNormalizer, encoder: Encoder, given: Arrays, frozen: bool) -> list[str]:
     """Gives the normaliser those of the `given` statistics that fit its inputs. Returns a report."""
-    shapes = {name: spec.shape for name, spec in encoder.inputs.items()} | encoder.shapes
     fitting: Arrays = {}
-    for name, shape in shapes.items():
+    for name, shape in encoder.normalized_shapes.items():
         own = {f"{name}/shift": shape, f"{name}/scale": shape}
         if all(key in given and given[key].shape == shape for key in own):
             fitting |= {key: given[key] for key in (*own, f"{name}/limit") if key in given}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import shlex
 import textwrap
 
 import numpy as np
@@ -16,12 +17,16 @@ from rlkit.checks.survey import Survey
 from rlkit.envs import inspection
 from rlkit.envs.source import EnvSource
 from rlkit.experience.episodes import SUCCESS, Episodes
+from rlkit.spaces.actions import DiscreteActions
+from rlkit.spaces.observations import entry_name
+from rlkit.spaces.settings import Reading
 from rlkit.system.estimates import Estimate
 
 _LEAST_OF_EACH_OUTCOME = 10
+_MOST_EXTRA_ACTIONS = 2
 
 
-def check_env(source: EnvSource, seed: int = 0) -> Report:
+def check_env(source: EnvSource, seed: int = 0, reading: Reading | None = None) -> Report:
     """Plays an environment with random and with chosen actions, and reports what it is like and what is wrong with it.
 
     The time is bounded, and the fact `Not tested` names what a slow environment left too little evidence for.
@@ -29,9 +34,10 @@ def check_env(source: EnvSource, seed: int = 0) -> Report:
     Args:
         source: The environment.
         seed: The seed of its episodes and of the actions.
+        reading: Which entries are sets, and whether the action picks from one.
     """
-    with contextlib.closing(Player(source, seed)) as player:
-        facts = _spaces(player)
+    with contextlib.closing(Player(source, seed, reading or Reading())) as player:
+        facts = _spaces(player) | _likely_set(player)
         has_limit = source.time_limited or any(map(inspection.time_limit, player.batch.envs))
         findings = [Finding("refused_wrapper", refusal) for refusal in source.refusals]
         survey, held, episodes, untested = Survey(player), None, None, []
@@ -123,6 +129,24 @@ def _spaces(player: Player) -> dict[str, str]:
     }
 
 
+def _likely_set(player: Player) -> dict[str, str]:
+    """Suggests the flags for a Sequence beside a Discrete action, or for a table that has a row for each action."""
+    actions = player.action_encoder
+    if player.picking or not isinstance(actions, DiscreteActions) or actions.shape:
+        return {}
+    for leaf in player.encoder.leaves:
+        name, shape = shlex.quote(entry_name(leaf.path)), leaf.space.get("shape", ())
+        is_table = leaf.space["kind"] == "box" and len(shape) == 2 and shape[0] > 2
+        if is_table and 0 <= actions.width - shape[0] <= _MOST_EXTRA_ACTIONS:
+            what, flags = "has a row for each action", f"--sets {name} --pick-from {name}"
+        elif leaf.rows:
+            what, flags = "is a set", f"--pick-from {name}"
+        else:
+            continue
+        return {"Sets": f"{leaf.label} {what}. If the action picks a row, and their order means nothing, give {flags}"}
+    return {}
+
+
 def _costs_and_scores(survey: Survey, player: Player, episodes: Episodes) -> dict[str, str]:
     copies = player.batch.num_envs // player.source.rows
     seconds = survey.seconds / survey.random_steps
@@ -145,6 +169,8 @@ def _sizes(evidence: Evidence) -> dict[str, str]:
         facts["Ends"] = f"{evidence.terminated.total():,} terminated and {evidence.truncated.total():,} truncated"
     facts["Rewards"] = f"from {evidence.lowest_reward:.4g} to {evidence.highest_reward:.4g}"
     entries = list(evidence.ranges.entries())
+    if not entries:  # it is a set that was always empty
+        return facts
     low = np.concatenate([entry.low for entry in entries], axis=None)
     high = np.concatenate([entry.high for entry in entries], axis=None)
     facts["Inputs"] = f"from {low.min():.4g} to {high.max():.4g}"

@@ -11,6 +11,7 @@ from rlkit.checks.ranges import Ranges
 from rlkit.experience.rollout import OBS, Record
 from rlkit.spaces.clock import ClockSample
 from rlkit.spaces.observations import Encoder
+from rlkit.spaces.sets import same_rows
 
 FOLLOWED_ROWS = 32  # of each batch, in which episodes are followed from start to end
 _CLOCK_ROWS = 4
@@ -44,7 +45,7 @@ class Evidence:
         self.clock = ClockSample()
         self._keys = [OBS + name for name in self.ranges.names]
         size = sum(math.prod(encoder.inputs[name].shape) for name in self.ranges.names)
-        self._steps_at_once = min(_STEPS_AT_ONCE, _NUMBERS_AT_ONCE // size)
+        self._steps_at_once = min(_STEPS_AT_ONCE, _NUMBERS_AT_ONCE // max(size, 1))
         self._waiting: dict[int, list[Record]] = {}  # by batch
         self._waiting_steps = 0
         self._ages: dict[int, np.ndarray] = {}  # by batch: the steps of the episode under way in each followed row
@@ -83,7 +84,7 @@ class Evidence:
             record = records[0]
             if len(records) > 1:
                 keys = (*self._keys, "reward", "is_first", "is_last", "is_terminal", "valid")
-                record = {key: np.concatenate([each[key] for each in records]) for key in keys}
+                record = {key: np.concatenate(same_rows([each[key] for each in records])) for key in keys}
             self._measure(record)
             self._follow_episodes(record, batch)
         self._waiting, self._waiting_steps = {}, 0

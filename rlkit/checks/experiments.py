@@ -18,6 +18,7 @@ from rlkit.checks.rules import Rule
 from rlkit.checks.symptoms import listed
 from rlkit.envs.inspection import is_simulator, runs_ale
 from rlkit.experience.rollout import OBS, Record
+from rlkit.spaces.sets import same_rows
 
 SECONDS = 5.0  # after which no further experiment begins
 _LEAST_CHANGES = 30  # of actions, before a lack of any effect counts
@@ -220,6 +221,7 @@ class Experiments:
 
 def _differ(first: np.ndarray, second: np.ndarray) -> bool:
     """Says whether two arrays differ by more than float32's rounding."""
+    first, second = same_rows([first, second])
     return first.tobytes() != second.tobytes() and not np.allclose(first, second, rtol=1e-6, atol=0)
 
 

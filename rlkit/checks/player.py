@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import time
 import traceback
@@ -25,6 +26,8 @@ from rlkit.experience.rollout import OBS, Record
 from rlkit.spaces.actions import action_encoder_for
 from rlkit.spaces.observations import Arrays, Encoder
 from rlkit.spaces.origins import find_origin
+from rlkit.spaces.picking import Picking
+from rlkit.spaces.settings import Reading
 
 _BATCHED_COPIES = 8
 
@@ -52,16 +55,18 @@ class Player:
     Args:
         source: The environment.
         seed: The seed of its episodes and of the random actions.
+        reading: Which entries are sets, and whether the action picks from one.
     """
 
-    def __init__(self, source: EnvSource, seed: int) -> None:
-        self.source, self.seed = source, seed
+    def __init__(self, source: EnvSource, seed: int, reading: Reading) -> None:
+        self.source, self.seed, self._reading = source, seed, reading
         self._copies = _BATCHED_COPIES if source.is_batched else 1
         self.batch = source.make_batch(self._copies, seed)
         self._is_new = True
         try:
             self._space = describe(self.batch.observation_space)
-            self.encoder = Encoder(self._space)
+            self.encoder = Encoder(self._space, reading)
+            self.picking = Picking.of(self.encoder, describe(self.batch.action_space), reading)
             self.action_encoder = action_encoder_for(describe(self.batch.action_space))
             self.rules = Rules(self.action_encoder, seed)
         except BaseException:
@@ -124,9 +129,11 @@ class Player:
 
     def _observe(self, step: Step) -> tuple[Arrays, np.ndarray | None]:
         if not self._has_origin:  # as in training, so that float64 numbers far from 0 keep their changes
-            self.encoder = Encoder(self._space, origins=find_origin(self.encoder, step.observations))
+            origins = find_origin(self.encoder, step.observations)
+            self.encoder = Encoder(self._space, dataclasses.replace(self._reading, obs_origin=origins))
             self._has_origin = True
-        return self.encoder(step.observations), self.action_encoder.masks(step.masks, must_act=True)
+        inputs, masks = self.encoder(step.observations), self.action_encoder.masks(step.masks, must_act=True)
+        return self.picking(inputs, masks, must_act=True) if self.picking else (inputs, masks)
 
 
 def _explain(error: Exception, actions: Any) -> Finding:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rlkit.envs.masks import KEY as MASK
 from rlkit.envs.team_inputs import AGENT_ID
-from rlkit.spaces.observations import STATE_INPUT, Arrays, Encoder, Leaf
+from rlkit.spaces.observations import CRITIC_INPUT, Arrays, Encoder, Leaf
 
 _FOLD = 64  # NumPy reduces a few long rows much faster than many short ones
 
@@ -47,7 +47,8 @@ class Ranges:
     """Ranges follow the extremes of the inputs that an `encoder` makes of observations."""
 
     def __init__(self, encoder: Encoder) -> None:
-        self._leaves = [leaf for leaf in encoder.leaves if leaf.input != STATE_INPUT]
+        self._leaves = [part for leaf in encoder.leaves if leaf.input != CRITIC_INPUT for part in _parts(leaf)]
+        self._sets = encoder.sets
         self.names = list(dict.fromkeys(leaf.input for leaf in self._leaves))
         self._low: Arrays = {}
         self._high: Arrays = {}
@@ -55,7 +56,10 @@ class Ranges:
     def add(self, inputs: Arrays) -> None:
         """Takes in encoded observations [M, ...], of which there is at least one."""
         for name in self.names:
-            rows = inputs[name].reshape(len(inputs[name]), -1)
+            array = inputs[name]
+            rows = array[array[..., -1] > 0] if name in self._sets else array.reshape(len(array), -1)
+            if not len(rows):
+                continue
             low, high = _extreme(np.minimum, rows), _extreme(np.maximum, rows)
             self._low[name] = np.minimum(self._low.get(name, low), low)
             self._high[name] = np.maximum(self._high.get(name, high), high)
@@ -63,15 +67,28 @@ class Ranges:
     def entries(self) -> Iterator[Entry]:
         """Yields each entry of the observation, once any has been seen."""
         first_column = dict.fromkeys(self.names, 0)
-        for leaf in self._leaves if self._low else ():
+        for leaf in self._leaves:
+            if leaf.input not in self._low:
+                continue
             width = math.prod(leaf.shape) if leaf.input == "index" else leaf.width
             columns = slice(first_column[leaf.input], first_column[leaf.input] + width)
             first_column[leaf.input] = columns.stop
             low, high = self._low[leaf.input][columns], self._high[leaf.input][columns]
-            if leaf.offsets is not None and leaf.input == "vector":  # one-hot, so `high` marks the values seen
+            if leaf.offsets is not None and leaf.input != "index":  # one-hot, so `high` marks the values seen
                 seen = [np.flatnonzero(part) for part in np.split(high, leaf.offsets[1:])]
                 low, high = (np.array([values[end] for values in seen]) + leaf.offsets for end in (0, -1))
             yield Entry(leaf, _decode(leaf, low), _decode(leaf, high))
+
+
+def _parts(leaf: Leaf) -> list[Leaf]:
+    """Returns the leaf, or of a set one for each array within a row."""
+    if not leaf.rows:
+        return [leaf]
+    parts = []
+    for path, space in leaf.rows.parts:
+        offsets = np.cumsum([0, *space["sizes"][:-1]]) if "sizes" in space else None
+        parts.append(Leaf((*leaf.path, *path), space, tuple(space["shape"]), leaf.input, "float32", offsets=offsets))
+    return parts
 
 
 def _extreme(function: np.ufunc, rows: np.ndarray) -> np.ndarray:

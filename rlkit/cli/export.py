@@ -19,10 +19,11 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("--format", metavar="|".join(FORMATS), help="not needed for .c, .onnx and .tflite")
     parser.add_argument("--last", action="store_true", help="the last policy, not the one that the run chose")
     parser.add_argument("--mask", action="store_true", help="add an input for an action mask, which C always has")
+    parser.add_argument("--max-rows", metavar="N", help="the most rows of each set [as in training, or 64]")
     given = parser.parse(words)
     policy = rlkit.load_policy(given.run, last=given.last)
     with warnings.catch_warnings(record=True) as notices:
-        path = rlkit.export_policy(policy, given.file, given.format, mask=given.mask)
+        path = rlkit.export_policy(policy, given.file, given.format, mask=given.mask, max_rows=given.max_rows)
     for notice in notices:
         say(str(notice.message))
     print(printable(str(path)))

@@ -148,6 +148,8 @@ def _evaluate_all(
     sources = {name: _source(player, leader, env) for name, player in found.items()}
     results = {}
     for name, player in found.items():
+        if isinstance(player, RandomPlayer):
+            player = RandomPlayer(leader)
         num_envs = min(options.num_envs, options.episodes) if isinstance(player, Policy) else 1
         with contextlib.closing(Evaluator(sources[name], rules, num_envs)) as evaluator, OneBlasThread():
             result = evaluator.play(_as_player(player, options.deterministic), options.episodes, options.seed)

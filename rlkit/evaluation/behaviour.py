@@ -57,7 +57,7 @@ class BehaviourTally:
         if not self._observations_vary:
             inputs = {key: array for key, array in record.items() if key.startswith(OBS)}
             self._first_inputs = self._first_inputs or {key: array[0, 0] for key, array in inputs.items()}
-            self._observations_vary = any((inputs[key] != first).any() for key, first in self._first_inputs.items())
+            self._observations_vary = any(_differs(inputs[key], first) for key, first in self._first_inputs.items())
         if self._kept < _MOST_KEPT:
             has_choice = valid
             if "mask" in record and isinstance(self._encoder, DiscreteActions):
@@ -77,3 +77,8 @@ class BehaviourTally:
             with np.printoptions(precision=3, legacy="1.25", threshold=8):
                 usual = str(self._encoder.decode(median[None])[0])
         return Behaviour(self._kept, usual, share, self._observations_vary, *self._rewards, self._truncates)
+
+
+def _differs(inputs: np.ndarray, first: np.ndarray) -> bool:
+    """Says whether any of the `inputs` [T, N, ...] is not the `first`, if only by the rows of a set."""
+    return inputs.shape[2:] != first.shape or bool((inputs != first).any())

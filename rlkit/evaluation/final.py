@@ -110,9 +110,9 @@ def score_finally(
     score = evaluator.play(PolicyPlayer(chosen, stochastic, tally.add), episodes, seed)
     random = sampled = None
     if evaluator.is_simulator:
-        random = evaluator.play(RandomPlayer(), min(episodes, NUM_ENVS), seed)
+        random = evaluator.play(RandomPlayer(chosen), min(episodes, NUM_ENVS), seed)
         if (more := min(effort.episodes(float(np.mean(random.lengths))), episodes)) > len(random.returns):
-            random = evaluator.play(RandomPlayer(), more, seed)
+            random = evaluator.play(RandomPlayer(chosen), more, seed)
         if not stochastic and training_return is not None and training_return > score.mean:
             sampled = evaluator.play(PolicyPlayer(chosen, stochastic=True), episodes, seed)
     return FinalScore(

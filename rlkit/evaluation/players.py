@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -12,14 +13,17 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from rlkit.envs import spaces
 from rlkit.envs.batch import Actions, EnvBatch, Step
+from rlkit.envs.team_inputs import AGENT_ID
 from rlkit.errors import EnvError, SpaceError
 from rlkit.experience.collector import Collector, to_rewards
 from rlkit.experience.episodes import EpisodeCounter, Episodes
 from rlkit.experience.rollout import Rollout
 from rlkit.policy.exploration import Exploration, Greedy
+from rlkit.policy.model import ActingModel
 from rlkit.policy.policy import Policy
 from rlkit.spaces.actions import action_encoder_for, choices_of
-from rlkit.spaces.observations import Encoder
+from rlkit.spaces.observations import Encoder, entry_name
+from rlkit.spaces.picking import Picking
 
 _STEPS_BETWEEN_CHECKS = 8
 _MASK_PARAMETERS = ("mask", "action_mask")
@@ -47,8 +51,8 @@ class PolicyPlayer(Player):
         self._exploration = Exploration() if stochastic else Greedy()
 
     def play(self, envs: EnvBatch, seed: int, info_keys: Sequence[str]) -> Iterator[Episodes]:
-        check_spaces(self._policy, envs, envs.name)
-        collector, steps = Collector(envs, self._policy.model, self._exploration, seed, episode_info=info_keys), 0
+        model = model_for(self._policy, envs, envs.name)
+        collector, steps = Collector(envs, model, self._exploration, seed, episode_info=info_keys), 0
         while True:
             rollout, ended = collector.collect(_STEPS_BETWEEN_CHECKS, steps)
             steps += rollout.steps
@@ -94,13 +98,19 @@ class RulePlayer(Player):
 
 
 class RandomPlayer(Player):
-    """This player takes uniformly random legal actions."""
+    """This player takes uniformly random legal actions. If it plays `like` a policy, it picks no absent row."""
+
+    def __init__(self, like: Policy | None = None) -> None:
+        self._like = like
 
     def play(self, envs: EnvBatch, seed: int, info_keys: Sequence[str]) -> Iterator[Episodes]:
-        return _play(envs, random_actions(envs, seed), info_keys)
+        picking = None
+        if self._like and self._like.model.picking:
+            picking = self._like.model.with_actions(spaces.describe(envs.action_space)["sizes"][0]).picking
+        return _play(envs, random_actions(envs, seed, picking), info_keys)
 
 
-def random_actions(envs: EnvBatch, seed: int) -> Callable[[Step], Actions]:
+def random_actions(envs: EnvBatch, seed: int, picking: Picking | None = None) -> Callable[[Step], Actions]:
     """Returns a function that draws a legal action for each of the `envs`, given their last step."""
     encoder, rng = action_encoder_for(spaces.describe(envs.action_space)), np.random.default_rng(seed)
     choices = choices_of(encoder)
@@ -110,6 +120,8 @@ def random_actions(envs: EnvBatch, seed: int) -> Callable[[Step], Actions]:
         parts = []
         if choices:
             legal = encoder.masks(step.masks, must_act=True)
+            if picking:
+                legal = picking.legal_in(step.observations, legal)
             parts.append(choices.best(rng.random((envs.num_envs, choices.width)), legal))
         if dimensions:
             parts.append(rng.uniform(-1, 1, (envs.num_envs, dimensions)))
@@ -132,13 +144,22 @@ def _play(envs: EnvBatch, choose: Callable[[Step], Actions], info_keys: Sequence
         yield ended
 
 
-def check_spaces(policy: Policy, env: Any, name: str) -> None:
-    """Refuses an environment, or a batch of them, that the policy does not fit."""
-    spec = policy.model.spec
-    encoder = Encoder(spaces.describe(env.observation_space), spec.obs_keys, spec.image_layout)
-    ours, theirs = ({k: v.shape for k, v in e.inputs.items()} for e in (policy.model.encoder, encoder))
-    if ours != theirs or spaces.describe(env.action_space) != spec.action_space:
+def model_for(policy: Policy, env: Any, name: str) -> ActingModel:
+    """Returns the policy's model for an environment or a batch of them, and refuses one that it does not fit.
+
+    The environment may have entries that the policy does not read, and sets of any size.
+    """
+    observed, acted, model = spaces.describe(env.observation_space), spaces.describe(env.action_space), policy.model
+    if acted["kind"] == "discrete":
+        model = model.with_actions(acted["sizes"][0])
+    reading = dataclasses.replace(model.spec.reading, obs_origin={})
+    if reading.critic_keys or model.encoder.left_out:
+        keys = [entry_name(leaf.path) for leaf in model.encoder.leaves if leaf.path != (AGENT_ID,)]
+        reading = dataclasses.replace(reading, critic_keys=(), obs_keys=tuple(keys))
+    ours, theirs = ({k: v.shape for k, v in e.inputs.items()} for e in (model.encoder, Encoder(observed, reading)))
+    if ours != theirs or acted != model.spec.action_space:
         raise SpaceError(
-            f"The policy reads {ours} and acts in {spec.action_space}, but {name} gives {theirs} "
+            f"The policy reads {ours} and acts in {model.spec.action_space}, but {name} gives {theirs} "
             f"and takes {env.action_space}. Use an environment with the spaces that it was trained on."
         )
+    return model

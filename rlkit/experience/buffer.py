@@ -9,6 +9,7 @@ import numpy as np
 
 from rlkit.experience.frames import FrameStore
 from rlkit.experience.rollout import GOALS, NEXT, ArraySpec, Record, Rollout, absent_value
+from rlkit.spaces.sets import compiled_rows, with_rows
 
 _ROWS_TO_PROJECT = 1000  # enough to tell how long episodes are
 _VALUES_MOVED_AT_ONCE = 2**24
@@ -182,6 +183,15 @@ class ReplayBuffer:
         column[: len(self)] = row  # the rest stays untouched, so that its pages are taken only as it fills
         self.row_bytes += row.nbytes
 
+    def _widened(self, key: str, rows: int) -> np.ndarray:
+        """Returns the column of a set, which is first padded if it has too few `rows`."""
+        old, used = self._columns[key], min(self.total, self.capacity)
+        if rows > old.shape[1]:
+            self._columns[key] = new = np.zeros((self.capacity, compiled_rows(rows), old.shape[2]), old.dtype)
+            new[:used, : old.shape[1]] = old[:used]
+            self.row_bytes += new[0].nbytes - old[0].nbytes
+        return self._columns[key]
+
     def _unpacked(self, key: str, stored: np.ndarray) -> np.ndarray:
         return np.unpackbits(stored, -1, self._bits[key]).view(bool) if key in self._bits else stored
 
@@ -217,7 +227,10 @@ class ReplayBuffer:
             if key not in self._columns:
                 self._add_column(key, ArraySpec(array.shape[1:], array.dtype.name))
         for key, column in self._columns.items():
-            if key in rows:
+            if key in rows and column.shape[1:] != rows[key].shape[1:] and column.ndim >= 3:
+                column = self._widened(key, rows[key].shape[1])
+                column[slots] = with_rows(rows[key], column.shape[1])
+            elif key in rows:
                 column[slots] = _packed(rows[key])
             else:
                 column[slots] = 255 if absent_value(key) else 0  # all bits

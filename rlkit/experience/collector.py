@@ -18,7 +18,8 @@ from rlkit.policy.exploration import Actor, Exploration
 from rlkit.policy.model import ActingModel
 from rlkit.spaces.actions import NestedActions
 from rlkit.spaces.left_out import ConstantTexts
-from rlkit.spaces.observations import Arrays, Encoder
+from rlkit.spaces.observations import Arrays
+from rlkit.spaces.sets import MOST_ROWS, same_rows
 
 
 class Collector:
@@ -51,11 +52,9 @@ class Collector:
     ) -> None:
         self.envs, self.action_encoder = envs, model.action_encoder
         self._exploration, self._step_info, self._encoder = exploration, step_info, model.encoder
-        if envs.gives_global_state:  # which the policy does not read, and its critic does
-            spec = model.spec
-            self._encoder = Encoder(
-                spec.observation_space, spec.obs_keys, spec.image_layout, global_state=True, origins=spec.obs_origin
-            )
+        if envs.gives_global_state or (for_training and model.spec.reading.critic_keys):
+            self._encoder = model.spec.encoder(for_critic=True)
+        self._picking, self._limited_sets = model.picking, model.encoder.sets if for_training else []
         self._decode = self.action_encoder.decode
         if isinstance(self.action_encoder, NestedActions) and envs.takes_nested_arrays:
             self._decode = self.action_encoder.decode_batch
@@ -101,12 +100,25 @@ class Collector:
         rollout.skips_steps = self.envs.skips_steps
         return rollout, Episodes.join(ended)
 
-    def observe(self, observations: Any, masks: Any, state: np.ndarray | None) -> tuple[Arrays, Record]:
-        """Returns the policy's inputs, and the keys of the record that describe the moment before or after a step."""
+    def observe(
+        self, observations: Any, masks: Any, state: np.ndarray | None, must_act: bool = True
+    ) -> tuple[Arrays, Record]:
+        """Returns the policy's inputs, and the keys of the record that describe the moment before or after a step.
+
+        Only an episode's final observation, on which nobody `must_act`, may have no legal action.
+        """
         inputs = self._encoder(observations)
         if self._texts:
             self._texts.check(observations)
-        return inputs, moment(inputs, self.action_encoder.masks(masks, must_act=True), state)
+        for name in self._limited_sets:
+            if (rows := inputs[name].shape[1]) > MOST_ROWS:
+                raise SpaceError(
+                    f"observation has a set of {rows:,} rows. Show only the {MOST_ROWS:,} that matter most"
+                )
+        legal = self.action_encoder.masks(masks, must_act)
+        if self._picking:
+            inputs, legal = self._picking(inputs, legal, must_act)
+        return inputs, moment(inputs, legal, state)
 
     def outcome(self, action: np.ndarray, result: Step) -> Record:
         """Returns the keys of the record that describe a step itself, given its encoded `action`."""
@@ -151,8 +163,7 @@ class Collector:
         (rows,) = (ends.is_last & ends.valid).nonzero()
         if len(rows):
             state = None if self._actor.state is None else self._actor.state[rows]
-            masks = self.action_encoder.masks(ends.final_masks)  # an episode may end with no legal action
-            _, final = self.observe(ends.final_observations, masks, state)
+            _, final = self.observe(ends.final_observations, ends.final_masks, state, must_act=False)
         self._recorder.end(ends.is_last, ends.is_terminal, ends.valid, final)
 
     def _broken(self, method: str, step: int, error: SpaceError) -> EnvError:
@@ -190,16 +201,19 @@ class Recorder:
         record = {key: np.array(arrays) for key, arrays in by_key(self._outcomes).items()}
         record["reward"] = record["reward"].astype(np.float32)
         moments = {key: np.array(arrays) for key, arrays in by_key([*self._moments, following]).items()}
+        finals = {}
+        if parts := [final for *_, final in self._ends if final]:
+            for key, array in moments.items():
+                finals[key], moments[key] = same_rows([_joined(parts, key, array.shape[2:]), array])
         for key, array in moments.items():
             record[key], record[NEXT + key] = array[:-1], array[1:].copy() if self._ends else array[1:]
         shape = record["reward"].shape
         is_last, is_terminal, valid = np.zeros(shape, bool), np.zeros(shape, bool), np.ones(shape, bool)
         for time, *flags, _ in self._ends:
             is_last[time], is_terminal[time], valid[time] = flags
-        if finals := [final for *_, final in self._ends if final]:
-            ended = (is_last & valid).nonzero()
-            for key in moments:
-                record[NEXT + key][ended] = _joined(finals, key, record[key].shape[2:])
+        ended = (is_last & valid).nonzero() if finals else ()
+        for key, array in finals.items():
+            record[NEXT + key][ended] = array
         is_first = np.concatenate([self.starting[None], is_last[:-1]])
         record |= {"is_first": is_first, "is_last": is_last, "is_terminal": is_terminal, "valid": valid}
         self.starting, self._moments, self._outcomes, self._ends = is_last[-1].copy(), [], [], []
@@ -212,7 +226,7 @@ def _joined(finals: Sequence[Record], key: str, shape: tuple[int, ...]) -> np.nd
     def absent(final: Record) -> np.ndarray:
         return np.full((len(next(iter(final.values()))), *shape), absent_value(key))
 
-    return np.concatenate([final[key] if key in final else absent(final) for final in finals])
+    return np.concatenate(same_rows([final[key] if key in final else absent(final) for final in finals]))
 
 
 def moment(inputs: Arrays, masks: np.ndarray | None, state: np.ndarray | None) -> Record:

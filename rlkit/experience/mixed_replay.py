@@ -15,6 +15,7 @@ from rlkit.experience.datasets.dataset import Dataset
 from rlkit.experience.replay import Replay
 from rlkit.experience.rollout import Fields, Rollout, absent_value
 from rlkit.experience.source import Burst, Experience
+from rlkit.spaces.sets import same_rows
 
 _RECORDED = 2**62  # is added to the numbers of a dataset's rows, so that their TD errors find the way back
 
@@ -126,5 +127,5 @@ def _joined(first: Fields, second: Fields, first_rows: int, second_rows: int) ->
                 parts.append(fields[name])
             else:
                 parts.append(np.full((len(given), rows, *given.shape[2:]), absent_value(name), given.dtype))
-        joined[name] = np.concatenate(parts, 1)
+        joined[name] = np.concatenate(same_rows(parts) if given.ndim > 3 else parts, 1)
     return joined

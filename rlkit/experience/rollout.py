@@ -26,6 +26,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlkit.spaces.sets import same_rows
+
 Record = dict[str, np.ndarray]
 Fields = dict[str, Any]  # a batch's fields by name. Each is an array, or a dict of arrays as `obs` and `extras` are
 
@@ -121,14 +123,14 @@ def absent_value(key: str) -> bool:
 
 
 def by_key(records: Sequence[Record]) -> dict[str, list[np.ndarray]]:
-    """Returns each key's arrays from records of one shape, and fills in those that a record lacks."""
+    """Returns each key's arrays from records of one shape, fills in those that a record lacks, and pads sets."""
     columns = {}
     for key in dict.fromkeys(itertools.chain.from_iterable(records)):
         arrays = [record[key] for record in records if key in record]
         if len(arrays) < len(records):
             absent = np.full_like(arrays[0], absent_value(key))
             arrays = [record.get(key, absent) for record in records]
-        columns[key] = arrays
+        columns[key] = same_rows(arrays)
     return columns
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,6 +18,9 @@ from rlkit.policy.model import ActingModel
 from rlkit.spaces.actions import DiscreteActions
 from rlkit.spaces.normalizer import Normalizer
 from rlkit.spaces.observations import Arrays, Input
+from rlkit.spaces.sets import compiled_rows, rows_in_use, with_rows
+
+_OBSERVATIONS = ("obs", "next_obs", "last_obs", "history")  # the fields that hold some
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,16 @@ class Burst:
     step: int | None = None
     statistics: Arrays | None = None
     indices: np.ndarray | None = None
+
+    def with_compiled_rows(self, sets: Sequence[str]) -> Burst:
+        """Returns the burst with each of these `sets` cut or padded to the least compiled size that holds its rows."""
+        per_update, shared = dict(self.per_update), dict(self.shared)
+        places = [(fields, name) for fields in (per_update, shared) for name in _OBSERVATIONS if name in fields]
+        for key in sets:
+            rows = compiled_rows(max(rows_in_use(fields[name][key][..., -1]) for fields, name in places))
+            for fields, name in places:
+                fields[name] = fields[name] | {key: with_rows(fields[name][key], rows)}
+        return replace(self, per_update=per_update, shared=shared)
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def convert(policy: Policy, mask: bool, format: str, path: Path) -> None:
     backend.load()
     with quiet_converters(), process.kept_random_state(), tf.device("CPU"):
         narrowed = _NARROWED.get(format, {})
-        graph = Graph(policy, integer=narrowed.get("int64", "int64"))
+        graph = Graph(policy, integer=narrowed.get("int64", "int64"), fixed_rows=format.startswith("litert"))
         batch = 1 if format == "litert-micro" else None
         names = [name for name in graph.inputs if mask or name != "mask"]
         specs = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import re
 import tempfile
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rlkit.config.fields import canonical
+from rlkit.config.fields import build, canonical, setting
 from rlkit.errors import Error, FileError, SettingError, suggest
 from rlkit.export.c.program import compile_policy
 from rlkit.export.c.source import to_c
@@ -21,6 +22,7 @@ from rlkit.export.check import Mismatch, NoRuntime, check_export
 from rlkit.policy.model import ActingModel
 from rlkit.policy.policy import Policy
 from rlkit.spaces.actions import choices_of
+from rlkit.spaces.sets import MOST_ROWS
 from rlkit.system.files import atomic_path, cannot_write, user_path, write_flushed
 
 FORMATS = ("c", "onnx", "litert-micro", "litert", "saved-model")
@@ -33,7 +35,18 @@ _BY_SUFFIX = {
 }
 
 
-def export_policy(policy: Policy, file: str | os.PathLike[str], format: str | None = None, mask: bool = False) -> Path:
+@dataclasses.dataclass(frozen=True)
+class _Sizes:
+    max_rows: int | None = setting(None, "", low=1, high=MOST_ROWS)
+
+
+def export_policy(
+    policy: Policy,
+    file: str | os.PathLike[str],
+    format: str | None = None,
+    mask: bool = False,
+    max_rows: int | None = None,
+) -> Path:
     """Writes the deterministic policy for another runtime, and returns the path.
 
     The file appears only once it has given the policy's actions on sampled observations. If this machine cannot run
@@ -45,8 +58,11 @@ def export_policy(policy: Policy, file: str | os.PathLike[str], format: str | No
         format: "c", "onnx", "litert-micro", "litert" or "saved-model". A file that ends in `.c`, `.onnx` or `.tflite`
             needs none, and the last of these means "litert-micro".
         mask: Whether the model also takes an action mask. In C, it always can.
+        max_rows: The most rows of each set in C and LiteRT, and in any format the most that an action picks from. By
+            default there are as many as in training, or 64 in a Sequence that no action picks from.
     """
     check_policy(policy)
+    policy = _with_rows(policy, max_rows)
     model, path = policy.model, user_path(file)
     format = _format(path, format)
     if mask and not choices_of(model.action_encoder):
@@ -66,6 +82,23 @@ def check_policy(policy: object) -> None:
         raise SettingError(
             f"Expected a policy, but received {policy!r:.80}. Pass rlkit.load_policy(RUN), run.policy or agent.policy."
         )
+
+
+def _with_rows(policy: Policy, max_rows: int | None) -> Policy:
+    """Returns the policy for tables of that size, in which each row is in the slot of the action that picks it."""
+    model = policy.model
+    if not model.encoder.sets:
+        if max_rows is not None:
+            raise SettingError("This policy reads no set. Leave max_rows out.")
+        return policy
+    rows = build(_Sizes, {"max_rows": max_rows}, "export").max_rows
+    spec = dataclasses.replace(model.spec, reading=dataclasses.replace(model.spec.reading, pick_by="index"))
+    if model.picking and rows:
+        spec = spec.with_actions(rows + model.picking.extra, model.picking.extra)
+    resized = Policy(spec, model.bind_keras)
+    resized.model.parameters[:], resized.model.statistics = model.parameters, model.statistics
+    resized.model.max_rows = rows
+    return resized
 
 
 def _format(path: Path, wanted: str | None) -> str:
@@ -142,7 +175,7 @@ def _checking(model: ActingModel, path: Path, format: str) -> Iterator[None]:
     except NoRuntime as reason:
         warnings.warn(f"{path} could not be checked in its own runtime, since {reason}.", stacklevel=5)
     except Mismatch as problem:
-        if format.startswith("litert") and model.spec.obs_origin:
+        if format.startswith("litert") and model.spec.reading.obs_origin:
             remedy = "LiteRT takes only float32, which blurs observations far from 0. Export it as C or ONNX."
         elif format == "litert-micro":
             remedy = "If it is not for a microcontroller, give the format litert. Otherwise try C."

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from rlkit.networks.keras_backend import KerasNetwork, Tensors, prepare
 from rlkit.policy.policy import Policy
 from rlkit.spaces.actions import ILLEGAL, BoxActions, DiscreteActions, NestedActions, choices_of
 from rlkit.spaces.observations import Leaf
+from rlkit.spaces.picking import Picking
+from rlkit.spaces.sets import SetEncoder
 from rlkit.system.backend import Tensor, tf
 
 
@@ -30,9 +33,10 @@ class Graph:
     Args:
         policy: The policy, whose weights and statistics are copied.
         integer: The type of discrete actions, and that in which discrete observations are encoded.
+        fixed_rows: Whether a set's table has a fixed number of rows. Otherwise it may have any.
     """
 
-    def __init__(self, policy: Policy, integer: str = "int64") -> None:
+    def __init__(self, policy: Policy, integer: str = "int64", fixed_rows: bool = False) -> None:
         self._encoder, self._actions, self._head = policy.model.encoder, policy.model.action_encoder, policy.model.head
         self._statistics = {name: array.copy() for name, array in policy.model.statistics.items()}
         self.network = KerasNetwork(policy.model.spec.network, seed=0)
@@ -40,7 +44,10 @@ class Graph:
             self.network.variables[path].assign(weight.copy())
         self._integer, self._mask_entry = integer, policy.model.mask_entry
         self.leaves = observation_leaves(policy.model)
-        self.inputs = {name: (leaf.shape, leaf.dtype) for name, leaf in self.leaves.items()}
+        self._picking = policy.model.picking
+        self.inputs: dict[str, tuple[tuple[Any, ...], str]] = {}
+        for name, leaf in self.leaves.items():
+            self.inputs[name] = ((None, leaf.shape[1]) if leaf.rows and not fixed_rows else leaf.shape, leaf.dtype)
         if size := self.network.network.state_size:
             self.inputs["state"] = ((size,), "float32")
         if choices := choices_of(self._actions):
@@ -65,6 +72,8 @@ class Graph:
         if isinstance(self._actions, BoxActions):
             return self._continuous(self._actions, outputs)
         mask = inputs["mask"] if "mask" in inputs else self._observed_mask(inputs)
+        if self._picking:
+            mask = _with_present_rows(self._picking, encoded[self._picking.leaf.input][..., -1], mask)
         if isinstance(self._actions, NestedActions):
             return self._nested(self._actions, outputs, mask)
         return self._discrete(self._actions, outputs, mask)
@@ -128,6 +137,15 @@ class Graph:
         return results
 
 
+def _with_present_rows(picking: Picking, present: Tensor, mask: Tensor) -> Tensor:
+    """Returns the actions that are legal and present, or if there are none, those that are present."""
+    slots = tf.pad(present, [[0, 0], [0, picking.slots]])[:, : picking.slots]
+    ranks = tf.concat([slots, 0 * slots[:, :1] + np.ones(picking.extra, np.float32)], 1) if picking.extra else slots
+    if mask is not None:
+        ranks *= 1 + tf.cast(tf.cast(mask, "bool"), "float32")
+    return ranks >= tf.reduce_max(ranks, 1, keepdims=True)
+
+
 def _masked(encoder: DiscreteActions, scores: Tensor, mask: Tensor) -> list[Tensor]:
     """Returns the scores of each choice's options, with those of illegal options at `ILLEGAL`."""
     groups = [scores[:, group] for group in encoder.groups]
@@ -170,7 +188,20 @@ def _scaled(encoder: BoxActions, code: Tensor, log_std: Tensor) -> Tensors:
     return {name: tf.reshape(x, [-1, *encoder.shape]) for name, x in results.items()}
 
 
+def _encode_set(encoder: SetEncoder, table: Tensor) -> Tensor:
+    table = tf.cast(table, "float32")
+    flags = table[..., -1:] if encoder.table_rows is None else table
+    present = tf.cast(tf.reduce_max(tf.abs(flags), 2, keepdims=True) > 0, "float32")
+    rows = tf.gather(table, encoder.sources.astype(np.int32), axis=2)
+    if (is_one_hot := ~np.isnan(encoder.one_hot)).any():
+        marks = tf.cast(tf.equal(rows, np.nan_to_num(encoder.one_hot)), "float32")
+        rows = marks * is_one_hot.astype(np.float32) + rows * (~is_one_hot).astype(np.float32)
+    return tf.concat([rows * present, present], 2)
+
+
 def _encode(leaf: Leaf, x: Tensor, integer: str) -> Tensor:
+    if leaf.rows:
+        return _encode_set(leaf.rows, x)
     size = math.prod(leaf.shape)
     if leaf.origin is not None:
         x = x if x.dtype == "float32" else tf.cast(x, "float64")

@@ -11,6 +11,7 @@ from rlkit.envs.masks import KEY as MASK_KEY
 from rlkit.export.names import observation_leaves
 from rlkit.policy.model import ActingModel
 from rlkit.spaces.observations import Arrays, Leaf
+from rlkit.spaces.sets import SetEncoder
 
 _NO_BOUND = 1e15
 
@@ -24,7 +25,9 @@ def sample_observations(model: ActingModel, count: int, rng: np.random.Generator
     for name, leaf in observation_leaves(model).items():
         shape = (count, math.prod(leaf.shape))
         is_mask = model.mask_entry is not None and leaf.path[0] == MASK_KEY
-        if "sizes" in leaf.space:
+        if leaf.rows:
+            values = _sample_table(leaf.rows, (count, leaf.shape[0]), rng)
+        elif "sizes" in leaf.space:
             values = rng.integers(leaf.space["sizes"], size=shape) + leaf.space["starts"]
         elif leaf.space["kind"] == "multi_binary" or is_mask:
             values = rng.integers(2, size=shape)
@@ -45,6 +48,21 @@ def as_batch(model: ActingModel, arrays: Arrays) -> Any:
             inner = inner.setdefault(key, {})
         inner[leaf.path[-1]] = arrays[name]
     return batch
+
+
+def _sample_table(encoder: SetEncoder, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+    """Returns tables [count, rows, columns], which are from empty to full."""
+    columns = []
+    for part in encoder.parts:
+        space, size = part.space, (math.prod(shape), part.size)
+        if space["kind"] == "box":
+            leaf = Leaf((), space, (part.size,), "", "float32")
+            columns.append(_sample_box(leaf, np.zeros(part.size), np.ones(part.size), size, rng))
+        else:
+            columns.append(rng.integers(space.get("sizes", 2), size=size) + space.get("starts", 0))
+    table = np.concatenate([*columns, np.ones((math.prod(shape), 1))], 1)[:, : encoder.columns]
+    is_present = rng.random(shape) < np.linspace(0, 1, shape[0])[:, None]
+    return table.reshape(*shape, -1) * is_present[..., None]
 
 
 def _mean_and_deviation(model: ActingModel, leaf: Leaf) -> tuple[np.ndarray, np.ndarray]:

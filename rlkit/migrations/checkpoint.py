@@ -107,7 +107,7 @@ def _waiting_burst(arrays: Arrays, gamma: float) -> State:
 
 
 def _from_format_2(state: State, facts: RunFacts) -> State:
-    agent = {"offline_updates": 0, "reset_period": 0, "cloner": None, "waiting": None, "time_limits": None}
+    agent: State = {"offline_updates": 0, "reset_period": 0, "cloner": None, "waiting": None, "time_limits": None}
     agent |= state["agent"]
     agent["normalizer"] = _normalizer(agent["normalizer"], facts.first_config.get("revision", 1) == 1)
     if waiting := agent["experience"].get("waiting"):

@@ -28,7 +28,7 @@ def migrate(
         statistics = [key.removeprefix("normalization/") for key in arrays if key.endswith("/limit")]
         description = description | {
             "format": 3,
-            "obs_origin": {},
+            "reading": {key: description[key] for key in ("obs_keys", "image_layout")},
             "env": migrate_env(description["env"], read_run()),
             "statistics": [*description["statistics"], *statistics],
             "reward_scale": None,

@@ -5,9 +5,10 @@ The source also compiles as C++. Only what is used gets written, since compilers
 
 from __future__ import annotations
 
+import contextlib
 import re
 import textwrap
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -135,6 +136,15 @@ class CCode:
         is_long = 4 * (len(lines) + 1) + len(statement) > WIDTH
         lines += statement.replace(" = ", " =\n", 1).splitlines() if is_long else [statement]
         self.add("\n".join("    " * depth + line for depth, line in enumerate(lines)))
+
+    @contextlib.contextmanager
+    def each(self, variable: str, count: int) -> Iterator[None]:
+        """Puts the statements that the block adds in a loop over `variable`."""
+        statements = self._steps[-1].statements
+        first = len(statements)
+        yield
+        body = [textwrap.indent(statement, "    ") for statement in statements[first:]]
+        statements[first:] = [f"for (int {variable} = 0; {variable} < {count}; {variable}++) {{", *body, "}"]
 
     def definitions(self) -> str:
         """Returns the source of the helpers."""

@@ -10,10 +10,12 @@ from typing import Any
 from rlkit.config import fields
 from rlkit.errors import SettingError, suggest
 from rlkit.networks import layers as kinds
-from rlkit.networks.layers import GRU, Add, Layer, Residual, Shape
+from rlkit.networks.layers import GRU, Add, Layer, Residual, SetLayer, Shape
+from rlkit.spaces.sets import ANY_ROWS
 
 KINDS = {cls.kind: cls for cls in vars(kinds).values() if isinstance(getattr(cls, "kind", None), str)}
 MOST_PARAMETERS = 10**9
+PRESENT = "*present"  # after a set's name, for its flags [N, R] among the values of a forward pass
 
 
 class Network:
@@ -30,7 +32,10 @@ class Network:
     def __init__(self, inputs: Mapping[str, Shape], layers: Iterable[Layer], outputs: Mapping[str, str]):
         self.inputs, self.outputs = dict(inputs), dict(outputs)
         self.layers: list[Layer] = []
-        self.shapes: dict[str, Shape] = dict(inputs)  # of every input and every layer's output
+        # For each input and each layer's output that is a set, the input that its rows come from.
+        self.sets = {name: name for name, shape in inputs.items() if len(shape) == 2 and shape[0] == ANY_ROWS}
+        # The shape of every input and every layer's output, and of a set that of one row.
+        self.shapes = {name: shape[1:] if name in self.sets else shape for name, shape in inputs.items()}
         self.input_shapes: dict[str, Shape] = {}  # of what each layer reads, once flattened and joined
         self.weights: dict[str, dict[str, Shape]] = {}  # by layer
         self.states: dict[str, slice] = {}  # each GRU's columns in the recurrent state
@@ -39,6 +44,8 @@ class Network:
             self._add(layer)
         for name in self.outputs.values():
             self._check_known(name)
+            if name in self.sets:
+                raise SettingError(f"The output {name!r} is a set. Put a pool layer before it.")
         if (size := sum(math.prod(shape) for shape in self.paths.values())) > MOST_PARAMETERS:
             raise SettingError(f"The network has {size:,} parameters. Keep it under {MOST_PARAMETERS:,}.")
 
@@ -101,6 +108,7 @@ class Network:
             for inner in layer.expand(shape):
                 self._add(inner)
             return
+        self._follow_sets(layer)
         if isinstance(layer, Add):
             if len(set(shapes := [self.shapes[name] for name in layer.inputs])) > 1:
                 raise SettingError(f"The layer {layer.name!r} cannot add shapes {shapes}. Give its inputs one shape.")
@@ -112,6 +120,22 @@ class Network:
             self.states[layer.name] = slice(self.state_size, self.state_size + layer.units)
             self.state_size += layer.units
         self.layers.append(layer)
+
+    def _follow_sets(self, layer: Layer) -> None:
+        """Notes whether the layer gives a set, and refuses one that cannot read its inputs."""
+        sets = {self.sets[name] for name in layer.inputs if name in self.sets}
+        if isinstance(layer, SetLayer):
+            if not sets or len(layer.inputs) > 1:
+                raise SettingError(f"The layer {layer.name!r} takes one input, which must be a set. Name it in inputs.")
+        elif len(sets) > 1:
+            raise SettingError(f"The layer {layer.name!r} reads two sets. Give each its own layers, up to a pool.")
+        elif sets and not layer.by_row:
+            raise SettingError(
+                f"The layer {layer.name!r} is a {layer.kind} layer, which cannot read a set. Describe the torso in the "
+                "setting layers, with a pool before any such layer."
+            )
+        if sets and (layer.gives_set if isinstance(layer, SetLayer) else True):
+            self.sets[layer.name] = sets.pop()
 
     def _check_known(self, name: str) -> None:
         if name not in self.shapes:

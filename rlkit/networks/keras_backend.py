@@ -15,7 +15,7 @@ from rlkit.envs.batch import derive_seed
 from rlkit.errors import SettingError
 from rlkit.networks import bfloat16, keras_torso
 from rlkit.networks import layers as kinds
-from rlkit.networks.description import Network
+from rlkit.networks.description import PRESENT, Network
 from rlkit.networks.history import SequenceObservations
 from rlkit.networks.keras_batch_norm import mask_batch_norms
 from rlkit.networks.scan import LONGEST_UNROLLED, scan
@@ -139,6 +139,9 @@ class KerasNetwork(BuiltNetwork):
                 )
             return inputs.through(self._forward, training), []
         values = dict(inputs)
+        for name in self.network.sets.keys() & self.network.inputs.keys():  # layers read all rows as one batch
+            values[name + PRESENT] = inputs[name][..., -1]
+            values[name] = tf.reshape(inputs[name], [-1, *self.network.shapes[name]])
         states = []
         if training:
             self.added_losses = []
@@ -157,6 +160,8 @@ class KerasNetwork(BuiltNetwork):
     def _build(self, layer: kinds.Layer, seed: int, dtype: str) -> None:
         if isinstance(layer, kinds.KerasModel):
             built = keras_torso.rebuild(layer, {name: self.network.shapes[name] for name in layer.inputs})
+        elif isinstance(layer, kinds.Attention):
+            built = _attention_weights(layer, self.network.weights[layer.name], seed)
         elif (built := _keras_layer(layer, seed, dtype)) is None:
             return
         elif not built.built:
@@ -168,11 +173,33 @@ class KerasNetwork(BuiltNetwork):
         self.variables |= {f"{layer.name}/{name}": own[name] for name in self.network.weights[layer.name]}
 
     def _read(self, layer: kinds.Layer, values: Tensors) -> Tensor:
-        parts = [values[name] for name in layer.inputs]
+        parts = self._inputs_of(layer, values)
         if self.network.shapes[layer.inputs[0]] == self.network.input_shapes[layer.name]:
             return parts[0]
         sizes = [math.prod(self.network.shapes[name]) for name in layer.inputs]
         return tf.concat([tf.reshape(tf.cast(x, "float32"), [-1, n]) for x, n in zip(parts, sizes)], 1)
+
+    def _inputs_of(self, layer: kinds.Layer, values: Tensors) -> list[Tensor]:
+        """Returns a layer's inputs. Beside a set, each of the others is repeated for every row."""
+        sets = self.network.sets
+
+        def for_each_row(name: str) -> Tensor:
+            size, present = math.prod(self.network.shapes[name]), values[sets[layer.name] + PRESENT]
+            vectors = tf.reshape(tf.cast(values[name], "float32"), [-1, 1, size])
+            return tf.reshape(vectors + 0 * present[..., None], [-1, size])  # microcontrollers have no TILE
+
+        return [
+            for_each_row(name) if layer.name in sets and name not in sets else values[name] for name in layer.inputs
+        ]
+
+    def _run_on_set(self, layer: kinds.SetLayer, values: Tensors) -> Tensor:
+        (name,) = layer.inputs
+        present = values[self.network.sets[name] + PRESENT]
+        shape = [-1, present.shape[1] or tf.shape(present)[1], *self.network.shapes[name]]
+        weights = {key: self.variables[f"{layer.name}/{key}"] for key in self.network.weights[layer.name]}
+        weights = {key: tf.convert_to_tensor(weight) for key, weight in weights.items()}
+        y = layer.run_tf(tf, weights, tf.reshape(tf.cast(values[name], "float32"), shape), present)
+        return tf.reshape(y, [-1, *self.network.shapes[layer.name]])
 
     def _run(self, layer: kinds.Layer, values: Tensors, training: bool) -> Tensor:
         built: Any = self.layers.get(layer.name)
@@ -181,8 +208,10 @@ class KerasNetwork(BuiltNetwork):
             if training:
                 self.added_losses += built.losses
             return y
+        if isinstance(layer, kinds.SetLayer):
+            return self._run_on_set(layer, values)
         if isinstance(layer, kinds.Add):
-            parts = [values[name] for name in layer.inputs]
+            parts = self._inputs_of(layer, values)
             if len({x.dtype for x in parts}) > 1:
                 parts = [tf.cast(x, "float32") for x in parts]
             return tf.add_n(parts)
@@ -278,6 +307,14 @@ def _keras_layer(layer: kinds.Layer, seed: int, dtype: str) -> Any:
             holder.add_weight(shape=(layer.units,), initializer=keras.initializers.Constant(layer.start), name="value")
             return holder
     return None
+
+
+def _attention_weights(layer: kinds.Attention, shapes: Mapping[str, tuple[int, ...]], seed: int) -> Any:
+    holder = keras.layers.Layer(name=layer.name.replace("/", "."), dtype="float32")
+    for number, (name, shape) in enumerate(shapes.items()):
+        draw = _initializer(kinds.Dense(name, shape[1], "glorot_uniform"), derive_seed(seed, number))
+        holder.add_weight(shape=shape, initializer=draw, name=name)
+    return holder
 
 
 def _initializer(layer: kinds.Dense | kinds.Conv, seed: int) -> Any:

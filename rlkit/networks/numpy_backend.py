@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rlkit.networks.description import Network
-from rlkit.networks.layers import ACTIVATIONS, Add, Forward, KerasModel, Layer, Shape, Weights
+from rlkit.networks.description import PRESENT, Network
+from rlkit.networks.layers import ACTIVATIONS, Add, Forward, KerasModel, Layer, SetLayer, Shape, Weights
 from rlkit.spaces.moments import NORMALIZED_LIMIT
 from rlkit.spaces.observations import Arrays, Input
 
@@ -40,6 +40,7 @@ class NumpyNetwork:
         network: The description.
         inputs: What each input is, by name.
         bind_keras: Makes the forward pass of a user's Keras torso, if the network has one.
+        parameters: The array of another such network, to share its weights.
 
     Attributes:
         parameters: Every weight in one flat array, so that a learner's update arrives in one copy.
@@ -48,10 +49,16 @@ class NumpyNetwork:
             which it is clipped.
     """
 
-    def __init__(self, network: Network, inputs: Mapping[str, Input], bind_keras: KerasBinder | None) -> None:
+    def __init__(
+        self,
+        network: Network,
+        inputs: Mapping[str, Input],
+        bind_keras: KerasBinder | None,
+        parameters: np.ndarray | None = None,
+    ) -> None:
         self.network, self.inputs, self.bind_keras = network, inputs, bind_keras
         sizes = {path: math.prod(shape) for path, shape in network.paths.items()}
-        self.parameters = np.zeros(sum(sizes.values()), np.float32)
+        self.parameters = np.zeros(sum(sizes.values()), np.float32) if parameters is None else parameters
         pieces = np.split(self.parameters, np.cumsum(list(sizes.values()))[:-1])
         self.weights = {path: piece.reshape(shape) for (path, shape), piece in zip(network.paths.items(), pieces)}
         self.statistics: Arrays = {}
@@ -95,6 +102,8 @@ class NumpyNetwork:
             elif shift is not None:
                 x = (x - shift) * statistics[name + "/scale"]
                 values[name] = np.minimum(np.maximum(x, -NORMALIZED_LIMIT), NORMALIZED_LIMIT)
+            if x.ndim == 3:  # layers read the rows of all sets as one batch
+                values[name + PRESENT], values[name] = inputs[name][..., -1], values[name].reshape(-1, x.shape[2])
         return values
 
     def _prepare_image(self, name: str, x: np.ndarray, statistics: Arrays) -> np.ndarray:
@@ -115,6 +124,10 @@ class NumpyNetwork:
         names = layer.inputs
         if isinstance(layer, KerasModel):
             return lambda values: {name: values[name] for name in names}
+        if isinstance(layer, SetLayer):
+            return lambda values: (values[names[0]], values[self.network.sets[names[0]] + PRESENT])
+        if layer.name in self.network.sets and len(names) > 1:
+            return functools.partial(self._read_by_row, layer)
         if isinstance(layer, Add):
             return lambda values: functools.reduce(np.add, [values[name] for name in names])
         if len(names) > 1:
@@ -122,6 +135,13 @@ class NumpyNetwork:
         if self.network.shapes[names[0]] != self.network.input_shapes[layer.name]:
             return lambda values: _flatten(values[names[0]])
         return names[0]
+
+    def _read_by_row(self, layer: Layer, values: Arrays) -> np.ndarray:
+        """Joins a set with other inputs, which each of its rows gets."""
+        sets = self.network.sets
+        rows = values[sets[layer.name] + PRESENT].shape[1]
+        parts = [values[name] if name in sets else _flatten(values[name]).repeat(rows, 0) for name in layer.inputs]
+        return functools.reduce(np.add, parts) if isinstance(layer, Add) else np.concatenate(parts, 1)
 
     def _forward(self, layer: Layer) -> Forward:
         if layer.name not in self._forwards:
@@ -131,8 +151,20 @@ class NumpyNetwork:
                 shapes = {name: self.network.shapes[name] for name in layer.inputs}
                 self._forwards[layer.name] = self.bind_keras(layer, weights, shapes)
             else:
-                self._forwards[layer.name] = layer.bind(weights, self.network.input_shapes[layer.name])
+                forward = layer.bind(weights, self.network.input_shapes[layer.name])
+                self._forwards[layer.name] = _on_sets(forward) if isinstance(layer, SetLayer) else forward
         return self._forwards[layer.name]
+
+
+def _on_sets(forward: Forward) -> Forward:
+    """Lets the `forward` pass of a set layer take and give the rows of all sets as one batch."""
+
+    def on_sets(read: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        rows, present = read
+        y = forward(rows.reshape(*present.shape, -1), present)
+        return y.reshape(-1, y.shape[-1])
+
+    return on_sets
 
 
 def _flatten(x: np.ndarray) -> np.ndarray:

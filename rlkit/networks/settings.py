@@ -21,7 +21,7 @@ class TorsoSettings(Group):
         0, "Normalised residual blocks, which follow one linear layer as wide as the last of hidden.", low=0, high=100
     )
     activation: Activation | None = setting(None, "The torso's activation function. By default it suits the torso.")
-    cnn: Literal["four_conv", "impala", "nature", "small", "tiny"] | None = setting(
+    cnn: Literal["board", "four_conv", "impala", "nature", "small", "tiny"] | None = setting(
         None, "The convolutional network (CNN) that reads images. By default it suits the image's size."
     )
     layers: tuple[dict[str, Any], ...] = setting((), "The torso as a list of named layers.")

@@ -20,24 +20,29 @@ from rlkit.networks.layers import (
     KerasModel,
     Layer,
     LayerNorm,
+    Pool,
     Residual,
     RMSNorm,
     Shape,
+    Slots,
 )
 from rlkit.networks.settings import CriticTorsoSettings, TorsoSettings
 from rlkit.spaces.observations import Encoder
+from rlkit.spaces.picking import Picking
 
 # Each convolution as (filters, kernel, stride), then the padding, the activation and the dense width.
 CNNS: dict[str, tuple[list[tuple[int, int, int]], Any, str, int]] = {
     "four_conv": ([(32, 3, 2)] * 4, "same", "elu", 256),
     "impala": ([(16, 3, 2), (32, 3, 2), (32, 3, 2)], "same", "relu", 256),  # a residual block follows each
+    "board": ([(32, 3, 1)] * 3, "same", "relu", 128),
     "nature": ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], "valid", "relu", 512),
     "small": ([(16, 4, 2), (32, 4, 2), (32, 3, 1)], "valid", "relu", 256),
     "tiny": ([(16, 3, 1), (32, 3, 1)], "valid", "relu", 128),
 }
 _ENCODED_WIDTH = 64
+_ROW_WIDTH = 64  # of the layers that read each row of a set
 USER_KINDS = [
-    kind for kind in KINDS if kind not in ("embedding", "dueling", "mean", "expectation", "constant", "keras")
+    kind for kind in KINDS if kind not in ("embedding", "dueling", "mean", "expectation", "constant", "keras", "slots")
 ]
 
 
@@ -50,7 +55,7 @@ def describe_torso(
     activation: str = "relu",
     cnn: str | None = None,
     memory: int | None = None,
-    join: str | None = None,
+    join: str | Sequence[str] = (),
     norm: str | None = None,
     critic: CriticTorsoSettings | None = None,
     encoded: bool = False,
@@ -65,12 +70,13 @@ def describe_torso(
         activation: The activation function, where the settings give none.
         cnn: The convolutional network, where the settings give none.
         memory: The size of a GRU at the end.
-        join: An input, such as a critic's `action`, that enters before the dense layers.
+        join: One or more inputs, such as a critic's `action`, that enter before the dense layers.
         norm: The kind of a layer to put before each dense layer's activation.
         critic: For a critic's torso, the settings that win over `settings`.
         encoded: Whether the input `features` of a shared encoder takes the place of the images and of `own`.
     """
     critic = critic or CriticTorsoSettings()
+    join = (join,) if isinstance(join, str) else tuple(join or ())
     hidden = settings.hidden if critic.critic_hidden is None else critic.critic_hidden
     blocks = settings.blocks if critic.critic_blocks is None else critic.critic_blocks
     if critic.critic_layers:
@@ -95,7 +101,7 @@ def describe_torso(
         layers, features = _branches(settings, encoder, cnn, encoded)
         scope = "torso/"
     chosen: Any = settings.activation or activation
-    inputs = (*features, join) if join else tuple(features)
+    inputs = (*features, *join)
     gain = _gain(settings)
     if hidden is not None:
         widths = hidden
@@ -130,6 +136,37 @@ def describe_encoder(settings: TorsoSettings, encoder: Encoder) -> list[Layer]:
     branches = [_branch(k, shape, settings, encoder, cnn) for k, shape in encoder.shapes.items() if len(shape) == 3]
     projection = Dense("projection", _ENCODED_WIDTH, settings.init, inputs=tuple(x[-1].name for x in branches))
     return [*(layer for branch in branches for layer in branch), projection, LayerNorm("norm", activation="tanh")]
+
+
+def describe_picks(torso: Sequence[Layer], picking: Picking, scores: Dense, with_features: bool) -> list[Layer]:
+    """Returns the layers that give each action's outputs from its own row of a set, and from the torso's features.
+
+    Args:
+        torso: The layers before them.
+        picking: The set and its actions.
+        scores: The dense layer that gives one action's outputs. The last of the layers takes its name.
+        with_features: Whether that reads the features directly too, which adds a value that all actions share.
+    """
+    name, features = scores.name, torso[-1].name
+    rows = _sets(torso, [picking.leaf.input])[-1]
+    hidden = Dense(f"{name}/rows", _ROW_WIDTH, "he_uniform", inputs=(rows, features), activation="relu")
+    inputs = (hidden.name, features) if with_features else (hidden.name,)
+    layers = [hidden, dataclasses.replace(scores, name=f"{name}/scores", inputs=inputs)]
+    if not picking.extra:
+        return [*layers, Slots(name, picking.slots)]
+    slots = Slots(f"{name}/slots", picking.slots)
+    extra = dataclasses.replace(scores, name=f"{name}/extra", units=scores.units * picking.extra, inputs=(features,))
+    return [*layers, slots, extra, Flatten(name, inputs=(slots.name, extra.name))]
+
+
+def _sets(layers: Sequence[Layer], inputs: Sequence[str]) -> list[str]:
+    """Returns the `inputs`, which are sets, and then the name of each layer that has their rows."""
+    found = list(inputs)
+    for before, layer in zip([None, *layers], layers):
+        read = layer.inputs or ((before.name,) if before else inputs)
+        if not isinstance(layer, Pool) and any(name in found for name in read):
+            found.append(layer.name)
+    return found
 
 
 def _cnn(settings: TorsoSettings, encoder: Encoder, preferred: str | None) -> str:
@@ -184,6 +221,10 @@ def _branch(name: str, shape: Shape, settings: TorsoSettings, encoder: Encoder, 
     """Returns the layers that read one input before all are joined."""
     if name == "index":
         return [Embedding("torso/embedding", encoder.vocabulary, settings.embedding_size, inputs=(name,))]
+    if name in encoder.sets:  # one network for all rows, and pooling (Deep Sets; Zaheer et al., 2017)
+        row = Dense("", _ROW_WIDTH, "he_uniform", activation=settings.activation or "relu")
+        first = dataclasses.replace(row, name=f"torso/{name}/dense1", inputs=(name,))
+        return [first, dataclasses.replace(row, name=f"torso/{name}/dense2"), Pool(f"torso/{name}/pool")]
     if len(shape) != 3:
         return []
     convolutions, padding, default, _ = CNNS[cnn]
@@ -206,13 +247,11 @@ def _branch(name: str, shape: Shape, settings: TorsoSettings, encoder: Encoder, 
 
 
 def _from_tables(
-    tables: Sequence[dict[str, Any]], settings: TorsoSettings, encoder: Encoder, join: str | None = None
+    tables: Sequence[dict[str, Any]], settings: TorsoSettings, encoder: Encoder, join: Sequence[str] = ()
 ) -> list[Layer]:
     """Returns the layers of a setting such as `layers`. The first layer reads all inputs, unless it names some."""
     layers = _branch("index", (), settings, encoder, "") if "index" in encoder.inputs else []
-    paths = {name: layers[0].name if name == "index" else name for name in encoder.inputs}
-    if join:
-        paths[join] = join
+    paths = {name: layers[0].name if name == "index" else name for name in (*encoder.shapes, *join)}
     before = tuple(paths.values())
     for table in tables:
         layer = read_layer(table, USER_KINDS)
@@ -226,6 +265,7 @@ def _from_tables(
         inputs = tuple(paths.get(name, f"torso/{name}") for name in layer.inputs) or before
         layers.append(dataclasses.replace(layer, name=f"torso/{layer.name}", inputs=inputs))
         before = (layers[-1].name,)
-    if join and not any(join in layer.inputs for layer in layers):
-        raise SettingError(f"No layer of critic_layers reads {join!r}. Name it among the inputs of one.")
-    return layers
+    for name in join:
+        if not any(name in layer.inputs for layer in layers):
+            raise SettingError(f"No layer of critic_layers reads {name!r}. Name it among the inputs of one.")
+    return [*layers, Pool("torso/pooled")] if layers[-1].name in _sets(layers, encoder.sets) else layers

@@ -21,7 +21,8 @@ from rlkit.networks.description import Network
 from rlkit.policy.heads import HEADS
 from rlkit.policy.spec import PolicySpec
 from rlkit.spaces.actions import NestedActions, action_encoder_for
-from rlkit.spaces.observations import Arrays, Encoder, Space
+from rlkit.spaces.observations import Arrays, Space
+from rlkit.spaces.settings import Reading
 from rlkit.system import limits
 from rlkit.system.files import check_format, parse_json, read_json, write_atomically
 from rlkit.system.secrets import without_secrets
@@ -79,6 +80,7 @@ def _contents(saved: Saved) -> tuple[dict[str, Any], Arrays]:
     arrays = saved.weights | {STATISTICS + name: array for name, array in saved.statistics.items()}
     description = vars(spec) | {
         "format": FORMAT,
+        "reading": vars(spec.reading),
         "network": spec.network.describe(),
         "head": {"kind": spec.head.kind, **dataclasses.asdict(spec.head)},
         "env": without_secrets(spec.env),
@@ -216,10 +218,11 @@ def _spec(description: dict[str, Any], arrays: Arrays, path: Path) -> PolicySpec
         if arrays[name].shape != network.paths.get(name, arrays[name].shape):
             raise _damaged(path, f"the weight {name} has shape {arrays[name].shape}, not {network.paths[name]}")
     head = dict(description["head"])
-    fields = {field.name: description[field.name] for field in dataclasses.fields(PolicySpec)}
-    fields["network"], fields["head"] = network, HEADS[head.pop("kind")](**head)
-    fields["obs_keys"] = tuple(fields["obs_keys"])
-    return PolicySpec(**fields)
+    values = {field.name: description[field.name] for field in dataclasses.fields(PolicySpec)}
+    values["network"], values["head"] = network, HEADS[head.pop("kind")](**head)
+    reading: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in values["reading"].items()}
+    values["reading"] = Reading(**reading)
+    return PolicySpec(**values)
 
 
 def _check_values(sizes: Iterable[int], path: Path) -> None:
@@ -230,6 +233,8 @@ def _check_values(sizes: Iterable[int], path: Path) -> None:
 def _values(space: Space) -> int:
     if any(abs(number) > limits.MOST_COUNT for key in ("starts", "sizes") for number in space.get(key, ())):
         raise ValueError("a discrete space must fit in 64 bits")
+    if "row" in space:
+        return _values(space["row"])
     return sum(map(_values, space["spaces"])) if "spaces" in space else _size(space.get("shape", ()))
 
 
@@ -247,10 +252,8 @@ def _check_fit(spec: PolicySpec, statistics: Arrays, path: Path) -> None:
     else:
         widths = dict.fromkeys(spec.head.needs, actions.width)
     found = {name: network.shapes[network.outputs[name]] for name in spec.head.needs}
-    encoder = Encoder(
-        spec.observation_space, spec.obs_keys, spec.image_layout, global_state=True, origins=spec.obs_origin
-    )
-    shapes = {name: each.shape for name, each in encoder.inputs.items()} | encoder.shapes
+    encoder = spec.encoder(for_critic=True)
+    shapes = encoder.normalized_shapes
     if encoder.shapes != network.inputs or found != {name: (width,) for name, width in widths.items()}:
         raise _damaged(path, "its network does not fit its spaces")
     for name in {key.partition("/")[0] for key in statistics}:

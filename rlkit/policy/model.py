@@ -14,7 +14,8 @@ from rlkit.networks.numpy_backend import KerasBinder, NumpyNetwork
 from rlkit.policy.spec import PolicySpec
 from rlkit.policy.team import AgentIds
 from rlkit.spaces.actions import action_encoder_for
-from rlkit.spaces.observations import Arrays, Encoder, Origins, Space
+from rlkit.spaces.observations import Arrays, Encoder, Origins, Space, entry_values
+from rlkit.spaces.picking import Picking
 
 
 class ActingModel(NumpyNetwork):
@@ -25,19 +26,27 @@ class ActingModel(NumpyNetwork):
     Args:
         spec: Its spaces, network and head.
         bind_keras: Makes the forward pass of a user's Keras torso, if the network has one.
+        parameters: The array of another model, to share its weights.
 
     Attributes:
         run: A function from encoded observations and a recurrent state to the outputs that the head needs, and the
             next state.
         run_all: The same for all outputs, such as `value`.
         reward_scale: The factor on the rewards that its values learnt from, or None if that is not known.
+        picking: What ties its actions to the rows of a set, if they pick one.
+        max_rows: The rows of each set that an export takes, if the user has said.
     """
 
-    def __init__(self, spec: PolicySpec, bind_keras: KerasBinder | None = None) -> None:
+    def __init__(
+        self, spec: PolicySpec, bind_keras: KerasBinder | None = None, parameters: np.ndarray | None = None
+    ) -> None:
         self.spec, self.head = spec, spec.head
-        self.set_origin(spec.obs_origin)
+        self.set_origin(spec.reading.obs_origin)
         self.action_encoder = action_encoder_for(spec.action_space)
-        super().__init__(spec.network, self.encoder.inputs, bind_keras)
+        super().__init__(spec.network, self.encoder.inputs, bind_keras, parameters)
+        self.picking = Picking.of(self.encoder, spec.action_space, spec.reading)
+        self.max_rows: int | None = None
+        self._resized: dict[int, ActingModel] = {}
         self.run = self.runner(spec.head.needs)
         self.run_all = self.runner(spec.network.outputs)
         self.reward_scale: float | None = None
@@ -45,9 +54,9 @@ class ActingModel(NumpyNetwork):
 
     def set_origin(self, origins: Origins) -> None:
         """Makes the encoder, which subtracts these `origins` from observations."""
-        self.spec = spec = dataclasses.replace(self.spec, obs_origin=origins)
-        seen = _as_the_policy_sees(spec.observation_space)
-        self.encoder = Encoder(seen, spec.obs_keys, spec.image_layout, origins=origins)
+        reading = dataclasses.replace(self.spec.reading, obs_origin=dict(origins))
+        self.spec = spec = dataclasses.replace(self.spec, reading=reading)
+        self.encoder = Encoder(_as_the_policy_sees(spec.observation_space), reading)
 
     def describe_run(self, agent: str, env: dict[str, Any]) -> None:
         """Records the agent's name and its environment, which says how masks and a team's agents are found."""
@@ -59,21 +68,46 @@ class ActingModel(NumpyNetwork):
         if self._observes_masks:
             self.mask_entry = find_entry(spec.observation_space, spec.action_space, bool(env.get("stacked")))
 
-    def encode(self, observations: Any, masks: Any) -> tuple[Arrays, np.ndarray | None]:
+    def encode(self, observations: Any, masks: Any, encoder: Encoder | None = None) -> tuple[Arrays, np.ndarray | None]:
         """Returns the network's inputs [N, ...] and the legal actions [N, width], from what a user passed.
 
         Args:
             observations: A list of N observations, or a batch as a vector environment gives it.
             masks: N action masks. With None, they are read from the observations, if those have such an entry.
+            encoder: Another encoder than the policy's own, such as one that reads a critic's entries too.
         """
         try:
-            inputs = self.encoder(observations)
+            inputs = (encoder or self.encoder)(observations)
             if masks is None and self.mask_entry:
                 masks = self.mask_entry.read_batch(observations)
-            return inputs, self.action_encoder.masks(masks)
+            legal = self.action_encoder.masks(masks)
+            return self.picking(inputs, legal, must_act=False) if self.picking else (inputs, legal)
         except SpaceError as error:
             team = " for each agent, in a dict" if self.agent_ids else ""
             raise SpaceError(f"The {error}. Pass it as make_env() gives it{team}, and a batch to act_batch.") from None
+
+    def fitted_to(self, observations: Any, masks: Any) -> ActingModel:
+        """Returns the model with as many actions as these `observations` or `masks` have, if it picks from a set."""
+        if not self.picking:
+            return self
+        try:
+            if masks is None and self.mask_entry:
+                masks = entry_values((KEY,), observations)
+            if masks is not None and masks[0] is not None:
+                return self.with_actions(len(masks[0]))
+            return self.with_actions(self.picking.actions_for(observations))
+        except (SpaceError, LookupError, TypeError):  # which `encode` explains
+            return self
+
+    def with_actions(self, count: int) -> ActingModel:
+        """Returns a model that shares these weights, and picks from a set of another size with `count` actions."""
+        if not self.picking or count == self.action_encoder.width:
+            return self
+        if count not in self._resized:
+            spec = self.spec.with_actions(count, self.picking.extra)
+            self._resized[count] = ActingModel(spec, self.bind_keras, self.parameters)
+        self._resized[count].statistics = self.statistics
+        return self._resized[count]
 
     def check_mask(self, observation: Any, mask: Any) -> None:
         """Refuses a mask that training must not act under: an entry that is none, or one with no legal action."""
@@ -85,7 +119,9 @@ class ActingModel(NumpyNetwork):
                     "Fix it, pass the mask itself, or rename the entry if it is no mask."
                 )
         try:
-            self.action_encoder.masks(None if mask is None else [mask], must_act=True)
+            legal = self.action_encoder.masks(None if mask is None else [mask], must_act=True)
+            if self.picking:
+                self.picking.legal_in([observation], legal)
         except SpaceError as error:
             raise SpaceError(f"The {error}.") from None
 

@@ -74,11 +74,13 @@ class Policy:
         model = self.model
         if model.agent_ids:
             return self._act_for_team(obs, mask, deterministic)
-        inputs, masks = model.encode([obs], None if mask is None else [mask])
+        given = ([obs], None if mask is None else [mask])
+        model = model.fitted_to(*given)
+        inputs, masks = model.encode(*given)
         if masks is not None:
             model.check_mask(obs, mask)
         outputs, self._state = model.run(inputs, self._state)
-        return model.action_encoder.decode(self._choose(outputs, masks, deterministic))[0]
+        return model.action_encoder.decode(self._choose(model, outputs, masks, deterministic))[0]
 
     def act_batch(
         self,
@@ -103,6 +105,7 @@ class Policy:
         model = self.model
         if model.agent_ids.identified:
             batch = model.agent_ids.identify(batch)
+        model = model.fitted_to(batch, mask)
         inputs, masks = model.encode(batch, mask)
         size = len(next(iter(inputs.values())))
         if masks is not None and len(masks) != size:
@@ -117,7 +120,7 @@ class Policy:
                 )
             before[~starts] = np.asarray(state)[~starts]
         outputs, after = model.run(inputs, before)
-        actions = self._choose(outputs, masks, deterministic)
+        actions = self._choose(model, outputs, masks, deterministic)
         if isinstance(model.action_encoder, NestedActions):
             return model.action_encoder.decode_batch(actions), after
         return model.action_encoder.decode(actions), after
@@ -196,10 +199,11 @@ class Policy:
         if not rows:
             self._team_states = {}
             return {}
+        model = model.fitted_to(rows, row_masks)
         inputs, masks = model.encode(rows, row_masks)
         outputs, after = model.run(inputs, self._states_of(obs))
         self._team_states = {} if after is None else dict(zip(obs, after))
-        return dict(zip(obs, model.action_encoder.decode(self._choose(outputs, masks, deterministic))))
+        return dict(zip(obs, model.action_encoder.decode(self._choose(model, outputs, masks, deterministic))))
 
     def _states_of(self, agents: Any) -> np.ndarray | None:
         state = self.model.initial_state(len(agents))
@@ -218,13 +222,13 @@ class Policy:
             rows, row_masks, state = [obs], None if mask is None else [mask], self._state
         if not rows:
             return [], None
+        model = model.fitted_to(rows, row_masks)
         inputs, masks = model.encode(rows, row_masks)
         outputs, _ = model.run_all(inputs, state)
         report = model.head.report(model.action_encoder, outputs, masks).items()
         return [{k: x[row, 0] if k == "value" else x[row] for k, x in report} for row in range(len(rows))], masks
 
-    def _choose(self, outputs: Arrays, masks: np.ndarray | None, deterministic: bool) -> np.ndarray:
-        model = self.model
+    def _choose(self, model: ActingModel, outputs: Arrays, masks: np.ndarray | None, deterministic: bool) -> np.ndarray:
         if deterministic:
             return model.head.best(model.action_encoder, outputs, masks)
         return model.head.sample(model.action_encoder, outputs, masks, self._rng)

@@ -61,7 +61,10 @@ class ObservationNormalizer:
             values = rollout.record[f"obs/{name}"]
             if not valid.all():
                 values = values.reshape(-1, 1, *values.shape[2:]).compress(valid.ravel(), 0)
-            moments[name] = _measure_image(values) if spec.is_image else self._measure_vector(name, values)
+            if spec.is_set:
+                values = values[values[..., -1] > 0]
+            if values.size:
+                moments[name] = _measure_image(values) if spec.is_image else self._measure_vector(name, values)
         return moments
 
     def statistics(self) -> Arrays:
@@ -69,8 +72,9 @@ class ObservationNormalizer:
         result = {}
         for name, spec in self._inputs.items():
             moments = self.moments.get(name)
-            shift = np.zeros(spec.shape) if moments is None else moments.mean
-            scale = np.full(spec.shape, spec.scale) if moments is None else self._scale(name, moments)
+            shape = spec.shape[1:] if spec.is_set else spec.shape
+            shift = np.zeros(shape) if moments is None else moments.mean
+            scale = np.full(shape, spec.scale) if moments is None else self._scale(name, moments)
             if spec.is_image:
                 shift, scale = shift.transpose(1, 2, 0), np.broadcast_to(scale, spec.shape).transpose(1, 2, 0)
             else:
@@ -122,7 +126,7 @@ class ObservationNormalizer:
         """Returns 1 over the standard deviation, and 0 for what has never varied."""
         if name in self.fixed_scales:
             return self._inputs[name].scale * self.fixed_scales[name]["gain"]
-        if self._span and name == "vector":
+        if self._span and (name == "vector" or self._inputs[name].is_set):
             return _inverse(np.maximum(np.sqrt(moments.variance), (moments.high - moments.low) / self._span))
         if name not in self._one_unit:
             return _inverse(np.sqrt(moments.variance))
@@ -216,6 +220,8 @@ def _measure_image(values: np.ndarray) -> Moments:
 def _box_columns(encoder: Encoder, name: str) -> np.ndarray:
     """Returns which columns of a vector come from a Box, and so are normalised."""
     leaves = [leaf for leaf in encoder.leaves if leaf.input == name]
+    if leaves[0].rows:
+        return leaves[0].rows.is_box
     return np.array([leaf.space["kind"] == "box" for leaf in leaves for _ in range(leaf.width)])
 
 

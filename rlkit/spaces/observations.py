@@ -1,8 +1,8 @@
 """The observation encoder: turns observations of any space into the few arrays that a network reads.
 
 `vector` holds all plain numbers and one-hot vectors, `index` the discrete values that go through an
-embedding, and each image has an entry of its own, channels first. A team's `global_state` is a vector apart,
-which no torso reads.
+embedding, and each image and each set has an entry of its own. Images are channels first. What only a critic reads
+is a vector apart, which no torso reads.
 """
 
 from __future__ import annotations
@@ -14,17 +14,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlkit.envs.masks import KEY as MASK
 from rlkit.envs.masks import leaves_of
 from rlkit.envs.team_inputs import AGENT_ID, GLOBAL_STATE, own_path
 from rlkit.errors import SpaceError, suggest
+from rlkit.spaces.sets import ANY_ROWS, SetEncoder
+from rlkit.spaces.settings import Reading
 
 Arrays = dict[str, np.ndarray]
 Space = dict[str, Any]  # as `rlkit.envs.spaces.describe` gives it
+Part = tuple[tuple[Any, ...], Space]  # an array within an observation: the keys that lead to it, and its space
 Origins = Mapping[str, Sequence[float]]  # as in the setting `obs_origin`
 
 _LEAST_SIDE = 5  # of an image
-STATE_INPUT = "global_state"
-MOST_STATE = 2**16  # values in it
+CRITIC_INPUT = "global_state"
+MOST_FOR_CRITIC = 2**16  # values in it
 MOST_ONE_HOT = 64
 MOST_EMBEDDED = 2**24  # indices reach the learner as float32, which is exact up to here
 
@@ -41,6 +45,11 @@ class Input(NamedTuple):
     def is_image(self) -> bool:
         return len(self.shape) == 3
 
+    @property
+    def is_set(self) -> bool:
+        """Whether it is a set, whose shape is (`ANY_ROWS`, width)."""
+        return len(self.shape) == 2
+
 
 @dataclass(frozen=True)
 class Leaf:
@@ -55,11 +64,12 @@ class Leaf:
     offsets: np.ndarray | None = None  # of discrete values: each one's first column, or first row of the embedding
     frames: int = 1  # how many an image is known to stack
     origin: np.ndarray | None = None  # what is subtracted from it in float64, before the cast to float32
+    rows: SetEncoder | None = None  # of a set, whose shape is that of its table
 
     @property
     def label(self) -> str:
         """What errors call it."""
-        if self.input == STATE_INPUT:
+        if self.path[:1] == (GLOBAL_STATE,):
             name, keys = "state()", self.path[1:]
         else:
             name, keys = "observation", own_path(self.path)
@@ -76,10 +86,8 @@ class Encoder:
 
     Args:
         space: The observation space.
-        keys: The Dict entries to read, nested ones as `outer/inner`. Without any, all are read.
-        layout: How images are read, as in the setting `image_layout`.
-        global_state: Whether to read a team's global state, if the space has one. Training needs it, and acting not.
-        origins: By entry, what is subtracted from each number before it is cast. Entries that are not read are skipped.
+        reading: The settings that say which entries are read, and how.
+        for_critic: Whether to read `critic_keys` and a team's global state. Training needs them, and acting not.
 
     Attributes:
         leaves: Each array within an observation that is read.
@@ -89,22 +97,19 @@ class Encoder:
         vocabulary: The number of discrete values that go through the embedding.
     """
 
-    def __init__(
-        self,
-        space: Space,
-        keys: Sequence[str] = (),
-        layout: str = "auto",
-        global_state: bool = False,
-        origins: Origins | None = None,
-    ) -> None:
+    def __init__(self, space: Space, reading: Reading | None = None, for_critic: bool = False) -> None:
+        reading = reading or Reading()
         self.leaves: list[Leaf] = []
         self.inputs: dict[str, Input] = {}
         self.left_out: dict[tuple[Any, ...], str] = {}
         self.notices: list[str] = []
         self.vocabulary = 0
-        parts = list(leaves_of(space))
-        for path, part in _select([part for part in parts if part[0][:1] != (GLOBAL_STATE,)], keys):
-            self._add(path, part, layout)
+        of_policy, of_critic = _split(space, reading)
+        for path, part in of_policy:
+            if part["kind"] == "sequence" or entry_name(path) in reading.sets:
+                self._add_set(path, part)
+            else:
+                self._add(path, part, reading.image_layout)
         if not self.leaves:
             raise SpaceError(
                 "The observation has nothing that rlkit can encode. Wrap the environment so that it gives "
@@ -119,9 +124,9 @@ class Encoder:
             self.inputs["vector"] = Input((width,), "float32")
         if count := sum(math.prod(leaf.shape) for leaf in self.leaves if leaf.input == "index"):
             self.inputs["index"] = Input((count,), "int32")
-        if global_state and GLOBAL_STATE in space.get("keys", ()):
-            self._add_state([part for part in parts if part[0][0] == GLOBAL_STATE])
-        if origins:
+        if for_critic and of_critic:
+            self._add_for_critic(of_critic)
+        if origins := reading.obs_origin:
             self.leaves = [_with_origin(leaf, origins.get(entry_name(leaf.path))) for leaf in self.leaves]
 
     @property
@@ -130,8 +135,19 @@ class Encoder:
         return {
             name: (*spec.shape[1:], spec.shape[0]) if spec.is_image else spec.shape
             for name, spec in self.inputs.items()
-            if name != STATE_INPUT
+            if name != CRITIC_INPUT
         }
+
+    @property
+    def normalized_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each input's statistics. All rows of a set share theirs."""
+        shapes = self.shapes
+        return {name: x.shape[1:] if x.is_set else shapes.get(name, x.shape) for name, x in self.inputs.items()}
+
+    @property
+    def sets(self) -> list[str]:
+        """The names of the inputs that are sets."""
+        return [name for name, spec in self.inputs.items() if spec.is_set]
 
     @property
     def image_side(self) -> int:
@@ -151,22 +167,32 @@ class Encoder:
             parts[leaf.input].append(_encode(leaf, observations))
         return {name: np.concatenate(arrays, axis=1) for name, arrays in parts.items()}
 
-    def _add_state(self, parts: list[tuple[tuple[Any, ...], Space]]) -> None:
-        """Adds the global state as one flat vector, in which discrete values are one-hot."""
+    def _add_for_critic(self, parts: list[Part]) -> None:
+        """Adds what only a critic reads as one flat vector, in which discrete values are one-hot."""
+        setting = "global_state" if parts[-1][0][0] == GLOBAL_STATE else "critic_keys"
         for path, space in parts:
-            if space["kind"] == "other":
-                raise SpaceError(f"global_state cannot encode the {space['name']} in state(). Give it as numbers.")
+            if "shape" not in space:
+                where = "state()" if path[0] == GLOBAL_STATE else entry_name(path)
+                raise SpaceError(f"{setting} cannot encode the {space['name']} in {where}. Give it as numbers.")
             if 0 not in space["shape"]:
                 offsets = _offsets(space) if "sizes" in space else None
                 dtype = "float32" if offsets is None else "int64"
-                self.leaves.append(Leaf(path, space, tuple(space["shape"]), STATE_INPUT, dtype, offsets=offsets))
-        width = sum(leaf.width for leaf in self.leaves if leaf.input == STATE_INPUT)
-        if not 1 <= width <= MOST_STATE:
+                self.leaves.append(Leaf(path, space, tuple(space["shape"]), CRITIC_INPUT, dtype, offsets=offsets))
+        width = sum(leaf.width for leaf in self.leaves if leaf.input == CRITIC_INPUT)
+        if not 1 <= width <= MOST_FOR_CRITIC:
             raise SpaceError(
-                f"global_state reads state() as a vector of 1 to {MOST_STATE:,} numbers, and this one has {width:,}. "
-                "Wrap the environment so that it gives such a state, or set global_state=false."
+                f"{setting} gives the critic a vector of 1 to {MOST_FOR_CRITIC:,} numbers, and this one has {width:,}. "
+                f"Wrap the environment so that it gives such a vector, or leave {setting} out."
             )
-        self.inputs[STATE_INPUT] = Input((width,), "float32")
+        self.inputs[CRITIC_INPUT] = Input((width,), "float32")
+
+    def _add_set(self, path: tuple[Any, ...], space: Space) -> None:
+        name = f"set{len(self.sets) + 1}" if self.sets else "set"
+        leaf = Leaf(path, space, (), name, "float32")
+        rows = SetEncoder(space, leaf.label)
+        self.inputs[name] = Input((ANY_ROWS, rows.width), "float32")
+        self.leaves.append(replace(leaf, shape=(ANY_ROWS, rows.columns), rows=rows))
+        self.notices.append(f"Reading {entry_name(path)} as a set of rows, which layers call {name}.")
 
     def _add(self, path: tuple[Any, ...], space: Space, layout: str) -> None:
         label = entry_name(path)
@@ -195,7 +221,7 @@ class Encoder:
 
     def _add_image(self, path: tuple[Any, ...], space: Space, label: str, layout: str, frames: int) -> None:
         shape = tuple(space["shape"])
-        name = "image" if "image" not in self.inputs else f"image{len(self.inputs) + 1}"
+        name = "image" if "image" not in self.inputs else f"image{len(self.inputs) - len(self.sets) + 1}"
         dtype = "uint8" if space["dtype"] in ("uint8", "bool") else "float32"
         height, width = shape[-3:-1] if layout == "hwc" else shape[-2:]
         channels = math.prod(shape) // (height * width)
@@ -237,8 +263,26 @@ def _offsets(space: Space) -> np.ndarray:
     return np.cumsum([0, *space["sizes"][:-1]])
 
 
-def _select(parts: list[tuple[tuple[Any, ...], Space]], keys: Sequence[str]) -> list[tuple[tuple[Any, ...], Space]]:
-    """Returns the parts that `keys` name. An agent's id is always kept."""
+def _split(space: Space, reading: Reading) -> tuple[list[Part], list[Part]]:
+    """Returns the arrays of an observation that the policy reads, and those that only a critic does."""
+    every = list(leaves_of(space))
+    own = [part for part in every if part[0][:1] != (GLOBAL_STATE,)]
+    of_critic = _select(own, reading.critic_keys, "critic_keys")
+    of_policy = _select(own, reading.obs_keys, "obs_keys") if reading.obs_keys else own
+    read = ({path for path, _ in of_policy} | {(AGENT_ID,)}) - {path for path, _ in of_critic}
+    if reading.pick_from:
+        read.discard((MASK,))  # which would tell the network the order of the rows
+    of_policy = [part for part in own if part[0] in read]
+    names = [entry_name(path) for path, _ in of_policy]
+    if unknown := [key for key in reading.sets if key not in names]:
+        raise SpaceError(f"sets names {unknown[0]!r}, which the policy does not read. {suggest(unknown[0], names)}")
+    if of_critic and not of_policy:
+        raise SpaceError("critic_keys leaves the policy nothing to read. Name only what it cannot have when it acts.")
+    return of_policy, of_critic + [part for part in every if part[0][:1] == (GLOBAL_STATE,)]
+
+
+def _select(parts: list[Part], keys: Sequence[str], setting: str) -> list[Part]:
+    """Returns the parts that the `keys` of a `setting` name, nested ones as `outer/inner`."""
 
     def prefixes(path: tuple[Any, ...]) -> set[str]:
         path = () if path == (AGENT_ID,) else own_path(path)
@@ -247,9 +291,9 @@ def _select(parts: list[tuple[tuple[Any, ...], Space]], keys: Sequence[str]) -> 
     valid = sorted(set().union(*(prefixes(path) for path, _ in parts)))
     for key in keys:
         if key not in valid:
-            remedy = suggest(key, valid) if valid else "It is not a Dict or Tuple, so leave obs_keys out."
+            remedy = suggest(key, valid) if valid else f"It is not a Dict or Tuple, so leave {setting} out."
             raise SpaceError(f"The observation has no key {key!r}. {remedy}")
-    return [part for part in parts if not keys or part[0] == (AGENT_ID,) or prefixes(part[0]) & set(keys)]
+    return [part for part in parts if prefixes(part[0]) & set(keys)]
 
 
 def _image_layout(space: Space, wanted: str) -> str | None:
@@ -275,7 +319,9 @@ def _image_layout(space: Space, wanted: str) -> str | None:
 
 def _encode(leaf: Leaf, observations: Any) -> np.ndarray:
     """Returns one leaf of each observation in the form of its input."""
-    array = _receive(leaf, observations)
+    if leaf.rows:
+        return leaf.rows(_values(leaf, observations))
+    array = _receive(leaf, _values(leaf, observations))
     if leaf.layout:
         if leaf.layout == "hwc":
             array = np.moveaxis(array, -1, -3)
@@ -295,12 +341,15 @@ def _encode(leaf: Leaf, observations: Any) -> np.ndarray:
     return one_hot
 
 
-def _receive(leaf: Leaf, observations: Any) -> np.ndarray:
-    """Returns a checked copy of one leaf of each observation, stacked."""
+def _values(leaf: Leaf, observations: Any) -> Any:
     try:
-        observations = entry_values(leaf.path, observations)
+        return entry_values(leaf.path, observations)
     except (KeyError, IndexError, TypeError):
         raise SpaceError(f"{leaf.label} is missing") from None
+
+
+def _receive(leaf: Leaf, observations: Any) -> np.ndarray:
+    """Returns a checked copy of the values of one leaf, stacked."""
     whole = not leaf.dtype.startswith("float")
     try:
         array = np.array(observations, None if whole else leaf.dtype)

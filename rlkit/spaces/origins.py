@@ -40,6 +40,6 @@ def find_origin(encoder: Encoder, observations: Any) -> dict[str, list[float]]:
 
 def _can_be_blurred(leaf: Leaf) -> bool:
     space = leaf.space
-    if space["kind"] != "box" or np.can_cast(space["dtype"], np.float32):
+    if leaf.rows or space["kind"] != "box" or np.can_cast(space["dtype"], np.float32):
         return False
     return bool(np.abs(np.array([*space["low"], *space["high"]], float)).max() >= _FAR)

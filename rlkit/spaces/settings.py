@@ -12,13 +12,41 @@ AtTimeLimit = Literal["bootstrap", "terminate", "auto"]
 
 
 @dataclass(frozen=True)
-class ObservationSettings(Group):
-    """Observations."""
+class SetSettings(Group):
+    """Observations that are sets."""
+
+    sets: tuple[str, ...] = setting(
+        (), "Padded tables whose rows are a set, and absent where all zero. A Sequence is always a set."
+    )
+    pick_from: str | None = setting(None, "The set whose row the Discrete action picks.")
+    pick_by: Literal["index", "legal"] = setting(
+        "index", "Whether row k is action k, or the k-th action that the environment's mask allows."
+    )
+    extra_actions: int | None = setting(
+        None, "How many last actions pick no row. By default, those beyond a table's rows; for a Sequence, 0.", low=0
+    )
+
+
+@dataclass(frozen=True)
+class Reading(SetSettings):
+    """How an observation is read."""
 
     obs_keys: tuple[str, ...] = setting((), "The entries of a Dict observation to use. By default, all.")
+    critic_keys: tuple[str, ...] = setting(
+        (), "Entries of a Dict observation that only the critic reads: an asymmetric actor-critic."
+    )
     image_layout: Literal["auto", "hwc", "chw", "stacked", "flat"] = setting(
         "auto", "Where an image's channels are; stacked has frames first; flat reads it as a vector."
     )
+    obs_origin: dict[str, Any] = setting(
+        {}, "By entry, what normalize_obs has found to subtract before the cast to float32.", listed=False
+    )
+
+
+@dataclass(frozen=True)
+class ObservationSettings(Reading):
+    """The normalisation of observations."""
+
     normalize_obs: bool = setting(False, "Standardise observations by their running mean and standard deviation.")
     obs_span: float | None = setting(
         6.0,
@@ -27,9 +55,6 @@ class ObservationSettings(Group):
     )
     forget_statistics: bool = setting(
         False, "Keep the scales of observations and rewards near those of recent steps, after a wild start."
-    )
-    obs_origin: dict[str, Any] = setting(
-        {}, "By entry, what normalize_obs has found to subtract before the cast to float32.", listed=False
     )
 
 

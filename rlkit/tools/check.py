@@ -11,12 +11,14 @@ from rlkit.checks.env import check_env
 from rlkit.checks.findings import Report
 from rlkit.config import fields
 from rlkit.config.files import read_config
+from rlkit.config.groups import pick
 from rlkit.config.run_settings import EnvSettings
 from rlkit.config.synonyms import refuse_unknown
 from rlkit.envs.process import reporting_exits
 from rlkit.envs.source import EnvLike, EnvSource
 from rlkit.errors import SettingError
 from rlkit.migrations import config as config_migrations
+from rlkit.spaces.settings import Reading, SetSettings
 from rlkit.system.files import user_path
 from rlkit.training import trust
 from rlkit.training.diagnosis import check_run
@@ -26,8 +28,8 @@ PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class CheckSettings(EnvSettings):
-    """The settings of a check are those of the environment, and a seed."""
+class CheckSettings(SetSettings, EnvSettings):
+    """The settings of a check are those of the environment and its sets, and a seed."""
 
     seed: int = fields.setting(0, "The seed of the episodes and of the random actions.", low=0)
 
@@ -58,7 +60,7 @@ def check(
     chosen = fields.build(CheckSettings, values, "check")
     with reporting_exits(target if isinstance(target, str) else "A wrapper", "importing it"):
         source = EnvSource(target, chosen.wrapping(), chosen.train_wrappers)
-    return check_env(source, chosen.seed)
+    return check_env(source, chosen.seed, Reading(**vars(pick(SetSettings, chosen))))
 
 
 def _is_path(text: str) -> bool:

@@ -18,7 +18,6 @@ from rlkit.policy.file import find_policy, read_policy
 from rlkit.policy.policy import Policy
 from rlkit.policy.spec import PolicySpec
 from rlkit.scopes import scope_layers, scope_vars
-from rlkit.spaces.observations import Encoder
 from rlkit.system.files import user_path
 from rlkit.tools.rebuild import rebuild_agent
 
@@ -125,7 +124,7 @@ def _of_spec(spec: PolicySpec) -> Description:
             fixed = ("moving_mean", "moving_variance")
         for name, shape in network.weights[layer.name].items():
             variables.append(VariableRow(f"{layer.name}/{name}", shape, math.prod(shape), name not in fixed))
-    notes = Encoder(spec.observation_space, spec.obs_keys, spec.image_layout).notices
+    notes = spec.encoder().notices
     return Description(list(_layers(network, "")), variables, notes)
 
 

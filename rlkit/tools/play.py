@@ -22,12 +22,13 @@ from rlkit.config.run_settings import MOST_EPISODES
 from rlkit.envs.batch import EnvBatch, derive_seed
 from rlkit.errors import EnvError, SettingError, install_hint
 from rlkit.evaluation.api import source_for
-from rlkit.evaluation.players import check_spaces
+from rlkit.evaluation.players import model_for
 from rlkit.evaluation.protocol import Protocol, Rules
 from rlkit.experience.collector import Collector
 from rlkit.experience.episodes import Episodes
 from rlkit.policy.exploration import Exploration, Greedy
 from rlkit.policy.loading import load_policy
+from rlkit.policy.model import ActingModel
 from rlkit.policy.policy import Policy
 from rlkit.system.files import user_path
 from rlkit.system.notebook import in_notebook
@@ -128,8 +129,7 @@ class _Show:
         source = source_for(self._policy, env).capped(self._rules.max_steps)
         mode = "rgb_array" if self._video else "human"
         with contextlib.closing(source.make_shown_batch(mode, self._options.seed, self._render)) as envs:
-            check_spaces(self._policy, envs, env or "its environment")
-            steps = self._steps(envs)
+            steps = self._steps(envs, model_for(self._policy, envs, env or "its environment"))
             with _drawing() if self._video is None else contextlib.nullcontext():
                 first = next(steps)  # opens the window, or finds the environment's frame rate
             frames = itertools.chain(first, itertools.chain.from_iterable(steps))
@@ -140,10 +140,10 @@ class _Show:
                 write_video(self._video, frames, self._fps or 30)
         return Episodes.join(self._played), source.cap
 
-    def _steps(self, envs: EnvBatch) -> Iterator[list[np.ndarray]]:
+    def _steps(self, envs: EnvBatch, model: ActingModel) -> Iterator[list[np.ndarray]]:
         """Yields the new frames after each step."""
         exploration = Exploration() if self._rules.stochastic else Greedy()
-        collector, steps = Collector(envs, self._policy.model, exploration, derive_seed(self._options.seed, 1)), 0
+        collector, steps = Collector(envs, model, exploration, derive_seed(self._options.seed, 1)), 0
         while len(self._played) < self._options.episodes:
             rollout, ended = collector.collect(1, steps)
             steps += rollout.steps

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import operator
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +17,7 @@ from rlkit.envs.masks import leaves_of
 from rlkit.envs.source import EnvLike
 from rlkit.errors import SettingError, SpaceError
 from rlkit.evaluation.api import source_for
-from rlkit.evaluation.players import check_spaces
+from rlkit.evaluation.players import model_for
 from rlkit.evaluation.protocol import Protocol
 from rlkit.evaluation.results import Evaluation
 from rlkit.experience.collector import Collector, to_rewards
@@ -32,7 +30,8 @@ from rlkit.policy.loading import load_policy
 from rlkit.policy.model import ActingModel
 from rlkit.policy.policy import Policy
 from rlkit.spaces.actions import choices_of
-from rlkit.spaces.observations import Arrays, Space
+from rlkit.spaces.observations import Arrays, Space, entry_values
+from rlkit.spaces.sets import SetEncoder
 from rlkit.system.blas import OneBlasThread
 
 _RAW = "raw/"  # the keys of the record that hold the environment's own values, under their names in a dataset
@@ -88,14 +87,12 @@ def record(
         raise SettingError("record makes its own environment. Pass an id or a callable.")
     batch = source.make_batch(1, derive_seed(options.seed, 0, 0, 1))
     with contextlib.closing(batch), OneBlasThread():
-        check_spaces(policy, batch, batch.name)
-        left_out = [
-            path for path, part in leaves_of(spaces.describe(batch.observation_space)) if part["kind"] == "other"
-        ]
+        model = model_for(policy, batch, batch.name)
+        left_out = [path for path, part in leaves_of(spaces.describe(batch.observation_space)) if "shape" not in part]
         if name.startswith(MINARI) and left_out:
             key = key_of("observations", left_out[0])
             raise SpaceError(f"rlkit cannot record {key}, and Minari needs every part. Use an .npz file.")
-        collector = _RawCollector(batch, policy.model, _Noisy(rules.stochastic, options.noise), options.seed)
+        collector = _RawCollector(batch, model, _Noisy(rules.stochastic, options.noise), options.seed)
         collected, returns = _collect(collector, options)
     table, cut = _to_table(collected)
     files.write_table(name, table, source, (batch.observation_space, batch.action_space))
@@ -169,8 +166,10 @@ class _RawCollector(Collector):
         super().__init__(envs, model, exploration, seed)
         self._observed, self._acted = spaces.describe(envs.observation_space), spaces.describe(envs.action_space)
 
-    def observe(self, observations: Any, masks: Any, state: np.ndarray | None) -> tuple[Arrays, Record]:
-        inputs, record = super().observe(observations, masks, state)
+    def observe(
+        self, observations: Any, masks: Any, state: np.ndarray | None, must_act: bool = True
+    ) -> tuple[Arrays, Record]:
+        inputs, record = super().observe(observations, masks, state, must_act)
         return inputs, record | _raw_parts("observations", self._observed, observations)
 
     def outcome(self, action: np.ndarray, result: Step) -> Record:
@@ -184,12 +183,13 @@ def _raw_parts(name: str, space: Space, batch: Any) -> Record:
     for path, part in leaves_of(space):
         if part["kind"] == "other":
             continue
-        key, shape = key_of(name, path), tuple(part["shape"])
+        key = key_of(name, path)
+        if part["kind"] == "sequence":
+            parts[_RAW + key] = SetEncoder(part, key).to_table(entry_values(path, batch))
+            continue
+        shape = tuple(part["shape"])
         try:
-            if isinstance(batch, list):
-                values = [functools.reduce(operator.getitem, path, member) for member in batch]
-            else:
-                values = functools.reduce(operator.getitem, path, batch)
+            values = entry_values(path, batch)
             parts[_RAW + key] = np.array(values, part["dtype"]).reshape(len(values), *shape)
         except (LookupError, TypeError, ValueError, OverflowError):
             raise SpaceError(f"{key} must be numbers of shape {shape}") from None

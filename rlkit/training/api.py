@@ -25,7 +25,7 @@ from rlkit.system.files import user_path
 from rlkit.training import auto, diagnosis, final_score, saving, trust
 from rlkit.training.assembly import Training, opened
 from rlkit.training.costs import Costs, affordable_evaluations, measure_costs
-from rlkit.training.extension import as_it_began, check_extension_learns
+from rlkit.training.extension import as_it_began, check_extension_learns, without_new_sets
 from rlkit.training.folder import RunFolder, env_entries, to_toml
 from rlkit.training.hooks import Every, check_hooks
 from rlkit.training.progress import Progress
@@ -91,7 +91,7 @@ def train(
     folder.check_new()
     setups, costs = [setup], Costs()
     if setup.run.time and setup.run.steps:
-        costs = measure_costs(setup.source, setup.run)
+        costs = measure_costs(setup.source, setup.run, setup.picking)
         affordable = Source.tuned("time", affordable_evaluations(setup.run, costs))
         setups = candidates(agent, env, [affordable, *sources], objects, costs)
         setup = setups[0]
@@ -179,7 +179,7 @@ def resume(
         named = {"env": env if env_is_named else None, "eval_env": eval_env, "ray": ray, "dataset": dataset}
         trust.check_trusted(folder, [key for key, value in named.items() if value is not None])
         name, cls = find_agent(agent or description["agent"])
-        before = folder.config(cls.Settings)
+        before = without_new_sets(folder.config(cls.Settings), folder)
         changes: dict[str, Any] = {"steps": steps, "offline_updates": offline_updates, "workers": workers, "ray": ray}
         changes = {
             key: value for key, value in (changes | {"time": time, "dataset": dataset}).items() if value is not None

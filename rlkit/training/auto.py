@@ -11,7 +11,7 @@ import numpy as np
 from rlkit.config import fields, registry
 from rlkit.experience import ram
 from rlkit.spaces.actions import BoxActions
-from rlkit.spaces.observations import Encoder
+from rlkit.spaces.observations import Encoder, Input
 from rlkit.training.task import Task
 
 NAME = "auto"
@@ -25,6 +25,7 @@ _SHRUNK_SIDE = 32  # pixels, at least
 _HINDSIGHT = {"her": True, "her_optional": True, "n_step": 1, "atoms": None}
 LEAST_CONVOLVED = 10  # pixels: a smaller grid is read as a vector, which is quicker
 _REPLAY_BYTES = 2 * 10**9
+_USUAL_ROWS = 64  # of a set, for the size of replay
 _ROW_OVERHEAD = 128  # bytes of a transition besides its observations
 _AMPLE_STEPS = 100_000  # for each dimension of the action
 _BURST = 64  # steps between bursts of updates
@@ -52,8 +53,10 @@ def settings_of_any_choice() -> dict[str, Any]:
 def choose(task: Task, steps: int) -> Choice:
     """Returns the choice for a run of `steps`, which is the agent that learns the most from each."""
     encoder, actions = task.encoder, task.actions
-    if task.has_global_state:
-        return Choice("ppo", _PPO | {"shared": False}, "a team with a centralised critic")
+    if task.has_critic_input and (task.source.wrapping.global_state or not task.has_bounded_box):
+        is_team = task.source.wrapping.global_state
+        reason = "a team with a centralised critic" if is_team else "a critic that sees more than the policy"
+        return Choice("ppo", _PPO | {"shared": False}, reason)
     if task.has_bounded_box:
         choice = _continuous(steps, BoxActions(actions).width, encoder.image_side > 0, task.limit)
     elif actions["kind"] == "discrete":
@@ -136,10 +139,10 @@ def endless_discount(limit: int) -> float:
 def _discrete(steps: int, actions: int, encoder: Encoder, atari: bool, limit: int | None) -> Choice:
     """DQN with a categorical head, layer norm and three-step returns."""
     settings: dict[str, Any] = {"atoms": 51, "norm": "layer", "n_step": 3, "normalize_obs": True}
-    if actions > MANY_ACTIONS:
+    if actions > MANY_ACTIONS or encoder.sets:
         settings |= {"atoms": None, "normalize_reward": True, "loss": "huber"}
     if encoder.image_side < LEAST_CONVOLVED:
-        width = sum(math.prod(spec.shape) for spec in encoder.inputs.values())
+        width = sum(map(_numbers, encoder.inputs.values()))
         settings |= ROBUST | {
             "num_envs": 8,
             "warmup": min(steps // 20, 1000),
@@ -179,10 +182,14 @@ def _replay_size(wanted: int, steps: int, encoder: Encoder, frames: int) -> int:
     """Returns up to `wanted` transitions: no more than the machine holds, or than the run takes if they are large."""
     row_bytes = _ROW_OVERHEAD
     for spec in encoder.inputs.values():  # a vector is stored before and after the step, and a frame once
-        size = math.prod(spec.shape) * np.dtype(spec.dtype).itemsize
+        size = _numbers(spec) * np.dtype(spec.dtype).itemsize
         row_bytes += size // frames if spec.is_image else 2 * size
     size, free = min(wanted, max(steps, 2 * _REPLAY_BYTES // row_bytes)), ram.available_bytes()
     return size if size * row_bytes <= 0.8 * free else max(free // 2 // row_bytes, 1)
+
+
+def _numbers(spec: Input) -> int:
+    return _USUAL_ROWS * spec.shape[1] if spec.is_set else math.prod(spec.shape)
 
 
 def _discount(limit: int, low: float, high: float) -> float:

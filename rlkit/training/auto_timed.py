@@ -59,7 +59,7 @@ def _ppo(task: Task, seconds: float, costs: Costs) -> dict[str, Any]:
     }
     if task.source.is_batched:  # its steps are nearly free, so fewer and larger updates take them in
         settings |= {"rollout_length": 16, "batch_size": 1024, "epochs": 2}
-    if task.has_global_state:
+    if task.has_critic_input:
         settings["shared"] = False
     if 0 < task.encoder.image_side < auto.LEAST_CONVOLVED:
         settings["image_layout"] = "flat"

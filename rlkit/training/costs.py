@@ -12,6 +12,7 @@ from rlkit.config.run_settings import RunSettings
 from rlkit.envs.batch import derive_seed
 from rlkit.envs.source import EnvSource
 from rlkit.evaluation.players import random_actions
+from rlkit.spaces.picking import Picking
 from rlkit.system.blas import OneBlasThread
 from rlkit.training.task import time_limit
 
@@ -40,11 +41,11 @@ class Costs(NamedTuple):
     terminates: bool = True
 
 
-def measure_costs(source: EnvSource, run: RunSettings) -> Costs:
+def measure_costs(source: EnvSource, run: RunSettings, picking: Picking | None) -> Costs:
     """Plays random actions for a moment, and times a matrix product."""
     seed = derive_seed(run.seed, 0, 0, 0, 1)
     with contextlib.closing(source.make_batch(run.num_envs if source.is_batched else 1, seed)) as envs:
-        choose, step = random_actions(envs, seed), envs.reset()
+        choose, step = random_actions(envs, seed, picking), envs.reset()
         steps, seconds, episodes, terminates = 0, 0.0, 0, False
         deadline = time.perf_counter() + _SECONDS
         while steps < _LEAST_STEPS or time.perf_counter() < deadline:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from rlkit.config.schedules import learning_rates, resume_schedules
 from rlkit.config.timeline import Timeline
-from rlkit.errors import SettingError
+from rlkit.envs.team_inputs import AGENT_ID
+from rlkit.errors import FileError, SettingError
+from rlkit.policy.file import read_policy
+from rlkit.spaces.observations import entry_name
+from rlkit.training.final_score import LAST
+from rlkit.training.folder import RunFolder
 from rlkit.training.setup import Setup
 
 
@@ -39,3 +45,14 @@ def check_extension_learns(settings: Any, step: int) -> None:
             f"lr is {rates['lr'].plain()}, which is 0 from here on, so more steps would learn nothing. Give lr another "
             "value in the run's config.toml."
         )
+
+
+def without_new_sets(config: dict[str, Any], folder: RunFolder) -> dict[str, Any]:
+    """Returns a run's `config`, with `obs_keys` that go on leaving out a Sequence which its release could not read."""
+    if "sets" in config or config.get("obs_keys"):
+        return config
+    with contextlib.suppress(FileError):
+        encoder = read_policy(folder.path / LAST).spec.encoder()
+        if "Sequence" in encoder.left_out.values():
+            return config | {"obs_keys": [entry_name(leaf.path) for leaf in encoder.leaves if leaf.path != (AGENT_ID,)]}
+    return config

@@ -23,6 +23,8 @@ from rlkit.experience.datasets.dataset import Dataset
 from rlkit.experience.datasets.episodes import make_dataset
 from rlkit.spaces.actions import BoxActions
 from rlkit.spaces.observations import Encoder
+from rlkit.spaces.picking import Picking
+from rlkit.spaces.settings import Reading
 from rlkit.training.auto import Choice
 from rlkit.training.task import time_limit
 
@@ -87,10 +89,13 @@ def read_dataset(
         table.refuse("rewards", fault, "To clone it, use auto or ppo, or set steps to 0 and leave her off.")
     limit, her = time_limit(source, sample), bool(getattr(settings, "her", False))
     if game and screens.are_frames(table.arrays.get("observations")):
-        one_frame = Encoder(spaces.describe(Box(0, 255, (1, game.size, game.size), np.uint8)), layout="chw")
+        one_frame = Encoder(
+            spaces.describe(Box(0, 255, (1, game.size, game.size), np.uint8)), Reading(image_layout="chw")
+        )
         return screens.stacked(make_dataset(table, one_frame, acted, time_limit=limit), game.frames)
     entry = find_entry(observed, acted, bool(source.describe().get("stacked"))) if source.wrapping.find_masks else None
-    return make_dataset(table, encoder, acted, entry, limit, her)
+    data, picking = make_dataset(table, encoder, acted, entry, limit, her), Picking.of(encoder, acted, settings)
+    return data.with_picking(picking) if picking else data
 
 
 def choose(dataset: Given, source: EnvSource, steps: int) -> Choice | None:

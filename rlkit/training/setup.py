@@ -21,6 +21,7 @@ from rlkit.envs.atari import is_atari
 from rlkit.envs.process import reporting_exits
 from rlkit.envs.registry import registered_spec
 from rlkit.envs.source import EnvLike, EnvSource
+from rlkit.envs.spaces import describe
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import EnvError, SettingError
 from rlkit.evaluation.protocol import Protocol, describe_evaluation
@@ -31,6 +32,7 @@ from rlkit.networks.description import read_layer
 from rlkit.networks.torsos import USER_KINDS
 from rlkit.spaces.observations import Encoder, Origins
 from rlkit.spaces.origins import find_origin, needs_origin
+from rlkit.spaces.picking import Picking
 from rlkit.spaces.settings import ObservationSettings
 from rlkit.system.machine import cores
 from rlkit.training import auto, auto_timed, offline
@@ -69,6 +71,7 @@ class Setup:
     if_endless: Mapping[str, Any] | None = None  # the settings that `auto` changes if no early episode terminates
     thins_evaluations: bool = False  # whether some are left out if they are slow, as nobody asked for their interval
     timeline: Timeline | None = None  # of a run that has a budget of time, or repeats one that had
+    picking: Picking | None = None  # if the action picks a row of a set
 
     def settled(self, changes: Mapping[str, Any]) -> Setup:
         """Returns the setup with these `changes` to the agent's settings, and nothing left for `auto` to choose."""
@@ -253,6 +256,7 @@ def _resolve(
         goal_env=goal_env,
         thins_evaluations=thins_evaluations,
         timeline=timeline,
+        picking=Picking.of(encoder, describe(spaces[1]), settings),
         dataset=offline.read_dataset(dataset, run, settings, source, sample, encoder, is_new) if run.dataset else None,
     )
 

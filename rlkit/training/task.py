@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ class Task(NamedTuple):
         encoder: The encoder of its observations.
         actions: Its action space.
         limit: Its declared time limit, if it has one.
-        has_global_state: Whether it is a team with a centralised critic.
+        has_critic_input: Whether its critic is to read more than its policy, such as a team's global state.
         has_goals: Whether its observations have goals.
         against_hindsight: Why hindsight replay cannot serve those, if it cannot.
     """
@@ -36,16 +37,17 @@ class Task(NamedTuple):
     encoder: Encoder
     actions: Space
     limit: int | None
-    has_global_state: bool
+    has_critic_input: bool
     has_goals: bool
     against_hindsight: str | None
 
     @classmethod
     def of(cls, source: EnvSource, seed: int, seeing: ObservationSettings) -> Task:
         """Makes one copy of the environment, and looks at it."""
-        layout = "stacked" if source.frames > 1 and seeing.image_layout == "auto" else seeing.image_layout
+        if source.frames > 1 and seeing.image_layout == "auto":
+            seeing = dataclasses.replace(seeing, image_layout="stacked")
         with contextlib.closing(source.make_batch(1, derive_seed(seed, 0, 0, 0, 0))) as envs:
-            encoder = Encoder(spaces.describe(envs.observation_space), seeing.obs_keys, layout)
+            encoder = Encoder(spaces.describe(envs.observation_space), seeing)
             has_goals, obstacle = not missing_goals(encoder), None
             try:
                 if has_goals:
@@ -53,7 +55,8 @@ class Task(NamedTuple):
             except Error as error:
                 obstacle = str(error).rstrip(".")
             actions, limit = spaces.describe(envs.action_space), time_limit(source, envs)
-            return cls(source, encoder, actions, limit, envs.gives_global_state, has_goals, obstacle)
+            has_critic_input = envs.gives_global_state or bool(seeing.critic_keys)
+            return cls(source, encoder, actions, limit, has_critic_input, has_goals, obstacle)
 
     @property
     def has_bounded_box(self) -> bool:

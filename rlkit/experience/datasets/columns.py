@@ -11,6 +11,7 @@ from rlkit.envs.masks import MaskEntry
 from rlkit.experience.datasets.table import Table, blocks, key_of
 from rlkit.spaces.actions import ActionEncoder, BoxActions, DiscreteActions, NestedActions, choices_of
 from rlkit.spaces.observations import Arrays, Encoder, Space
+from rlkit.spaces.sets import with_rows
 
 _ROUNDING = 1e-5  # how far an action may be beyond its bounds, where those are at ±1
 _MOST_FAR_OUTSIDE = 0.1  # the fraction of observations. Many environments overstep their bounds now and then
@@ -58,9 +59,13 @@ class Columns:
 
     def observations(self, name: str, encoder: Encoder) -> Arrays:
         """Returns the encoded observations under `name`. Images overwrite the table's own, to save their memory."""
-        parts = {}
+        parts, set_rows = {}, {}
         for leaf in encoder.leaves:
             key = key_of(name, leaf.path)
+            if leaf.rows:
+                rows = np.atleast_2d(self._arrays.get(key_of("observations", leaf.path), self._get(key))).shape[1]
+                parts[leaf.path], set_rows[leaf.input] = self.numbers(key, (rows, leaf.shape[1])), rows
+                continue
             parts[leaf.path] = array = self.numbers(key, leaf.shape)
             if leaf.offsets is not None:
                 self._check_whole(key, array, leaf.space["starts"], leaf.space["sizes"])
@@ -68,7 +73,12 @@ class Columns:
                 self._check_whole(key, array, [0], [256])
             if leaf.space["kind"] == "box" and not self._table.by_rlkit:
                 self._check_units(key, array, leaf.space)
-        first = encoder(_tree({path: array[:1] for path, array in parts.items()}))
+
+        def encode(block: slice) -> Arrays:
+            inputs = encoder(_tree({path: array[block] for path, array in parts.items()}))
+            return inputs | {name: with_rows(inputs[name], count) for name, count in set_rows.items()}
+
+        first = encode(slice(1))
         reused = {}
         for leaf in encoder.leaves:
             array, row = parts[leaf.path], first[leaf.input]
@@ -79,8 +89,8 @@ class Columns:
             for key, row in first.items()
         }
         for block in blocks(self.rows, *first.values()):
-            for key, rows in encoder(_tree({path: array[block] for path, array in parts.items()})).items():
-                encoded[key][block] = rows
+            for key, array in encode(block).items():
+                encoded[key][block] = array
         return encoded
 
     def actions(self, action_encoder: ActionEncoder) -> np.ndarray:

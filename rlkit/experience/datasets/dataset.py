@@ -10,9 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rlkit.errors import SpaceError
 from rlkit.experience.collector import moment
 from rlkit.experience.rollout import NEXT, Rollout
 from rlkit.spaces.observations import Arrays
+from rlkit.spaces.picking import Picking
+from rlkit.spaces.sets import same_rows
 
 _WORKER = -2  # the number that its rollouts carry, apart from any worker's
 _ROWS_IN_A_ROLLOUT = 2048
@@ -65,6 +68,19 @@ class Dataset:
     def noting(self, sentence: str) -> Dataset:
         """Returns the same dataset with one more note."""
         return dataclasses.replace(self, notes=(*self.notes, sentence))
+
+    def with_picking(self, picking: Picking) -> Dataset:
+        """Returns the dataset in which the actions of absent rows are masked."""
+        observations, masks = picking(self.observations, self.masks, must_act=False)
+        finals, final_masks = picking(self.finals, self.final_masks, must_act=False)
+        name = picking.leaf.input
+        observations[name], finals[name] = same_rows([observations[name], finals[name]])
+        if not (is_legal := masks[np.arange(len(self)), self.actions[:, 0]]).all():
+            raise SpaceError(
+                f"In the dataset {self.name}, the action of step {np.argmin(is_legal)} picks a row of "
+                f"{picking.leaf.label} that is absent. Store each step with the set that it picked from."
+            )
+        return dataclasses.replace(self, observations=observations, masks=masks, finals=finals, final_masks=final_masks)
 
     def with_finals(self, episodes: np.ndarray, rows: np.ndarray) -> Dataset:
         """Returns the dataset in which these `episodes` have the observations of these `rows` as their final ones."""

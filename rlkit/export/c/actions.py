@@ -8,6 +8,7 @@ from rlkit.envs.masks import KEY as MASK_KEY
 from rlkit.export.c.interface import Interface, Member
 from rlkit.export.c.observations import C_CLIP, element_of
 from rlkit.networks.c_code import CCode, CHelper, shifted
+from rlkit.networks.description import PRESENT
 from rlkit.networks.layers import C_ACTIVATIONS
 from rlkit.spaces.actions import BoxActions, NestedActions
 
@@ -35,6 +36,8 @@ def write_action(code: CCode, interface: Interface, outputs: dict[str, str]) -> 
     choices = [member for member in members if member.part.is_discrete]
     if interface.model.mask_entry:
         _write_observed_mask(code, interface)
+    if picking := interface.model.picking:
+        _write_present_rows(code, interface, outputs[picking.leaf.input + PRESENT], picking.slots)
     for member in choices:
         code.begin(member.name if interface.is_nested else "action", f"The best legal {member.label}")
         _write_choice(code, interface, member, outputs[interface.outputs[0]])
@@ -74,6 +77,16 @@ def _write_observed_mask(code: CCode, interface: Interface) -> None:
         code.loop(size, f"is_mask = is_mask && ({flag} == 0 || {flag} == 1);")
         start += size
     code.add("if (!mask && is_mask)\n    mask = observed;")
+
+
+def _write_present_rows(code: CCode, interface: Interface, present: str, slots: int) -> None:
+    size, is_there = interface.mask_size, f"(i >= {slots} || {present}[i % {slots}] != 0.0f)"
+    code.begin("picks", "An absent row cannot be picked. If the mask allows nothing else, it is ignored")
+    code.add(f"uint8_t pickable[{size}];")
+    code.add("int any_allowed = 0;")
+    code.loop(size, f"any_allowed = any_allowed || (mask && mask[i] && {is_there});")
+    code.loop(size, f"pickable[i] = {is_there} && (!any_allowed || mask[i]);")
+    code.add("mask = pickable;")
 
 
 def _write_choice(code: CCode, interface: Interface, member: Member, scores: str) -> None:

@@ -116,7 +116,9 @@ def _action(interface: Interface) -> str:
 
 
 def _memory(code: CCode, interface: Interface) -> str:
-    arrays = 4 * code.work_size + (interface.mask_size if interface.model.mask_entry else 0)
+    arrays = 4 * code.work_size + interface.mask_size * (
+        bool(interface.model.mask_entry) + bool(interface.model.picking)
+    )
     statements = len(code.statements) + (len(interface.entries) if interface.frames > 1 else 0)
     instructions = _CODE_PER_STATEMENT * statements + int(_CODE_PER_HELPER_CHARACTER * len(code.definitions()))
     return (
@@ -153,6 +155,14 @@ def _span(start: int, size: int) -> str:
 
 def _describe_entry(entry: Entry) -> str:
     space = entry.leaf.space
+    if encoder := entry.leaf.rows:
+        rows, columns = entry.leaf.shape
+        if encoder.table_rows is not None:
+            return f"a set, as {rows} rows of {columns} numbers. A row of zeros is absent"
+        parts = ", ".join(
+            f"{part.size} of {quoted('/'.join(map(str, part.path)) or 'the row')}" for part in encoder.parts
+        )
+        return f"a set, as {rows} rows of {columns} numbers: {parts}, and then 1, or 0 if the row is absent"
     if "sizes" in space:
         return _describe_discrete(entry.leaf.shape, space["starts"], space["sizes"])
     if space["kind"] == "multi_binary":

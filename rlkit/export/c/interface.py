@@ -127,6 +127,10 @@ class Interface:
         parameters = f"const {self.number} *frame, int is_first, {self.number} *observation"
         return f"void {self.prefix}_push_frame({parameters})"
 
+    def set_entry(self, name: str) -> Entry:
+        """Returns the entry from which the set with this input `name` is made."""
+        return next(entry for entry in self.entries.values() if entry.leaf.input == name)
+
     def macro(self, name: str) -> str:
         """Returns the name of one of the header's macros."""
         return f"{self.prefix}_{name}".upper()

@@ -54,6 +54,36 @@ def write_input(code: CCode, interface: Interface, name: str) -> str:
     return array
 
 
+def write_set(code: CCode, interface: Interface, name: str) -> tuple[str, str]:
+    """Adds the step that makes the set `name`. Returns the array of its rows, and that which says which are present."""
+    entry, statistics = interface.set_entry(name), interface.model.statistics
+    encoder, (rows, columns) = entry.leaf.rows, entry.leaf.shape
+    assert encoder is not None
+    code.begin(name, f"The network's input {name}, of {rows} rows")
+    array, present = code.array(rows * encoder.width, "in"), code.array(rows, "present")
+
+    def cell(column: str | int) -> str:
+        return f"(float){element_of(interface, entry, f'member * {columns} + {column}')}"
+
+    value = cell(code.element("sources", encoder.sources, "int32"))
+    if not np.isnan(encoder.one_hot).all():
+        is_one_hot = code.element("is_one_hot", ~np.isnan(encoder.one_hot), "int32")
+        marked = code.element("marked", np.nan_to_num(encoder.one_hot), "float32")
+        value = f"{is_one_hot} ? (float)({value} == {marked}) : {value}"
+    target = f"{array}[member * {encoder.width} + i]"
+    with code.each("member", rows):
+        code.add(f"{present}[member] = {cell(columns - 1)} != 0.0f;")
+        if encoder.table_rows is not None:
+            code.loop(columns, f"{present}[member] = {present}[member] != 0.0f || {cell('i')} != 0.0f;")
+        code.loop(encoder.width - 1, f"{target} = {present}[member] != 0.0f ? ({value}) : 0.0f;")
+        code.add(f"{array}[member * {encoder.width} + {encoder.width - 1}] = {present}[member];")
+        if f"{name}/shift" in statistics:
+            shift, scale = (code.element(key, statistics[f"{name}/{key}"], "float32") for key in ("shift", "scale"))
+            limit, clip = literal(NORMALIZED_LIMIT), code.use(C_CLIP)
+            code.loop(encoder.width, f"{target} = {clip}(({target} - {shift}) * {scale}, -{limit}, {limit});")
+    return array, present
+
+
 def element_of(interface: Interface, entry: Entry, index: str) -> str:
     """Returns the expression for one number of an entry, as the caller passed it."""
     if len(interface.entries) == 1:

@@ -9,9 +9,10 @@ from rlkit.errors import SettingError
 from rlkit.export.c.actions import write_action
 from rlkit.export.c.header import header
 from rlkit.export.c.interface import Interface
-from rlkit.export.c.observations import push_frame, write_input
+from rlkit.export.c.observations import push_frame, write_input, write_set
 from rlkit.networks.c_code import CCode, quoted, shifted
-from rlkit.networks.layers import C_ACTIVATIONS, GRU, Add, KerasModel, Layer
+from rlkit.networks.description import PRESENT
+from rlkit.networks.layers import C_ACTIVATIONS, GRU, Add, KerasModel, Layer, SetLayer, Weights
 from rlkit.policy.model import ActingModel
 
 
@@ -37,27 +38,55 @@ def to_c(model: ActingModel, stem: str) -> CPolicy:
 
 
 def _write_network(code: CCode, interface: Interface) -> dict[str, str]:
-    """Adds a step for each input and layer that the action needs, and returns the array of each output."""
+    """Adds a step for each input and layer that the action needs. Returns the array of each output and set's flags."""
     model, network = interface.model, interface.model.network
     arrays: dict[str, str] = {}
     state_start = 0
     for layer in interface.layers:
         for name in layer.inputs:
-            if name not in arrays:
+            if name in network.sets and name not in arrays:
+                arrays[name], arrays[name + PRESENT] = write_set(code, interface, name)
+            elif name not in arrays:
                 arrays[name] = write_input(code, interface, name)
-        shape = network.input_shapes[layer.name]
+        shape, size = network.input_shapes[layer.name], math.prod(network.shapes[layer.name])
         kind = layer.kind if layer.activation == "linear" else f"{layer.kind} and {layer.activation}"
         comment = f"{quoted(layer.name)}: {kind}, from {shape} to {network.shapes[layer.name]}"
-        code.begin(_short_name(layer), comment)
-        x = _write_joined(code, layer, [(arrays[name], math.prod(network.shapes[name])) for name in layer.inputs])
+        code.begin(_short_name(layer), comment + (" in each row" if layer.name in network.sets else ""))
         weights = {name: model.weights[f"{layer.name}/{name}"] for name in network.weights[layer.name]}
-        if isinstance(layer, GRU):
-            y = layer.write_c(code, weights, shape, x, state_start)
+        inputs = [(arrays[name], math.prod(network.shapes[name])) for name in layer.inputs]
+        if isinstance(layer, SetLayer):
+            source = network.sets[layer.inputs[0]]
+            rows = interface.set_entry(source).leaf.shape[0]
+            y = layer.write_rows_c(code, weights, shape, inputs[0][0], arrays[source + PRESENT], rows)
+            size *= rows if layer.gives_set else 1
+        elif layer.name in network.sets:
+            arrays[layer.name] = _write_by_row(code, interface, layer, weights, inputs)
+            continue
+        elif isinstance(layer, GRU):
+            y = layer.write_c(code, weights, shape, _write_joined(code, layer, inputs), state_start)
             state_start += layer.units
         else:
-            y = layer.write_c(code, weights, shape, x)
-        arrays[layer.name] = _write_activation(code, layer, y, math.prod(network.shapes[layer.name]))
-    return {name: arrays[network.outputs[name]] for name in interface.outputs}
+            y = layer.write_c(code, weights, shape, _write_joined(code, layer, inputs))
+        arrays[layer.name] = _write_activation(code, layer, y, size)
+    flags = {name: array for name, array in arrays.items() if name.endswith(PRESENT)}
+    return {name: arrays[network.outputs[name]] for name in interface.outputs} | flags
+
+
+def _write_by_row(
+    code: CCode, interface: Interface, layer: Layer, weights: Weights, inputs: list[tuple[str, int]]
+) -> str:
+    """Adds a layer that takes each row of a set by itself, with its activation, and returns the array of all rows."""
+    network = interface.model.network
+    rows, (size,) = interface.set_entry(network.sets[layer.name]).leaf.shape[0], network.shapes[layer.name]
+    of_row = [
+        (f"({array} + member * {width})" if name in network.sets else array, width)
+        for name, (array, width) in zip(layer.inputs, inputs)
+    ]
+    result = code.array(rows * size, "rows")
+    with code.each("member", rows):
+        y = layer.write_c(code, weights, network.input_shapes[layer.name], _write_joined(code, layer, of_row))
+        code.loop(size, f"{result}[member * {size} + i] = {_write_activation(code, layer, y, size)}[i];")
+    return result
 
 
 def _short_name(layer: Layer) -> str:

@@ -13,6 +13,7 @@ from rlkit.networks.layers.images import MOST_WINDOW, Conv, MaxPool, AveragePool
 from rlkit.networks.layers.joining import Flatten, Append, Add, Dropout
 from rlkit.networks.layers.norms import NORM_EPSILON, LayerNorm, RMSNorm, BatchNorm
 from rlkit.networks.layers.recurrent import GRU
+from rlkit.networks.layers.sets import SetLayer, Pool, Attention, Slots
 from rlkit.networks.layers.values import Dueling, Mean, Expectation
 from rlkit.networks.layers.composite import Residual, KerasModel
 
@@ -25,6 +26,7 @@ __all__ = [
     "Activation",
     "Add",
     "Append",
+    "Attention",
     "AveragePool",
     "BatchNorm",
     "Constant",
@@ -42,8 +44,11 @@ __all__ = [
     "LayerNorm",
     "MaxPool",
     "Mean",
+    "Pool",
     "RMSNorm",
     "Residual",
+    "SetLayer",
     "Shape",
+    "Slots",
     "Weights",
 ]

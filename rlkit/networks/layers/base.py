@@ -23,7 +23,8 @@ Initializer = Literal[
 class Layer:
     """A layer is one step of a network description. Every kind takes these arguments besides its own.
 
-    Several inputs are flattened and concatenated. An image is also flattened for a kind that is marked `flat`.
+    Several inputs are flattened and concatenated. An image is also flattened for a kind that is marked `flat`. A kind
+    that is marked `by_row` can read a set: it takes each row by itself, with its other inputs, and gives a set.
 
     Args:
         name: Its path within the network, such as "torso/dense1".
@@ -34,6 +35,7 @@ class Layer:
 
     kind: ClassVar[str]
     flat: ClassVar[bool] = False
+    by_row: ClassVar[bool] = False
 
     name: str
     inputs: tuple[str, ...] = field(default=(), kw_only=True)

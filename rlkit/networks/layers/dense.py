@@ -62,7 +62,7 @@ class Dense(Layer):
         gain: A factor on the initial kernel.
     """
 
-    kind, flat = "dense", True
+    kind, flat, by_row = "dense", True, True
     units: int = field(metadata={"low": 1})
     init: Initializer = "fan_in"
     gain: float = 1.0

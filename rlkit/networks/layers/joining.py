@@ -15,7 +15,7 @@ from rlkit.networks.layers.base import Forward, Layer, Shape, Weights
 class Flatten(Layer):
     """This layer flattens its inputs and concatenates them."""
 
-    kind, flat = "flatten", True
+    kind, flat, by_row = "flatten", True, True
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Append(Layer):
         value: The constant.
     """
 
-    kind, flat = "append", True
+    kind, flat, by_row = "append", True, True
     value: float = 1.0
 
     def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
@@ -46,7 +46,7 @@ class Append(Layer):
 class Add(Layer):
     """This layer sums inputs of one shape, as in a skip connection. With one input, it only applies its activation."""
 
-    kind = "add"
+    kind, by_row = "add", True
 
 
 @dataclass(frozen=True)
@@ -57,5 +57,5 @@ class Dropout(Layer):
         rate: The fraction of inputs that it drops.
     """
 
-    kind = "dropout"
+    kind, by_row = "dropout", True
     rate: float = setting(0.1, "The fraction of inputs dropped while learning.", low=0, high=0.99)

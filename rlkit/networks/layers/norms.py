@@ -54,7 +54,7 @@ _C_LAYER_NORM = CHelper(
 class LayerNorm(Layer):
     """Layer normalisation (Ba et al., 2016) standardises the last axis, and then scales and shifts it."""
 
-    kind = "layer_norm"
+    kind, by_row = "layer_norm", True
 
     def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:
         return shape, {"gamma": shape[-1:], "beta": shape[-1:]}
@@ -77,7 +77,7 @@ class RMSNorm(Layer):
         start: The initial value of the learnt scale.
     """
 
-    kind = "rms_norm"
+    kind, by_row = "rms_norm", True
     start: float = 1.0
 
     def shapes(self, shape: Shape) -> tuple[Shape, dict[str, Shape]]:

@@ -10,9 +10,9 @@ from rlkit.tools.jobs.job import Evaluated
 
 
 class Length(NamedTuple):
-    """A length is a `count` of steps, or under a budget of time, of seconds."""
+    """A length is a `total` of steps, or under a budget of time, of seconds."""
 
-    count: int
+    total: int
     unit: Literal["steps", "seconds"] = "steps"
 
     @classmethod
@@ -24,4 +24,4 @@ class Length(NamedTuple):
         return evaluation.step if self.unit == "steps" else int(evaluation.seconds)
 
     def __str__(self) -> str:
-        return f"{self.count:,} {self.unit}"
+        return f"{self.total:,} {self.unit}"

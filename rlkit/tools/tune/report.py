@@ -70,9 +70,9 @@ def _finals_table(
 def _describe_trials(trials: Sequence[dict[str, Any]], length: Length) -> str:
     states = collections.Counter(trial["state"] for trial in trials)
     counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
-    saved = sum(length.count - trial[length.unit] for trial in trials if trial["state"] == "pruned")
+    saved = sum(length.total - trial[length.unit] for trial in trials if trial["state"] == "pruned")
     return (
-        f"Of {len(trials)} trials of {length}: {counts}. Pruning saved {saved / (length.count * len(trials)):.0%} of "
+        f"Of {len(trials)} trials of {length}: {counts}. Pruning saved {saved / (length.total * len(trials)):.0%} of "
         f"the {length.unit}. A pruned trial's score is the mean of its evaluations."
     )
 

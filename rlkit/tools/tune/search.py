@@ -143,7 +143,7 @@ def tune(
     length, needs = Length.of(setup.run), Needs.of(setup)
     if untuned.get("eval_every") == 0:
         raise SettingError("Trials are compared by their evaluations, and there are none. Set eval_every above 0.")
-    eval_every, common = max(length.count // _EVALUATIONS, 1), untuned
+    eval_every, common = max(length.total // _EVALUATIONS, 1), untuned
     if not setup.run.time:
         eval_every = ("eval_every" in untuned and setup.run.eval_every) or eval_every
         common = untuned | {"eval_every": eval_every}

@@ -63,7 +63,7 @@ class Study:
         self._space = space
         self._length = length
         self._every = every
-        halving = optuna.pruners.SuccessiveHalvingPruner(max(int(length.count * _FIRST_RUNG), 1), reduction_factor=2)
+        halving = optuna.pruners.SuccessiveHalvingPruner(max(int(length.total * _FIRST_RUNG), 1), reduction_factor=2)
         try:
             self._storage = JournalStorage(Journal(folder / _JOURNAL))
             self._study = optuna.create_study(
@@ -181,7 +181,7 @@ class Study:
     def _report(self, trial: optuna.Trial, reached: int, value: float) -> int | None:
         """Reports `value` at each new shared step up to `reached`. Returns the step at which to prune, if any."""
         reported = self._study.get_trials(deepcopy=False)[trial.number].last_step or 0
-        end = self._length.count
+        end = self._length.total
         for step in [*range(self._every, end, self._every), end]:
             if reported < step <= reached:
                 trial.report(value, step)
