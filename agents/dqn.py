@@ -82,11 +82,12 @@ class DQN(Agent):
 
     @classmethod
     def defaults(cls, images: bool, continuous: bool) -> dict[str, Any]:
-        common = {"lr": "linear:5e-4,5e-5,100%", "normalize_obs": True}
+        common = {"n_step": 3, "normalize_obs": True}
         if images:
             pace = {"num_envs": 8, "update_every": 32, "updates": 2, "target_period": 2000, "warmup": 5000}
-            return common | pace | {"n_step": 3, "replay_size": 100_000}
-        return common | {"num_envs": 4}
+            return common | pace | {"lr": "linear:5e-4,5e-5,100%", "replay_size": 100_000}
+        pace = {"num_envs": 4, "updates": 8, "batch_size": 128}
+        return common | pace | {"lr": "linear:1e-3,1e-5,100%", "epsilon": "linear:1,0.02,15%"}
 
     def build(self) -> Plan:
         s = self.settings

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from rlkit.errors import SettingError
 from rlkit.parts import (
     ActorCritic,
     ActorCriticSettings,
@@ -14,10 +15,12 @@ from rlkit.parts import (
     Loss,
     Objective,
     Plan,
+    Polyak,
     Recorded,
     Schedule,
     Sequences,
     Tensor,
+    categorical_kl,
     losses,
     setting,
     tf,
@@ -35,6 +38,10 @@ class PPOSettings(EpochSettings, ActorCriticSettings):
         None, "Target KL: stop a rollout's epochs early once a minibatch's KL divergence is above this.", above=0
     )
     normalize_advantage: bool = setting(True, "Standardise the advantages of each rollout.")
+    magnet: Schedule | None = setting(
+        None, "The weight of a KL term towards a slowly moving copy of the policy, which steadies self-play.", low=0
+    )
+    magnet_tau: float = setting(1e-3, "τ of that copy's Polyak update, after each update.", above=0, high=1)
 
 
 class PPO(Agent):
@@ -55,6 +62,10 @@ class PPO(Agent):
 
     def build(self) -> Plan:
         s, self.model = self.settings, ActorCritic(self)
+        if s.magnet:  # as in magnetic mirror descent (Sokota et al., 2023)
+            if self.model.head.kind != "categorical":
+                raise SettingError("magnet needs Discrete, MultiDiscrete or MultiBinary actions. Leave it out.")
+            self.magnet = self.target("magnet", follows="policy")
         return Plan(
             acting=self.model.acting,
             head=self.model.head,
@@ -63,6 +74,7 @@ class PPO(Agent):
             estimate=self.estimate,
             cloning=self.model.cloning,
             objectives=[Objective(self.loss, self.model.scopes, halt=None if s.max_kl is None else ("kl", s.max_kl))],
+            target_update=Polyak(s.magnet_tau) if s.magnet else None,
         )
 
     def estimate(self, rollout: Sequences) -> dict[str, Tensor]:
@@ -73,7 +85,11 @@ class PPO(Agent):
         if self.settings.normalize_advantage:
             advantage = losses.standardised(advantage, rollout.weight)
         log_prob, _ = self.model.log_prob_and_entropy(rollout, rollout.extras)  # under the weights that acted
-        return {"log_prob": log_prob, "advantage": advantage, "target": target}
+        estimates = {"log_prob": log_prob, "advantage": advantage, "target": target}
+        if self.settings.magnet:
+            state = None if rollout.state is None else rollout.state[:, : self.magnet.network.state_size]
+            estimates["magnet"] = self.magnet(rollout.obs, False, state, rollout.reset)["logits"]
+        return estimates
 
     def loss(self, batch: Sequences) -> Loss:
         """Returns the clipped surrogate loss, the value function's squared error and the entropy bonus."""
@@ -86,6 +102,9 @@ class PPO(Agent):
             "value": self.settings.value_weight * tf.square(target - value),
             "entropy": -batch.scheduled["entropy"] * entropy,
         }
+        if self.settings.magnet:
+            kl = categorical_kl(out["logits"], batch.extras["magnet"], self.model.choices, batch.mask)
+            terms["magnet"] = batch.scheduled["magnet"] * kl
         metrics = {
             "entropy": entropy,
             "value": value,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import gymnasium as gym
@@ -26,6 +26,7 @@ class TeamEpisode(NamedTuple):
     score: float  # the mean return of the agents that took part
     length: int  # in steps of the environment
     infos: list[dict[str, Any]]  # of each agent's last step
+    outcome: Mapping[str, float] = {}  # in a competitive game, 1 under "win", "draw" or "loss", and 0 under the others
 
 
 class Ends(NamedTuple):
@@ -47,7 +48,7 @@ class Ends(NamedTuple):
     valid: np.ndarray  # [N] bool: false for a step that was no transition
     final_observations: Any  # a list of M observations, or a nested batch of arrays [M, ...]
     final_masks: Any  # M masks, of which any may be None; or None
-    team_episodes: list[TeamEpisode] | None = None  # only for teams, whose rows are single agents
+    team_episodes: list[TeamEpisode] | None = None  # only for teams and games
 
 
 class Step(NamedTuple):

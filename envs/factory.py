@@ -6,7 +6,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import gymnasium as gym
 
@@ -38,9 +38,10 @@ class CopyOptions:
 
     def refuse_team_settings(self, name: str) -> None:
         """Raises an error if a setting for teams is on. `name` is that of an environment with a single agent."""
-        if self.wrapping.agent_id or self.global_state:
+        if self.wrapping.agent_id or self.global_state or self.wrapping.competitive:
             raise EnvError(
-                f"agent_id and global_state are for PettingZoo environments, and {name} is none. Turn them off."
+                f"agent_id, global_state and competitive are for PettingZoo environments, and {name} is none. "
+                "Turn them off."
             )
 
 
@@ -51,6 +52,7 @@ class Traits(NamedTuple):
     agents: tuple[str, ...] = ()  # the possible agents of a team
     refusals: tuple[str, ...] = ()  # why no run should start with its wrappers, each with the remedy
     cap: int | None = None  # the cap that applies to it
+    game: Literal["turn_based", "simultaneous"] | None = None  # if a row plays one seat, and an opponent the others
 
 
 def statistics_refusals(env: Any) -> tuple[str, ...]:

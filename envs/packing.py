@@ -1,4 +1,4 @@
-"""Dict and Tuple actions as bytes, so that a checkpoint can hold them in one array."""
+"""Actions of any space as bytes, so that a checkpoint can hold them in one array."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 
 def pack(space: spaces.Space[Any], actions: Sequence[Any] | np.ndarray) -> np.ndarray:
-    """Returns an array [N, bytes] of uint8 for N members of a Dict or Tuple space."""
+    """Returns an array [N, bytes] of uint8 for N members of a space."""
     return np.frombuffer(b"".join(_bytes(space, action) for action in actions), np.uint8).reshape(len(actions), -1)
 
 

@@ -8,7 +8,7 @@ import copy
 import dataclasses
 import difflib
 import functools
-import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -23,8 +23,7 @@ from rlkit.envs.team_registry import find_team, team_ids
 from rlkit.errors import EnvError, install_hint, nearest, suggest
 
 _FOR_GYMNASIUM = ("max_episode_steps", "disable_env_checker")  # `gymnasium.make` keeps these keywords for itself
-
-
+OPENSPIEL = "openspiel:"
 _OWN_NAMESPACES = {"Probe": "rlkit.envs.probes", "Applied": "rlkit.envs.applied"}  # and what registers each
 
 
@@ -35,6 +34,8 @@ def find_env(text: str) -> EnvSpec | Callable[..., Any]:
         text: `Id` or `module:Id`, which give a spec, or `module:factory`, which gives that callable. An id in
             PettingZoo's registry gives a callable too.
     """
+    if text.startswith(OPENSPIEL):
+        return _openspiel_game(text.removeprefix(OPENSPIEL))
     module, _, name = text.rpartition(":")
     home = _import(module, text) if module else None
     if (own := _OWN_NAMESPACES.get(name.partition("/")[0])) and registered_spec(name) is None:
@@ -51,6 +52,12 @@ def find_env(text: str) -> EnvSpec | Callable[..., Any]:
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
         spec.entry_point = getattr(sys.modules["__main__"], spec.entry_point.partition(":")[2])
     return spec
+
+
+def _openspiel_game(name: str) -> Callable[..., Any]:
+    if not all(map(importlib.util.find_spec, ("pyspiel", "pettingzoo"))):
+        raise EnvError(f"{OPENSPIEL}{name} needs OpenSpiel. {install_hint('open_spiel pettingzoo', 'openspiel')}")
+    return functools.partial(importlib.import_module("rlkit.envs.openspiel").OpenSpielGame, name)
 
 
 def registered_spec(name: str) -> EnvSpec | None:

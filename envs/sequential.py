@@ -80,7 +80,7 @@ class SequentialBatch(EnvBatch):
         if seeding == "auto":  # ALE reloads its ROM for each seed, which takes 20 times as long as a reset
             seeding = "once" if runs_ale(self.envs[0]) else "episode"
         self._seeding = seeding
-        self._episodes = [-1] * num_envs
+        self.episodes = [-1] * num_envs  # the number of the one under way in each copy
         self._history: list[np.ndarray] = []  # the latest actions of all environments
         self._began = [0] * num_envs  # where in the history each episode began; negative if before it
         self._masked = False
@@ -90,14 +90,19 @@ class SequentialBatch(EnvBatch):
         """Whether the environment is shown to be no real device."""
         return is_simulator(self.envs[0], self._is_one_of_several)
 
+    @property
+    def seeds_each_episode(self) -> bool:
+        """Whether every episode has a seed of its own."""
+        return self._seeding == "episode"
+
     def number_episodes(self, first_seed: int) -> None:
         """Gives the episodes from the next `reset` on the seeds `first_seed`, `first_seed` + 1, ..., dealt by row."""
         self._seed_for = lambda row, episode: first_seed + episode * self.num_envs + row
         self._seeding = "episode" if self._asked_seeding == "auto" else self._asked_seeding
-        self._episodes = [-1] * self.num_envs
+        self.episodes = [-1] * self.num_envs
 
     def reset(self) -> Step:
-        observations, infos = zip(*[self._next_episode(index) for index in range(self.num_envs)])
+        observations, infos = zip(*[self.next_episode(index) for index in range(self.num_envs)])
         return self._first_step(list(observations), list(infos))
 
     def step(self, actions: Actions) -> Step:
@@ -116,7 +121,7 @@ class SequentialBatch(EnvBatch):
                 final_observation, final_mask = copy.deepcopy((observation, self._mask(info)))
                 last_steps.append(LastStep(index, bool(terminated), final_observation, final_mask))
                 last_infos[index] = dict(info)
-                observation, info = self._next_episode(index)
+                observation, info = self.next_episode(index)
             if info and not self._masked:  # some environments give no mask until their first step
                 self._masked = self._mask(info) is not None
             observations.append(observation)
@@ -139,7 +144,7 @@ class SequentialBatch(EnvBatch):
             return {}
         self._forget_old_actions()
         return {
-            "episodes": list(self._episodes),
+            "episodes": list(self.episodes),
             "began": list(self._began),
             "actions": np.array(self._history),
         }
@@ -150,15 +155,15 @@ class SequentialBatch(EnvBatch):
             return None
         if min(state["began"]) < len(state["actions"]) and not self.is_simulator:
             return None
-        self._episodes = [episode - 1 for episode in state["episodes"]]
+        self.episodes = [episode - 1 for episode in state["episodes"]]
         observations, infos = [], []
         for index, env in enumerate(self.envs):
-            observation, info = self._next_episode(index)
+            observation, info = self.next_episode(index)
             recorded = state["actions"][state["began"][index] :]
             if len(recorded):  # a sensor shows itself before the first move, by a reset that its seed does not repeat
                 first = copy.deepcopy(observation)
-                self._episodes[index] -= 1
-                observation, info = self._next_episode(index)
+                self.episodes[index] -= 1
+                observation, info = self.next_episode(index)
                 if not data_equivalence(first, observation, exact=True):
                     return None
             with reporting_exits(self.name, "step()"):
@@ -183,9 +188,10 @@ class SequentialBatch(EnvBatch):
         masks = [self._mask(info) for info in infos] if self._masked else None
         return Step(observations, [0.0] * self.num_envs, masks, ListInfos(infos))
 
-    def _next_episode(self, index: int) -> tuple[Any, dict[str, Any]]:
+    def next_episode(self, index: int) -> tuple[Any, dict[str, Any]]:
+        """Resets one copy with the seed of its next episode, and returns the observation and the info."""
         env = self.envs[index]
-        self._episodes[index] = episode = self._episodes[index] + 1
+        self.episodes[index] = episode = self.episodes[index] + 1
         self._began[index] = len(self._history)
         seeded = self._seeding == "episode" or (self._seeding == "once" and episode == 0)
         try:
@@ -221,7 +227,7 @@ class SequentialBatch(EnvBatch):
         if isinstance(error, SILENT_ENDINGS):
             report_exit(error, self.name, f"{method}()")
         module, function = raised_in(error)
-        by_caller = module.startswith(_CALLERS) and function in (method, "_next_episode")
+        by_caller = module.startswith(_CALLERS) and function in (method, "next_episode")
         if not by_caller or not isinstance(error, TypeError | ValueError):
             return
         arguments = {"seed": 0, "options": None}

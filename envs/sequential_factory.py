@@ -18,12 +18,13 @@ from rlkit.envs.batch import ONE_COPY, EnvBatch, derive_seed
 from rlkit.envs.calls import refused_arguments
 from rlkit.envs.factory import CopyOptions, EnvFactory
 from rlkit.envs.fingerprint import fingerprint
+from rlkit.envs.game_batch import Game, GameBatch
 from rlkit.envs.inspection import is_team
 from rlkit.envs.process import ProcessGuard, reporting_exits
 from rlkit.envs.registry import load_creator, make_from_spec
 from rlkit.envs.sequential import SequentialBatch
 from rlkit.envs.single import wrap_single
-from rlkit.envs.team_batch import TeamAsEnv, TeamBatch
+from rlkit.envs.team_batch import HoldsTeam, TeamAsEnv, TeamBatch
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import EnvError
 
@@ -136,9 +137,9 @@ class SequentialFactory(EnvFactory):
                 self.fingerprint = fingerprint(env)
             options = self._options_for(env)
             if is_team(env):
-                from rlkit.envs.team import wrap_team  # PettingZoo is an extra
+                from rlkit.envs.games import wrap_pettingzoo  # PettingZoo is an extra
 
-                env, self.traits = wrap_team(env, options)
+                env, self.traits = wrap_pettingzoo(env, options)
             else:
                 is_registered = isinstance(self.creator.target, EnvSpec)
                 env, self.traits = wrap_single(env, options, self.name, is_registered)
@@ -174,7 +175,7 @@ class SequentialFactory(EnvFactory):
 
 
 def batch_of(copies: SequentialBatch, named_by_class: bool) -> EnvBatch:
-    """Returns the copies as they are, or with a row for each agent if they are teams.
+    """Returns the copies as they are, with a row for each agent if they are teams, or for one seat of a game.
 
     Args:
         copies: What `EnvFactory.make_copy` made.
@@ -182,5 +183,7 @@ def batch_of(copies: SequentialBatch, named_by_class: bool) -> EnvBatch:
     """
     first = copies.envs[0].unwrapped
     if named_by_class:
-        copies.name = first.team.name if isinstance(first, TeamAsEnv) else type(first).__name__
+        copies.name = first.name if isinstance(first, HoldsTeam) else type(first).__name__
+    if isinstance(first, Game):
+        return GameBatch(copies)
     return TeamBatch(copies) if isinstance(first, TeamAsEnv) else copies

@@ -18,7 +18,7 @@ from rlkit.envs.batch import EnvBatch
 from rlkit.envs.calls import needs_argument, refused_arguments
 from rlkit.envs.factory import CopyOptions, EnvFactory
 from rlkit.envs.process import ProcessGuard, folder_of_modules
-from rlkit.envs.registry import find_env, find_wrapper
+from rlkit.envs.registry import OPENSPIEL, find_env, find_wrapper
 from rlkit.envs.sequential import SequentialBatch
 from rlkit.envs.sequential_factory import Creator, MadeVectorEnv, SequentialFactory, batch_of
 from rlkit.envs.showing import make_shown_copy
@@ -58,7 +58,7 @@ class EnvSource:
         self.wrapping = wrapping or Wrapping()
         self.id = env if isinstance(env, str) else None
         self.vector = env if isinstance(env, VectorEnv) else None
-        own_module = self.id if self.id and not self.id.startswith(PREFIX) else ""
+        own_module = self.id if self.id and not self.id.startswith((PREFIX, OPENSPIEL)) else ""
         names = [own_module, *self.wrapping.wrappers, *(train_wrappers or ())]
         self._process = ProcessGuard(folder_of_modules(names))  # before the factory, whose unpickling needs the folder
         with self._process.importing():
@@ -107,6 +107,8 @@ class EnvSource:
             description["stacked"] = True
         if self.agents:
             description["agents"] = self.agents
+        if self.game:
+            description["game"] = self.game
         if self.atari:
             description["atari"] = self.atari.protocol()
         return description
@@ -132,6 +134,16 @@ class EnvSource:
         return list(self._factory.traits.agents)
 
     @property
+    def game(self) -> str | None:
+        """The kind of game, if a row plays one seat against an opponent. It is known once a batch is made."""
+        return self._factory.traits.game
+
+    @property
+    def is_competitive(self) -> bool:
+        """Whether it is a game whose players are rivals."""
+        return bool(self.game) and self.wrapping.competitive is not False
+
+    @property
     def is_callable(self) -> bool:
         """Whether the user's own callable or `module:factory` makes the copies."""
         return isinstance(self._factory, SequentialFactory | CallableFactory) and callable(self._factory.creator.target)
@@ -148,8 +160,8 @@ class EnvSource:
 
     @property
     def rows(self) -> int:
-        """How many rows of a batch each copy takes: one for each possible agent."""
-        return len(self.agents) or 1
+        """How many rows of a batch each copy takes: one for each possible agent of a team."""
+        return 1 if self.game else len(self.agents) or 1
 
     @property
     def time_limited(self) -> bool:
@@ -194,7 +206,7 @@ class EnvSource:
         return self._with_options(agents=tuple(agents))
 
     def make_env(self, render_mode: str | None = None) -> Any:
-        """Makes one copy with all its wrappers: a Gymnasium environment, or a PettingZoo parallel one.
+        """Makes one copy with all its wrappers: a Gymnasium environment, or a PettingZoo one.
 
         Args:
             render_mode: Is passed to the environment, unless it is None.

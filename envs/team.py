@@ -34,14 +34,12 @@ def wrap_team(env: Any, options: CopyOptions) -> tuple[TeamAsEnv, Traits]:
     """Returns the team with all its wrappers, and what they show about it.
 
     Args:
-        env: A new copy of a PettingZoo environment.
+        env: A new copy of a PettingZoo environment whose agents act at the same time.
         options: What is done to it.
     """
     wrapping = options.wrapping
-    if wrapping.previous_action_reward or wrapping.shrink_frames > 1:
-        setting = "previous_action_reward" if wrapping.previous_action_reward else "shrink_frames"
-        raise EnvError(f"{setting} is not available for PettingZoo environments. Leave it out.")
-    env = _as_parallel(env)
+    if isinstance(env, AECEnv):
+        env = aec_to_parallel(env)
     cap = options.cap
     if cap and options.cap_is_fallback:
         cap = max(cap, (max_cycles(env) or 0) + 1)  # so that an episode that keeps to its own limit is not cut
@@ -73,19 +71,6 @@ def _wrapped(env: Any, wrappers: Sequence[Wrapper]) -> Any:
         if not isinstance(env, ParallelEnv):
             raise EnvError(f"A wrapper returned {env!r:.80}, which is no parallel environment. {remedy}")
     return env
-
-
-def _as_parallel(env: Any) -> Any:
-    """Returns the environment with PettingZoo's parallel interface. One in which agents take turns is refused."""
-    if not isinstance(env, AECEnv):
-        return env
-    if not getattr(env, "metadata", {}).get("is_parallelizable"):
-        raise EnvError(
-            f"{type(env.unwrapped).__name__} is turn-based, and rlkit needs agents that act at the same time. Pass its "
-            "parallel_env if it has one, or set metadata['is_parallelizable'] if it changes only once in each cycle. "
-            "Otherwise wrap it as a Gymnasium environment in which your own code plays the other agents."
-        )
-    return aec_to_parallel(env)
 
 
 class Team(BaseParallelWrapper):

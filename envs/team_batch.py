@@ -22,9 +22,26 @@ if TYPE_CHECKING:
 _REPORT = "report"
 
 
+class HoldsTeam(gym.Env[Any, Any]):
+    """This holds a PettingZoo environment, its `team`, so that `SequentialBatch` can make, seed and close that."""
+
+    team: Any
+
+    @property
+    def name(self) -> str:
+        return type(self.team.unwrapped).__name__
+
+    def read_state(self) -> Any:
+        """Returns the environment's global state."""
+        try:
+            return self.team.state()
+        except NotImplementedError:
+            raise EnvError(f"{self.name} has no state(). Define it, or set global_state=false.") from None
+
+
 def as_users_env(env: gym.Env[Any, Any]) -> Any:
-    """Returns the PettingZoo environment within a `TeamAsEnv`, and any other environment as it is."""
-    return env.team if isinstance(env, TeamAsEnv) else env
+    """Returns the PettingZoo environment within a `HoldsTeam`, and any other environment as it is."""
+    return env.team if isinstance(env, HoldsTeam) else env
 
 
 class AgentSpaces(NamedTuple):
@@ -34,13 +51,14 @@ class AgentSpaces(NamedTuple):
     action_space: gym.Space[Any]
 
 
-def agent_spaces(team: Team, agent_id: bool, global_state: bool = False) -> AgentSpaces:
+def agent_spaces(team: Any, agent_id: bool, global_state: bool = False) -> AgentSpaces:
     """Returns the spaces of each of a team's rows. The arguments are those of `TeamAsEnv`."""
     entries: dict[str, Any] = {AGENT_ID: spaces.Discrete(len(team.possible_agents))} if agent_id else {}
     if global_state:
         entries[GLOBAL_STATE] = getattr(team, "state_space", None) or getattr(team.unwrapped, "state_space", None)
         if not isinstance(entries[GLOBAL_STATE], gym.Space):
-            raise EnvError(f"{team.name} has no state_space. Give it one and state(), or set global_state=false.")
+            name = type(team.unwrapped).__name__
+            raise EnvError(f"{name} has no state_space. Give it one and state(), or set global_state=false.")
     first = team.possible_agents[0]
     observed = extended(team.observation_space(first), entries)
     return AgentSpaces(spaces.Dict(observed) if entries else observed, team.action_space(first))
@@ -56,7 +74,7 @@ class _Report(NamedTuple):
     episode: TeamEpisode | None = None  # if it ended; `TeamBatch` fills in its `env`
 
 
-class TeamAsEnv(gym.Env[Any, Any]):
+class TeamAsEnv(HoldsTeam):
     """A team as one environment, so that `SequentialBatch` can seed, reset and rebuild it.
 
     Its observation is a list of each row's observation and mask, and its info holds a `_Report`. The row of an absent
@@ -73,7 +91,7 @@ class TeamAsEnv(gym.Env[Any, Any]):
         self.team = team
         self.global_state = global_state
         self._agent_id = agent_id
-        self._tally = tally
+        self.tally = tally
         self.agent_spaces = agent_spaces(team, agent_id, global_state)
         self._rows = {agent: row for row, agent in enumerate(team.possible_agents)}
         self.observation_space = self.agent_spaces.observation_space
@@ -87,8 +105,8 @@ class TeamAsEnv(gym.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observations, infos = self.team.reset(seed=seed)
         self._returns, self._last_infos, self._length = {}, {}, 0
-        if self._tally:
-            self._tally.returns.clear()
+        if self.tally:
+            self.tally.returns.clear()
         self._read_state()
         present = set(self.team.agents)
         row_infos = [infos[agent] if agent in present else None for agent in self._rows]
@@ -123,16 +141,13 @@ class TeamAsEnv(gym.Env[Any, Any]):
 
     def _score(self) -> float:
         """Returns the mean of the task's own returns, over the agents that have acted."""
-        own = self._tally.returns if self._tally else {}
+        own = self.tally.returns if self.tally else {}
         returns = [own.get(agent, np.nan) for agent in self._returns]
         # Without a number for each, the wrappers define the task: they rename its agents, or weigh its objectives.
         return float(np.mean(returns if np.isfinite(returns).all() else list(self._returns.values())))
 
     def _read_state(self) -> None:
-        try:
-            self._state = self.team.state() if self.global_state else None
-        except NotImplementedError:
-            raise EnvError(f"{self.team.name} has no state(). Define it, or set global_state=false.") from None
+        self._state = self.read_state() if self.global_state else None
 
     def _row(self, agent: Any, observations: dict[Any, Any], infos: dict[Any, Any]) -> tuple[Any, Any]:
         """Returns an agent's observation, with rlkit's entries, and its mask."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gymnasium import spaces
+from pettingzoo import AECEnv
 from pettingzoo.utils import wrappers
 
 from rlkit.errors import EnvError
@@ -20,7 +21,7 @@ def common_spaces(env: Any, name: str) -> tuple[spaces.Space[Any], spaces.Space[
     """Returns the observation and the action space of every agent, or says how to make them the same.
 
     Args:
-        env: A parallel environment.
+        env: A parallel or a turn-based environment.
         name: What errors call it.
     """
     agents = list(env.possible_agents)
@@ -31,13 +32,13 @@ def common_spaces(env: Any, name: str) -> tuple[spaces.Space[Any], spaces.Space[
         other = next(index for index, space in enumerate(found) if space != found[0])
         raise EnvError(
             f"{name}: all agents share one policy, so they need one {method}, but {agents[0]!r} has {found[0]} and "
-            f"{agents[other]!r} has {found[other]}. {_padding_advice(unequal)}"
+            f"{agents[other]!r} has {found[other]}. {_padding_advice(unequal, isinstance(env, AECEnv))}"
         )
     return by_method["observation_space"][0], by_method["action_space"][0]
 
 
-def _padding_advice(unequal: dict[str, list[Any]]) -> str:
-    if not all(map(_wrappers_can_pad, unequal.values())):
+def _padding_advice(unequal: dict[str, list[Any]], takes_turns: bool) -> str:
+    if takes_turns or not all(map(_wrappers_can_pad, unequal.values())):
         return (
             "No ready-made wrapper pads these. In the environment, give every agent the largest space, and fill up "
             "each array with zeros. Zeros in its action_mask keep an agent from the actions that it lacks."

@@ -13,7 +13,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from rlkit.envs.registry import registered_spec
+from rlkit.envs.registry import OPENSPIEL, registered_spec
 from rlkit.envs.team_registry import find_team
 from rlkit.envs.vector_pool import PREFIX
 from rlkit.envs.wrapping import Wrapping
@@ -72,6 +72,8 @@ def untrusted(origin: Path, names: Sequence[str]) -> FileError:
 def _is_known_env(text: str) -> bool:
     if text.startswith(PREFIX):  # the rest is only looked up among EnvPool's tasks
         return True
+    if text.startswith(OPENSPIEL):  # a game's parameters may name a file
+        return bool(_PLAIN_WORDS.fullmatch(text.removeprefix(OPENSPIEL)))
     module, _, name = text.rpartition(":")
     if not _KNOWN_MODULES.fullmatch(module):
         return False

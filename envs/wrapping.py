@@ -39,6 +39,7 @@ class Wrapping:
     global_state: bool = False
     previous_action_reward: bool = False
     shrink_frames: int = 1
+    competitive: bool | None = None
 
     def __post_init__(self) -> None:
         if len(self.wrappers) > MOST_WRAPPERS:

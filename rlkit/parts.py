@@ -17,7 +17,7 @@ from rlkit.experience.source import Burst, Experience
 from rlkit.learner.batches import Sequences, Transitions
 from rlkit.learner.objective import Loss, Objective
 from rlkit.learner.targets import PeriodicCopy, Polyak, TargetUpdate
-from rlkit.losses.distributions import categorical, gaussian, squashed_sample
+from rlkit.losses.distributions import categorical, categorical_kl, gaussian, squashed_sample
 from rlkit.losses.offline import dataset_weight
 from rlkit.networks.layers import (
     GRU,
@@ -121,6 +121,7 @@ __all__ = [
     "Tensor",
     "Transitions",
     "categorical",
+    "categorical_kl",
     "dataset_weight",
     "gaussian",
     "keras",

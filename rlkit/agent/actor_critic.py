@@ -19,7 +19,7 @@ from rlkit.networks.keras_backend import Tensors
 from rlkit.networks.layers import Constant, Dense, Layer
 from rlkit.networks.settings import CriticTorsoSettings
 from rlkit.policy.heads import Categorical, Gaussian, Head, Joint
-from rlkit.spaces.actions import ActionEncoder, DiscreteActions, NestedActions
+from rlkit.spaces.actions import ActionEncoder, DiscreteActions, NestedActions, choices_of
 from rlkit.system.backend import Tensor, tf
 
 
@@ -52,6 +52,7 @@ class ActorCritic:
         scopes: The scopes that learn.
         acting: Those that make up the policy, for the Plan.
         head: The Plan's head.
+        choices: The number of options of each discrete choice in an action.
         cloning: The Plan's objective for a start from a dataset.
     """
 
@@ -82,6 +83,8 @@ class ActorCritic:
         self.acting = ("policy",) if state else self.scopes
         self._networks: list[Any] = [agent.networks[scope] for scope in self.scopes]
         self._actions, self._gae_lambda = agent.action_encoder, s.gae_lambda
+        choices_in_action = choices_of(agent.action_encoder)
+        self.choices = choices_in_action.sizes if choices_in_action else []
         self._value_weight = s.value_weight
         self.cloning = Objective(self._cloning_loss, self.scopes, "cloning")
 
@@ -109,10 +112,9 @@ class ActorCritic:
     def log_prob_and_entropy(self, batch: Sequences, outputs: Tensors) -> tuple[Tensor, Tensor]:
         """Returns the log-probability [B] of the batch's actions, and the entropy [B], given the policy's `outputs`."""
         if isinstance(self._actions, NestedActions):
-            sizes = self._actions.choices.sizes if self._actions.choices else []
-            return distributions.joint(outputs, batch.action, sizes, batch.mask)
+            return distributions.joint(outputs, batch.action, self.choices, batch.mask)
         if isinstance(self._actions, DiscreteActions):
-            return distributions.categorical(outputs["logits"], batch.action, self._actions.sizes, batch.mask)
+            return distributions.categorical(outputs["logits"], batch.action, self.choices, batch.mask)
         return distributions.gaussian(outputs["mean"], outputs["log_std"], batch.action)
 
     def _cloning_loss(self, batch: Sequences) -> Loss:

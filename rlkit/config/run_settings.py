@@ -84,6 +84,13 @@ class WorkerSettings(Group):
         high=MOST_STEPS,
     )
 
+    pool_share: float = setting(
+        0.5,
+        "In self-play, the share of games against a past snapshot. The others meet the present policy.",
+        low=0,
+        high=1,
+    )
+
     @property
     def remote(self) -> bool:
         """Whether the workers are in other processes."""
@@ -121,6 +128,9 @@ class EnvSettings(Group):
     global_state: bool = setting(
         False, "In a PettingZoo team, a centralised critic as in MAPPO: the value function also reads state()."
     )
+    competitive: bool | None = setting(
+        None, "Whether a PettingZoo environment's players are rivals, who learn by self-play. Random games tell."
+    )
     env_seeding: Seeding = setting(
         "auto", "Seed each environment at every episode, once or never. auto is episode, but once for Atari."
     )
@@ -155,6 +165,7 @@ class EnvSettings(Group):
             seeding=self.env_seeding,
             action_repeat=self.action_repeat,
             agent_id=self.agent_id,
+            competitive=self.competitive,
             global_state=self.global_state,
             previous_action_reward=self.previous_action_reward,
         )
@@ -175,6 +186,9 @@ class EvaluationSettings(Group):
         "Truncate evaluation episodes here. By default 10,000 where there is no time limit.",
         low=1,
         high=MOST_STEPS,
+    )
+    against: str | None = setting(
+        None, "In a competitive game, the opponent in evaluations: module:function or a run. By default, random play."
     )
     stop_at: float | None = setting(None, "Stop once an evaluation's mean return reaches this.")
     info_keys: tuple[str, ...] = setting((), "Numbers to log from the info of each episode's last step.")

@@ -52,6 +52,7 @@ def evaluate(
     max_steps: int | None = None,
     num_envs: int = NUM_ENVS,
     info_keys: Sequence[str] | None = None,
+    against: PlayerLike | None = None,
 ) -> Evaluation:
     """Evaluates a policy, a rule or random play on whole episodes.
 
@@ -68,9 +69,11 @@ def evaluate(
         num_envs: The most copies of the environment that a policy plays side by side. A rule plays one.
         info_keys: Numbers in the info of each episode's last step, whose means the result has beside `is_success`. By
             default they are the run's.
+        against: In a competitive game, the opponent, of any kind that `policy` may be. By default it is random play.
+            The episodes are divided evenly among the seats.
     """
     given = {"episodes": episodes, "seed": seed, "deterministic": deterministic, "num_envs": num_envs}
-    return _evaluate_all("evaluate", {"": policy}, env, given, max_steps, info_keys)[""]
+    return _evaluate_all("evaluate", {"": policy}, env, given, max_steps, info_keys, against)[""]
 
 
 def compare(
@@ -83,6 +86,7 @@ def compare(
     max_steps: int | None = None,
     num_envs: int = NUM_ENVS,
     info_keys: Sequence[str] | None = None,
+    against: PlayerLike | None = None,
 ) -> Comparison:
     """Plays the same episodes with several players, and gives the paired differences between the first and the rest.
 
@@ -97,6 +101,7 @@ def compare(
         max_steps: As for `evaluate`.
         num_envs: As for `evaluate`.
         info_keys: As for `evaluate`.
+        against: As for `evaluate`.
     """
     if not isinstance(players, Mapping) or len(players) < 2:
         raise SettingError(
@@ -104,7 +109,7 @@ def compare(
             'Pass a dict such as {"learnt": policy, "random": "random"}.'
         )
     given = {"episodes": episodes, "seed": seed, "deterministic": deterministic, "num_envs": num_envs}
-    return Comparison.of(_evaluate_all("compare", players, env, given, max_steps, info_keys))
+    return Comparison.of(_evaluate_all("compare", players, env, given, max_steps, info_keys, against))
 
 
 def source_for(policy: Policy, env: EnvLike | None, changes: Mapping[str, Any] | None = None) -> EnvSource:
@@ -136,6 +141,7 @@ def _evaluate_all(
     given: dict[str, Any],
     max_steps: int | None,
     info_keys: Sequence[str] | None,
+    against: PlayerLike | None,
 ) -> dict[str, Evaluation]:
     options = build(_Options, given, command)
     found = {name: _find(player) for name, player in players.items()}
@@ -146,17 +152,25 @@ def _evaluate_all(
         command, max_steps=max_steps, info_keys=info_keys
     )
     sources = {name: _source(player, leader, env) for name, player in found.items()}
-    results = {}
+    results, opponent = {}, None if against is None else find_opponent(against)
     for name, player in found.items():
         if isinstance(player, RandomPlayer):
             player = RandomPlayer(leader)
         num_envs = min(options.num_envs, options.episodes) if isinstance(player, Policy) else 1
-        with contextlib.closing(Evaluator(sources[name], rules, num_envs)) as evaluator, OneBlasThread():
+        with (
+            contextlib.closing(Evaluator(sources[name], rules, num_envs, against=opponent)) as evaluator,
+            OneBlasThread(),
+        ):
             result = evaluator.play(_as_player(player, options.deterministic), options.episodes, options.seed)
         if result.capped:
             warnings.warn((f"{name}: " if name else "") + evaluator.cap_notice(result), stacklevel=3)
         results[name] = result
     return results
+
+
+def find_opponent(against: PlayerLike) -> Player:
+    """Returns the player that a setting or an argument `against` stands for."""
+    return _as_player(_find(against), None)
 
 
 def _find(player: PlayerLike) -> Policy | Player:

@@ -8,14 +8,16 @@ from collections.abc import Callable
 import numpy as np
 
 from rlkit.envs.batch import EnvBatch, derive_seed
+from rlkit.envs.game_batch import GameBatch
 from rlkit.envs.sequential import SequentialBatch
 from rlkit.envs.source import EnvSource
 from rlkit.envs.team_batch import TeamBatch
 from rlkit.errors import SettingError
-from rlkit.evaluation.players import Player
+from rlkit.evaluation.players import Player, PolicyPlayer, fill_other_seats
 from rlkit.evaluation.protocol import Rules
 from rlkit.evaluation.results import Evaluation
 from rlkit.experience.episodes import Episodes
+from rlkit.policy.policy import Policy
 
 NUM_ENVS = 10  # that play side by side, by default
 MOST_ENVS = 1024
@@ -35,37 +37,63 @@ class Evaluator:
         rules: How episodes are played.
         num_envs: How many copies play side by side. A batched simulator has one for each episode.
         stop: Is asked every few steps. If it says so, the evaluation raises `Interrupted`.
+        against: The opponent in a competitive game. By default it is random play.
     """
 
     def __init__(
-        self, source: EnvSource, rules: Rules, num_envs: int, stop: Callable[[], bool] = lambda: False
+        self,
+        source: EnvSource,
+        rules: Rules,
+        num_envs: int,
+        stop: Callable[[], bool] = lambda: False,
+        against: Player | None = None,
     ) -> None:
         if source.vector is not None:
             raise SettingError("Evaluation makes its own environments. Pass an id or a callable.")
-        self.rules, self._stop = rules, stop
+        self.rules, self._stop, self._against = rules, stop, against
         self._source = source = source.capped(rules.max_steps)
         self._envs: EnvBatch
         if source.atari:  # single games, since only those can be given a seed for each episode
             self._envs = SequentialBatch(source.name, source.make_env, num_envs, derive_seed, source.wrapping.seeding)
         else:
             self._envs = source.make_batch(num_envs, 0)
-        self._copies = self._envs.copies if isinstance(self._envs, TeamBatch) else self._envs
+        self._copies = self._envs.copies if isinstance(self._envs, TeamBatch | GameBatch) else self._envs
         if source.is_batched:
             self._envs.close()
+        if against and not source.is_competitive:
+            self.close()
+            raise SettingError(f"against is for a competitive game, and {source.name} is none. Use compare.")
+
+    @property
+    def goes_by_matches(self) -> bool:
+        """Whether the better of two policies is the one that wins a match, since the opponent is only random play.
+
+        What exploits random play the most is seldom what plays best.
+        """
+        return self._source.is_competitive and self._against is None
 
     @property
     def is_simulator(self) -> bool:
         """Whether the environment is shown to be no real device, so that random actions can do no harm."""
         return not isinstance(self._copies, SequentialBatch) or self._copies.is_simulator
 
-    def play(self, player: Player, episodes: int, seed: int) -> Evaluation:
-        """Returns a `player`'s result on so many `episodes`, of which the first has this `seed`."""
+    def play(self, player: Player, episodes: int, seed: int, against: Player | None = None) -> Evaluation:
+        """Returns a `player`'s result on so many `episodes` from this `seed` on, perhaps `against` another opponent."""
+        fill_other_seats(self._envs, player, against or self._against, seed)
         if isinstance(self._copies, SequentialBatch):
             self._copies.number_episodes(seed)
             played = self._play_on(self._envs, self._copies.num_envs, player, episodes, seed)
         else:
             played = self._play_batched(player, episodes, seed)
         return Evaluation.of(played, self._source.cap)
+
+    def match(self, policy: Policy, other: Policy, games: int, seed: int) -> Evaluation:
+        """Returns the result of a `policy` against an `other`. Both sample their moves, so that the games differ."""
+        return self.play(PolicyPlayer(policy, stochastic=True), games, seed, PolicyPlayer(other, stochastic=True))
+
+    def loses(self, policy: Policy, other: Policy, games: int, seed: int) -> bool:
+        """Says whether a `policy` clearly loses a match of so many `games` against an `other`."""
+        return self.match(policy, other, games, seed).estimate.high < 0
 
     def cap_notice(self, result: Evaluation) -> str:
         """Returns what to tell the user about a `result` with capped episodes."""

@@ -79,7 +79,7 @@ class Effort(NamedTuple):
 
     def episodes(self, length: float | None = None) -> int:
         """Returns the size of one set of episodes of this `length`, in whole rounds of the evaluator's copies."""
-        affordable = min(int(_SHARE * self.run_steps / (length or self.episode_length)), _MOST_EPISODES)
+        affordable = min(int(_SHARE * self.run_steps / max(length or self.episode_length, 1)), _MOST_EPISODES)
         return max(affordable - affordable % NUM_ENVS, self.least_episodes)
 
 
@@ -100,7 +100,9 @@ def score_finally(
     """
     step, episodes, stochastic = last.info["step"], effort.episodes(), evaluator.rules.stochastic
     chosen, of_best, of_last, last_did = best, None, None, None
-    if best.info["step"] != step:
+    if best.info["step"] != step and evaluator.goes_by_matches:
+        chosen = best if evaluator.loses(last, best, episodes, evaluation_seed(run_seed, step, 1)) else last
+    elif best.info["step"] != step:
         seed, tally = evaluation_seed(run_seed, step, 1), BehaviourTally(last.model.action_encoder)
         of_best = evaluator.play(PolicyPlayer(best, stochastic), episodes, seed)
         of_last = evaluator.play(PolicyPlayer(last, stochastic, tally.add), episodes, seed)

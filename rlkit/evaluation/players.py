@@ -9,10 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 from gymnasium.vector.utils import batch_space, iterate
 
 from rlkit.envs import spaces
-from rlkit.envs.batch import Actions, EnvBatch, Step
+from rlkit.envs.batch import Actions, EnvBatch, Step, derive_seed
+from rlkit.envs.game_batch import GameBatch
+from rlkit.envs.opponents import Opponent, RandomOpponent, Turn
+from rlkit.envs.team_batch import agent_spaces
 from rlkit.envs.team_inputs import AGENT_ID
 from rlkit.errors import EnvError, SpaceError
 from rlkit.experience.collector import Collector, to_rewards
@@ -20,8 +24,9 @@ from rlkit.experience.episodes import EpisodeCounter, Episodes
 from rlkit.experience.rollout import Rollout
 from rlkit.policy.exploration import Exploration, Greedy
 from rlkit.policy.model import ActingModel
+from rlkit.policy.opponents import PolicyOpponent
 from rlkit.policy.policy import Policy
-from rlkit.spaces.actions import action_encoder_for, choices_of
+from rlkit.spaces.actions import ActionEncoder, action_encoder_for, choices_of
 from rlkit.spaces.observations import Encoder, entry_name
 from rlkit.spaces.picking import Picking
 
@@ -42,12 +47,16 @@ class Player(ABC):
             info_keys: The numbers to keep from the info of each episode's last step, besides `is_success`.
         """
 
+    @abstractmethod
+    def as_opponent(self, games: GameBatch, seed: int) -> Opponent:
+        """Returns this player for the other seats of some `games`, with the `seed` of its own random choices."""
+
 
 class PolicyPlayer(Player):
     """This player is a `policy`, which samples its actions if it is `stochastic`. `watch` gets each of its rollouts."""
 
     def __init__(self, policy: Policy, stochastic: bool, watch: Callable[[Rollout], None] | None = None) -> None:
-        self._policy, self._watch = policy, watch
+        self._policy, self._stochastic, self._watch = policy, stochastic, watch
         self._exploration = Exploration() if stochastic else Greedy()
 
     def play(self, envs: EnvBatch, seed: int, info_keys: Sequence[str]) -> Iterator[Episodes]:
@@ -60,9 +69,18 @@ class PolicyPlayer(Player):
                 self._watch(rollout)
             yield ended
 
+    def as_opponent(self, games: GameBatch, seed: int) -> Opponent:
+        spec, game = self._policy.model.spec, games.games[0]
+        own = agent_spaces(game.team, self._policy.model.agent_ids.identified)
+        model = model_for(self._policy, own, f"{games.name}, in which the {spec.agent} policy is to be the opponent,")
+        return PolicyOpponent(model, self._stochastic, seed)
+
 
 class RulePlayer(Player):
-    """This player is a `rule`: a function of one raw observation, and of the legal actions if it has a `mask`."""
+    """This player is a `rule`: a function of one raw observation, and of the legal actions if it has a `mask`.
+
+    In a game, it also gets the PettingZoo environment if it has a parameter `env`, as a search needs.
+    """
 
     def __init__(self, rule: Callable[..., Any]) -> None:
         self._rule, self._name = rule, getattr(rule, "__name__", type(rule).__name__)
@@ -71,6 +89,7 @@ class RulePlayer(Player):
         except ValueError:  # a function written in C may have no signature
             parameters = []
         self._mask_parameter = next((name for name in parameters if name in _MASK_PARAMETERS), None)
+        self._takes_env = "env" in parameters
 
     def play(self, envs: EnvBatch, seed: int, info_keys: Sequence[str]) -> Iterator[Episodes]:
         encoder = action_encoder_for(spaces.describe(envs.action_space))
@@ -80,21 +99,41 @@ class RulePlayer(Player):
             observations = step.observations
             rows = observations if isinstance(observations, list) else iterate(batched, observations)
             masks = [None] * envs.num_envs if step.masks is None else step.masks
-            actions = [self._act(observation, mask) for observation, mask in zip(rows, masks)]
-            for action in actions:
-                try:
-                    encoder.encode(action)
-                except (SpaceError, TypeError, ValueError):
-                    raise SpaceError(
-                        f"The rule {self._name} returned {action!r:.80}, and {envs.name} takes actions in "
-                        f"{envs.action_space}. Return one such action for each observation."
-                    ) from None
-            return actions
+            return [self.act(envs, encoder, row, *seen) for row, seen in enumerate(zip(rows, masks))]
 
         return _play(envs, choose, info_keys)
 
-    def _act(self, observation: Any, mask: Any) -> Any:
-        return self._rule(observation, **({self._mask_parameter: mask} if self._mask_parameter else {}))
+    def as_opponent(self, games: GameBatch, seed: int) -> Opponent:
+        return _RuleOpponent(self, games)
+
+    def act(self, envs: EnvBatch, encoder: ActionEncoder, row: int, observation: Any, mask: Any) -> Any:
+        """Returns the rule's action for one `row` of the `envs`, and refuses one that cannot be taken."""
+        keywords = {self._mask_parameter: mask} if self._mask_parameter else {}
+        if self._takes_env and isinstance(envs, GameBatch):
+            keywords["env"] = envs.games[row].team
+        action = self._rule(observation, **keywords)
+        try:
+            encoded = encoder.encode(action)
+        except (SpaceError, TypeError, ValueError):
+            raise SpaceError(
+                f"The rule {self._name} returned {action!r:.80}, and {envs.name} takes actions in "
+                f"{envs.action_space}. Return one such action for each observation."
+            ) from None
+        is_move = isinstance(envs, GameBatch) and isinstance(envs.action_space, Discrete)
+        if is_move and mask is not None and not mask[encoded[0]]:
+            raise SpaceError(
+                f"The rule {self._name} made the illegal move {action}. Give it a parameter mask to go by."
+            )
+        return action
+
+
+class _RuleOpponent(Opponent):
+    def __init__(self, player: RulePlayer, games: GameBatch) -> None:
+        self._player, self._games = player, games
+        self._encoder = action_encoder_for(spaces.describe(games.action_space))
+
+    def moves(self, turns: Sequence[Turn]) -> list[Any]:
+        return [self._player.act(self._games, self._encoder, x.game, x.observation, x.mask) for x in turns]
 
 
 class RandomPlayer(Player):
@@ -108,6 +147,16 @@ class RandomPlayer(Player):
         if self._like and self._like.model.picking:
             picking = self._like.model.with_actions(spaces.describe(envs.action_space)["sizes"][0]).picking
         return _play(envs, random_actions(envs, seed, picking), info_keys)
+
+    def as_opponent(self, games: GameBatch, seed: int) -> Opponent:
+        return RandomOpponent(games.action_space)
+
+
+def fill_other_seats(envs: EnvBatch, player: Player, against: Player | None, seed: int) -> None:
+    """Gives the other seats of a game to the opponent, by default random play, or among partners to the `player`."""
+    if isinstance(envs, GameBatch):
+        other = (against or RandomPlayer()) if envs.is_competitive else player
+        envs.opponent = other.as_opponent(envs, derive_seed(seed, 2))
 
 
 def random_actions(envs: EnvBatch, seed: int, picking: Picking | None = None) -> Callable[[Step], Actions]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rlkit.envs.game_batch import OUTCOMES
 from rlkit.experience.episodes import SUCCESS, Episodes
 from rlkit.system.estimates import Estimate, Rate
 
@@ -69,8 +70,10 @@ class Evaluation:
     def __str__(self) -> str:
         parts = [f"return {self.estimate}"]
         for key, values in self._present_info().items():
-            is_rate = key == SUCCESS and set(values) <= {0, 1}
-            parts.append(f"success rate {Rate.of(values)}" if is_rate else f"{key} {Estimate.of(values)}")
+            is_rate = key in (SUCCESS, *OUTCOMES) and set(values) <= {0, 1}
+            parts.append(
+                f"{key.removeprefix('is_')} rate {Rate.of(values)}" if is_rate else f"{key} {Estimate.of(values)}"
+            )
         return ", ".join(parts)
 
     def _present_info(self) -> dict[str, list[float]]:

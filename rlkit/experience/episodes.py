@@ -89,7 +89,7 @@ class EpisodeCounter:
                 info = self._info(infos, rows)
             episodes = Episodes(rows, np.full(len(rows), step), returns, self.lengths[rows], info)
         else:
-            episodes = Episodes.join([self._of_team(episode, step) for episode in ends.team_episodes])
+            episodes = self._of_teams(ends.team_episodes, step)
         self.returns[ends.is_last] = self.lengths[ends.is_last] = 0
         return episodes
 
@@ -102,15 +102,23 @@ class EpisodeCounter:
                 columns[key][present] = numbers
         return columns
 
-    def _of_team(self, episode: TeamEpisode, step: int) -> Episodes:
+    def _of_teams(self, episodes: Sequence[TeamEpisode], step: int) -> Episodes:
+        if not episodes:
+            return _NO_EPISODES
+        infos = [self._of_team(episode) for episode in episodes]
+        keys = dict.fromkeys(key for info in infos for key in info)
+        info = {key: np.array([each.get(key, np.nan) for each in infos]) for key in keys}
+        env, score, length = (np.array(column) for column in zip(*(episode[:3] for episode in episodes)))
+        return Episodes(env, np.full(len(env), step), score.astype(float), length, info)
+
+    def _of_team(self, episode: TeamEpisode) -> dict[str, float]:
         """A team's number for a key is the mean over the agents whose last info has it."""
-        info = {}
-        for key in dict.fromkeys((*self._info_keys, SUCCESS)):
+        info = dict(episode.outcome)
+        for key in dict.fromkeys((*self._info_keys, SUCCESS)) if any(episode.infos) else ():
             _, values = _read(ListInfos(episode.infos), key, np.arange(len(episode.infos)))
             if len(values) and (numbers := self._numbers(key, values)) is not None:
-                info[key] = numbers.mean(keepdims=True)
-        env, at, score, length = (np.array([x]) for x in (episode.env, step, episode.score, episode.length))
-        return Episodes(env, at, score, length, info)
+                info[key] = float(numbers.mean())
+        return info
 
     def _numbers(self, key: str, values: Any) -> np.ndarray | None:
         """Returns None for an `is_success` that is no number: it was not asked for, so it may be anything."""

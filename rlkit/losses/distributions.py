@@ -34,6 +34,23 @@ def categorical(logits: Tensor, action: Tensor, sizes: Sequence[int], mask: Tens
     return log_prob, entropy
 
 
+def categorical_kl(logits: Tensor, other: Tensor, sizes: Sequence[int], mask: Tensor = None) -> Tensor:
+    """Returns the KL divergence [B] of independent categorical distributions from those of the `other` logits.
+
+        KL = Σ_c Σ_a π_c(a) · (log π_c(a) − log π_other,c(a))
+
+    The other arguments are those of `categorical`.
+    """
+    if mask is not None:
+        logits, other = tf.where(mask, logits, ILLEGAL), tf.where(mask, other, ILLEGAL)
+    divergence = 0.0
+    for ours, theirs in zip(tf.split(logits, list(sizes), 1), tf.split(other, list(sizes), 1)):
+        log_probs = tf.nn.log_softmax(ours)
+        terms = tf.exp(log_probs) * (log_probs - tf.nn.log_softmax(theirs))
+        divergence += tf.reduce_sum(terms, 1)
+    return divergence
+
+
 def gaussian(mean: Tensor, log_std: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the log-probability [B] and the entropy [B] of a diagonal Gaussian.
 

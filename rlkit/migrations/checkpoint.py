@@ -114,7 +114,7 @@ def _from_format_2(state: State, facts: RunFacts) -> State:
         agent["experience"] = agent["experience"] | {"waiting": _with_valid_and_limits(waiting)}
     if priorities := agent["experience"].get("priorities"):  # those of a dataset's buffer
         agent["experience"] = agent["experience"] | {"priorities": _buffer(priorities)}
-    pool = dict(state["pool"])
+    pool: State = {"snapshots": None} | state["pool"]
     if worker := pool["worker"]:
         actor = {"held": np.zeros(len(worker["scores"]), np.int64)} | worker["actor"]
         pool["worker"] = worker | {"actor": actor}

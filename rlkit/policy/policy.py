@@ -62,7 +62,8 @@ class Policy:
     def act(self, obs: Any, mask: Any = None, deterministic: bool = True) -> Any:
         """Returns a member of the action space for one observation, and advances the recurrent state.
 
-        In a team, each agent has its own recurrent state, which is cleared when a call leaves the agent out.
+        In a team, each agent has its own recurrent state, which is cleared when a call leaves the agent out. In a
+        turn-based game, pass `{player: observation}` for the mover, and each player's state lasts until `reset`.
 
         Args:
             obs: The observation, as the environment gives it.
@@ -202,7 +203,8 @@ class Policy:
         model = model.fitted_to(rows, row_masks)
         inputs, masks = model.encode(rows, row_masks)
         outputs, after = model.run(inputs, self._states_of(obs))
-        self._team_states = {} if after is None else dict(zip(obs, after))
+        kept = self._team_states if model.agent_ids.take_turns else {}
+        self._team_states = {} if after is None else kept | dict(zip(obs, after))
         return dict(zip(obs, model.action_encoder.decode(self._choose(model, outputs, masks, deterministic))))
 
     def _states_of(self, agents: Any) -> np.ndarray | None:

@@ -19,6 +19,7 @@ class AgentIds:
     def __init__(self, env: Mapping[str, Any]) -> None:
         self.places = {name: place for place, name in enumerate(env.get("agents", ()))}
         self.identified = bool(env.get("wrapping", {}).get("agent_id"))
+        self.take_turns = env.get("game") == "turn_based"
 
     def __bool__(self) -> bool:
         return bool(self.places)

@@ -22,7 +22,7 @@ from rlkit.config.run_settings import MOST_EPISODES
 from rlkit.envs.batch import EnvBatch, derive_seed
 from rlkit.errors import EnvError, SettingError, install_hint
 from rlkit.evaluation.api import source_for
-from rlkit.evaluation.players import model_for
+from rlkit.evaluation.players import PolicyPlayer, fill_other_seats, model_for
 from rlkit.evaluation.protocol import Protocol, Rules
 from rlkit.experience.collector import Collector
 from rlkit.experience.episodes import Episodes
@@ -32,6 +32,7 @@ from rlkit.policy.model import ActingModel
 from rlkit.policy.policy import Policy
 from rlkit.system.files import user_path
 from rlkit.system.notebook import in_notebook
+from rlkit.tools.terminal_game import can_play_in_terminal, play_in_terminal
 from rlkit.tools.video import check_video, write_video
 
 _HEADLESS = {"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
@@ -80,6 +81,8 @@ def play(
 ) -> Playback:
     """Plays episodes with a policy, as its run's evaluations did, and renders them.
 
+    In a game that renders as text, you play against the policy in the terminal, unless you name a `video`.
+
     Args:
         run: A run, its folder, a policy or its file.
         video: An MP4 or GIF file to write. Without one, it opens a window, or in a notebook shows a video inline.
@@ -100,6 +103,9 @@ def play(
     if max_steps is None and named and named.suffix.lower() == ".gif":
         max_steps = min(rules.max_steps or _GIF_CAP, _GIF_CAP)
     rules = rules.overridden("play", stochastic=stochastic, max_steps=max_steps)
+    if video is None and "game" in policy.model.spec.env and can_play_in_terminal(source := source_for(policy, env)):
+        played = play_in_terminal(policy, source, options.episodes, options.seed, rules.stochastic)
+        return Playback(played.returns.tolist(), played.lengths.tolist(), None, None)
     with tempfile.TemporaryDirectory(prefix="rlkit-") as scratch:
         file = named and named.absolute()  # the environment may change the working directory
         if file is None and in_notebook():
@@ -129,6 +135,7 @@ class _Show:
         source = source_for(self._policy, env).capped(self._rules.max_steps)
         mode = "rgb_array" if self._video else "human"
         with contextlib.closing(source.make_shown_batch(mode, self._options.seed, self._render)) as envs:
+            fill_other_seats(envs, PolicyPlayer(self._policy, self._rules.stochastic), None, self._options.seed)
             steps = self._steps(envs, model_for(self._policy, envs, env or "its environment"))
             with _drawing() if self._video is None else contextlib.nullcontext():
                 first = next(steps)  # opens the window, or finds the environment's frame rate

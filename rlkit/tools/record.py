@@ -17,7 +17,7 @@ from rlkit.envs.masks import leaves_of
 from rlkit.envs.source import EnvLike
 from rlkit.errors import SettingError, SpaceError
 from rlkit.evaluation.api import source_for
-from rlkit.evaluation.players import model_for
+from rlkit.evaluation.players import PolicyPlayer, fill_other_seats, model_for
 from rlkit.evaluation.protocol import Protocol
 from rlkit.evaluation.results import Evaluation
 from rlkit.experience.collector import Collector, to_rewards
@@ -88,6 +88,7 @@ def record(
     batch = source.make_batch(1, derive_seed(options.seed, 0, 0, 1))
     with contextlib.closing(batch), OneBlasThread():
         model = model_for(policy, batch, batch.name)
+        fill_other_seats(batch, PolicyPlayer(policy, rules.stochastic), None, options.seed)
         left_out = [path for path, part in leaves_of(spaces.describe(batch.observation_space)) if "shape" not in part]
         if name.startswith(MINARI) and left_out:
             key = key_of("observations", left_out[0])

@@ -16,6 +16,7 @@ from rlkit.config.sources import Source
 from rlkit.config.timeline import UNPLANNED
 from rlkit.envs.source import EnvLike
 from rlkit.errors import EnvError, FileError, SettingError
+from rlkit.evaluation.api import PlayerLike
 from rlkit.evaluation.protocol import Protocol
 from rlkit.learner.objective import UserTerm
 from rlkit.learner.optimizers import split_optimizer
@@ -46,6 +47,7 @@ def train(
     out: PathLike | None = None,
     config: PathLike | None = None,
     eval_env: EnvLike | None = None,
+    against: PlayerLike | None = None,
     torso: Any = None,
     losses: Mapping[str, UserTerm] | None = None,
     metrics: Mapping[str, UserTerm] | None = None,
@@ -61,6 +63,7 @@ def train(
         out: The run's folder. By default it is a new one under `runs/`.
         config: A TOML file of settings.
         eval_env: An id or a callable to evaluate on, in place of `env`.
+        against: In a competitive game, the opponent in evaluations: a function, a policy or a run.
         torso: A Keras model that reads the observation.
         losses: Further terms to minimise, by name. Each is a function of the batch and the networks' outputs.
         metrics: Further numbers to log, as functions of the same.
@@ -80,7 +83,7 @@ def train(
         in_file.pop("optimizer", None)
         if "lr" in in_file and "lr" not in canonical_keys(settings):  # it wins over the optimizer's own rate
             del keywords["lr"]
-    objects = _objects(torso, losses, metrics, optimizer, eval_env, callback, hooks or None)
+    objects = _objects(torso, losses, metrics, optimizer, eval_env, against, callback, hooks or None)
     out = out or out_in_file
     named = RunFolder(out) if out else None  # before any environment can change the working directory
     base = Path() if named else Path.cwd()
@@ -134,6 +137,7 @@ def resume(
     new_env: bool | None = None,
     agent: type[Agent] | None = None,
     eval_env: EnvLike | None = None,
+    against: PlayerLike | None = None,
     torso: Any = None,
     losses: Mapping[str, UserTerm] | None = None,
     metrics: Mapping[str, UserTerm] | None = None,
@@ -156,6 +160,7 @@ def resume(
         new_env: Whether `env` or `eval_env` is another one, in place of rlkit's own judgement.
         agent: The agent's class, if it has no installed name.
         eval_env: As for `train`.
+        against: As for `train`.
         torso: As for `train`.
         losses: As for `train`.
         metrics: As for `train`.
@@ -168,7 +173,7 @@ def resume(
     began = process.command_began()
     folder = RunFolder(path)
     description = folder.description()
-    objects = _objects(torso, losses, metrics, optimizer, eval_env, callback, hooks)
+    objects = _objects(torso, losses, metrics, optimizer, eval_env, against, callback, hooks)
     env_is_named = env is not None
     env = description["env"]["id"] if env is None else env
     given = objects | {"env": env, "agent": agent, "dataset": dataset}
@@ -176,7 +181,13 @@ def resume(
         again = ", ".join(f"{name}=..." for name in missing)
         raise SettingError(f"This run was given Python objects. Pass them again: rlkit.resume({str(path)!r}, {again}).")
     with folder.locked():
-        named = {"env": env if env_is_named else None, "eval_env": eval_env, "ray": ray, "dataset": dataset}
+        named: dict[str, Any] = {
+            "env": env if env_is_named else None,
+            "eval_env": eval_env,
+            "ray": ray,
+            "dataset": dataset,
+        }
+        named["against"] = against
         trust.check_trusted(folder, [key for key, value in named.items() if value is not None])
         name, cls = find_agent(agent or description["agent"])
         before = without_new_sets(folder.config(cls.Settings), folder)
@@ -255,7 +266,7 @@ def _without_other_budget(before: dict[str, Any], changes: Mapping[str, Any]) ->
 
 
 def _objects(
-    torso: Any, losses: Any, metrics: Any, optimizer: Any, eval_env: Any, callback: Any, hooks: Any
+    torso: Any, losses: Any, metrics: Any, optimizer: Any, eval_env: Any, against: Any, callback: Any, hooks: Any
 ) -> dict[str, Any]:
     """Returns, by name, the Python objects that were given. A run cannot save these."""
     if callback is not None and not callable(callback):
@@ -263,7 +274,7 @@ def _objects(
     if hooks is not None:
         check_hooks(hooks)
     objects = {"torso": torso, "losses": losses, "metrics": metrics, "optimizer": optimizer}
-    objects |= {"eval_env": eval_env, "callback": callback, "hooks": hooks}
+    objects |= {"eval_env": eval_env, "against": against, "callback": callback, "hooks": hooks}
     return {name: value for name, value in objects.items() if value is not None}
 
 

@@ -54,7 +54,12 @@ def _report(folder: RunFolder, final: FinalScore | None) -> Report:
         evaluates_elsewhere=protocol.eval_task != protocol.task,
         commands=_commands(folder, protocol, config),
     )
-    return Report(_facts(evidence), [*stored_findings(folder.path), *diagnose(evidence)])
+    facts = _facts(evidence)
+    if config.get("competitive") and final:
+        facts["Opponent"] = config["against"] or (
+            "yours" if "against" in folder.description()["objects"] else "random play"
+        )
+    return Report(facts, [*stored_findings(folder.path), *diagnose(evidence)])
 
 
 def _config(folder: RunFolder) -> dict[str, Any]:

@@ -65,7 +65,7 @@ def _collect_here(trainer: Trainer, worker: LocalWorker, overlap: bool) -> Episo
     assert worker.collector is not None
     if overlap:
         trainer.learn()
-    rollout, episodes = worker.collector.collect(worker.assignment.length, trainer.global_step)
+    rollout, episodes = worker.assignment.collect(worker.collector, trainer.global_step, worker.rival())
     trainer.finish()
     trainer.store(rollout)
     return episodes

@@ -21,6 +21,7 @@ from rlkit.errors import SettingError
 from rlkit.experience.datasets import files, screens
 from rlkit.experience.datasets.dataset import Dataset
 from rlkit.experience.datasets.episodes import make_dataset
+from rlkit.experience.settings import ReplaySettings
 from rlkit.spaces.actions import BoxActions
 from rlkit.spaces.observations import Encoder
 from rlkit.spaces.picking import Picking
@@ -60,6 +61,8 @@ def idle_settings(run: RunSettings, settings: Any) -> dict[str, str]:
 def default_settings(dataset: Given, run: RunSettings, settings: Any) -> dict[str, Any]:
     """Returns the defaults that offline updates on `dataset` bring to an agent with these `settings`."""
     defaults: dict[str, Any] = {} if settings.init_from else {"normalize_obs": True}
+    if isinstance(settings, ReplaySettings):
+        defaults["n_step"] = 1  # longer returns would be those of whoever made the data
     if (weights := _cloning_weights(run, settings)) and not files.has_rewards(dataset):
         defaults |= weights
     return defaults

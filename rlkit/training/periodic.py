@@ -180,7 +180,9 @@ class PeriodicTasks:
     def _open_evaluator(self, stack: contextlib.ExitStack) -> RunEvaluator | None:
         if self._setup.eval_source is None:
             return None
-        evaluator = RunEvaluator(self._setup, self._folder, self._notices.event, self._is_signalled)
+        evaluator = RunEvaluator(
+            self._setup, self._folder, self._notices.event, self._is_signalled, self._workers.snapshots
+        )
         return stack.enter_context(contextlib.closing(evaluator))
 
     def _is_signalled(self) -> bool:

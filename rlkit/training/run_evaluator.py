@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from rlkit.evaluation.evaluator import NUM_ENVS, Evaluator
 from rlkit.evaluation.final import Effort, evaluation_seed
 from rlkit.evaluation.players import PolicyPlayer
+from rlkit.evaluation.ratings import rate
 from rlkit.evaluation.results import Evaluation
 from rlkit.policy.file import read_policy_info
 from rlkit.policy.loading import load_policy
+from rlkit.policy.opponents import SnapshotPool
 from rlkit.policy.policy import Policy
 from rlkit.training import final_score
 from rlkit.training.folder import RunFolder
@@ -31,19 +34,29 @@ class RunEvaluator:
         folder: Its folder. A best policy that is there sets the score to beat.
         notify: Shows the user a line.
         stop: Is asked every few steps. If it says so, the evaluation raises `Interrupted`.
+        snapshots: In self-play, the pool among which the policy is rated.
 
     Attributes:
         latest: The latest evaluation, or None.
     """
 
     def __init__(
-        self, setup: Setup, folder: RunFolder, notify: Callable[[str], None], stop: Callable[[], bool] = lambda: False
+        self,
+        setup: Setup,
+        folder: RunFolder,
+        notify: Callable[[str], None],
+        stop: Callable[[], bool] = lambda: False,
+        snapshots: SnapshotPool | None = None,
     ) -> None:
         assert setup.eval_source is not None
         self._episodes, self._run_seed, self._notify = setup.run.eval_episodes, setup.run.seed, notify
         self._folder, self._best_file = folder, folder.path / final_score.BEST
-        self._evaluator = Evaluator(setup.eval_source, setup.protocol.rules, min(self._episodes, NUM_ENVS), stop)
-        self._played = {"seed": evaluation_seed(setup.run.seed), "episodes": self._episodes}
+        self._evaluator = Evaluator(
+            setup.eval_source, setup.protocol.rules, min(self._episodes, NUM_ENVS), stop, setup.opponent
+        )
+        self._snapshots = snapshots
+        self._played: dict[str, Any] = {"seed": evaluation_seed(setup.run.seed), "episodes": self._episodes}
+        self._played |= {"against": setup.run.against} if setup.run.against else {}
         self._cap_noticed = False
         self._began, self._seconds, self._latest_seconds = time.monotonic(), 0.0, 0.0
         self._free_seconds = (
@@ -74,13 +87,15 @@ class RunEvaluator:
         if result.capped and not self._cap_noticed:
             self._cap_noticed = True
             self._notify(self._evaluator.cap_notice(result))
-        if to_beat is None or result.mean >= to_beat:
+        if to_beat is None or self._is_the_best(policy, step, result.mean >= to_beat):
             policy.info = {"step": step, "return": result.mean, "periodic": self._played | {"return": result.mean}}
             policy.save(self._best_file)
         self._latest_seconds = time.monotonic() - began
-        self._seconds += self._latest_seconds
         scores = {"return": result.mean, "return_std": result.std, "length": float(np.mean(result.lengths))}
         scores |= {f"info/{key}": mean for key, mean in result.info.items()}
+        if self._snapshots and self._snapshots.snapshots:
+            scores["rating"] = rate(self._evaluator, policy, self._snapshots, evaluation_seed(self._run_seed, step, 3))
+        self._seconds += time.monotonic() - began
         return {f"eval/{name}": score for name, score in scores.items()}
 
     def finish(self) -> None:
@@ -91,6 +106,12 @@ class RunEvaluator:
 
     def close(self) -> None:
         self._evaluator.close()
+
+    def _is_the_best(self, policy: Policy, step: int, scores_no_lower: bool) -> bool:
+        if not self._evaluator.goes_by_matches:
+            return scores_no_lower
+        seed = evaluation_seed(self._run_seed, step, 4)
+        return not self._evaluator.loses(policy, load_policy(self._best_file), self._episodes, seed)
 
     def _play(self, policy: Policy) -> Evaluation:
         player = PolicyPlayer(policy, self._evaluator.rules.stochastic)

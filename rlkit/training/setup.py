@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,8 @@ from rlkit.envs.source import EnvLike, EnvSource
 from rlkit.envs.spaces import describe
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import EnvError, SettingError
+from rlkit.evaluation.api import find_opponent
+from rlkit.evaluation.players import Player
 from rlkit.evaluation.protocol import Protocol, describe_evaluation
 from rlkit.experience.datasets.dataset import Dataset
 from rlkit.experience.datasets.files import IN_PYTHON, locate
@@ -34,10 +37,12 @@ from rlkit.spaces.observations import Encoder, Origins
 from rlkit.spaces.origins import find_origin, needs_origin
 from rlkit.spaces.picking import Picking
 from rlkit.spaces.settings import ObservationSettings
+from rlkit.system.files import user_path
 from rlkit.system.machine import cores
-from rlkit.training import auto, auto_timed, offline
+from rlkit.training import auto, auto_games, auto_timed, offline
 from rlkit.training.auto_pipeline import with_pipeline
 from rlkit.training.costs import Costs
+from rlkit.training.games import GameKind, is_zero_sum, kind_of_game, settings_for_game
 from rlkit.training.goal_env import find_goal_env
 from rlkit.training.many_copies import for_many_copies
 from rlkit.training.task import Task
@@ -47,6 +52,7 @@ EVALUATIONS = 20  # in a run, by default
 _OWN_VIEW = {"frame_stack", "shrink_frames", "image_layout", "memory", "torso", "layers", "dataset", "init_from"}
 _AGENT_OBJECTS = ("torso", "losses", "metrics", "optimizer")
 _STEPS_OF_MANY_COPIES = 20_000  # in a second, roughly
+_GAME = "kind of game"
 _LITERATURE = {"atari_size": 84, "frame_stack": 4, "cnn": "nature"}
 
 
@@ -72,6 +78,7 @@ class Setup:
     thins_evaluations: bool = False  # whether some are left out if they are slow, as nobody asked for their interval
     timeline: Timeline | None = None  # of a run that has a budget of time, or repeats one that had
     picking: Picking | None = None  # if the action picks a row of a set
+    opponent: Player | None = None  # in the evaluations of a competitive game, unless that is random play
 
     def settled(self, changes: Mapping[str, Any]) -> Setup:
         """Returns the setup with these `changes` to the agent's settings, and nothing left for `auto` to choose."""
@@ -204,6 +211,10 @@ def _resolve(
         spaces = (sample.observation_space, sample.action_space)
     if is_new and source.refusals:
         raise EnvError(source.refusals[0])
+    if is_new and source.game and not any(each.name == _GAME for each in sources):
+        encoder, is_discrete = Encoder(describe(spaces[0]), asked), describe(spaces[1])["kind"] == "discrete"
+        for_game = settings_for_game(kind_of_game(source), encoder, is_discrete, fields.hints(cls.Settings))
+        return _resolve(name, cls, env, [Source.tuned(_GAME, for_game), *sources], objects, is_new, team)
     sources = [*sources, *_size_of_simulator(source, asked_of_run, merged.origins.get("num_envs"))]
 
     dataset: Any = objects.get("dataset", asked_of_run.dataset)
@@ -256,6 +267,7 @@ def _resolve(
         goal_env=goal_env,
         thins_evaluations=thins_evaluations,
         timeline=timeline,
+        opponent=_opponent(objects.get("against", run.against), source),
         picking=Picking.of(encoder, describe(spaces[1]), settings),
         dataset=offline.read_dataset(dataset, run, settings, source, sample, encoder, is_new) if run.dataset else None,
     )
@@ -274,7 +286,9 @@ def _resolve_auto(env: EnvLike, sources: list[Source], objects: dict[str, Any], 
     if view := {} if has_own_view else auto.view_of_camera(task):
         wrapping = dataclasses.replace(run, **view).wrapping()  # type: ignore[arg-type]
         task = Task.of(_env_source(env, wrapping, run.train_wrappers), run.seed, seeing)
-    if run.dataset and (choice := offline.choose(objects.get("dataset", run.dataset), task.source, run.steps)):
+    if game := _competitive_game(env, task.source, run):
+        choices = [auto_games.choose(game, task.encoder.image_side > 0, task.has_critic_input)]
+    elif run.dataset and (choice := offline.choose(objects.get("dataset", run.dataset), task.source, run.steps)):
         choices = [choice]
     elif run.time and not run.dataset:
         choices = auto_timed.candidates(task, run.time.seconds, costs)
@@ -299,6 +313,16 @@ def _resolve_auto(env: EnvLike, sources: list[Source], objects: dict[str, Any], 
     return setups
 
 
+def _competitive_game(env: EnvLike, source: EnvSource, run: RunSettings) -> GameKind | None:
+    """Returns the kind of a game that is competitive. Agents that act at the same time are so if it is zero-sum."""
+    if not source.game and len(source.agents) > 1 and run.competitive is None and not run.dataset:
+        source = _env_source(env, dataclasses.replace(run, competitive=True).wrapping(), run.train_wrappers)
+        if not is_zero_sum(source):
+            return None
+    kind = kind_of_game(source) if source.game else None
+    return kind if kind and kind.is_competitive else None
+
+
 def _resolve_choice(choice: auto.Choice, env: EnvLike, sources: list[Source], objects: dict[str, Any]) -> Setup:
     given = merge(sources, (RunSettings,)).values
     if "her" in given:  # then it is the user's choice, which is never dropped
@@ -314,6 +338,14 @@ def _resolve_choice(choice: auto.Choice, env: EnvLike, sources: list[Source], ob
     run = dataclasses.replace(setup.run, recipe="none")
     setup = dataclasses.replace(setup, run=run, choice=said, if_endless=if_endless or None)
     return setup.settled({} if setup.dataset.terminals.any() else if_endless) if setup.dataset else setup
+
+
+def _opponent(against: Any, source: EnvSource) -> Player | None:
+    if against is None:
+        return None
+    if not source.is_competitive:
+        raise SettingError(f"against is for a competitive game, and {source.name} is none. Leave it out.")
+    return None if against == "random" else find_opponent(against)
 
 
 def _with_timeline(run: RunSettings) -> tuple[RunSettings, Timeline | None]:
@@ -342,13 +374,16 @@ def _is_auto(agent: str | type[Agent]) -> bool:
 
 
 def _with_names_as_settings(sources: list[Source], objects: dict[str, Any]) -> tuple[list[Source], dict[str, Any]]:
-    """Makes an `eval_env` that is a name a setting, which the run records, and makes a dataset's path absolute.
+    """Makes an `eval_env` or an opponent that is a name a setting, which the run records, and makes paths absolute.
 
     That must be done before any environment can change the working directory. A dataset of arrays is an object.
     """
     settings, objects = {}, dict(objects)
     if isinstance(objects.get("eval_env"), str):
         settings["eval_env"] = objects.pop("eval_env")
+    if isinstance(objects.get("against"), str | os.PathLike):
+        against = objects.pop("against")
+        settings["against"] = str(user_path(against).absolute()) if user_path(against).exists() else os.fspath(against)
     dataset = merge(sources).values.get("dataset")
     if isinstance(dataset, Mapping):
         objects["dataset"], settings["dataset"] = dataset, IN_PYTHON

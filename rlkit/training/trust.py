@@ -23,7 +23,7 @@ from rlkit.system.secrets import without_secrets
 from rlkit.system.signatures import is_signed, sign
 from rlkit.training.folder import RunFolder
 
-_REACHING = {"ray": "the Ray address", "tracker": "the tracker", "dataset": "the dataset"}
+_REACHING = {"ray": "the Ray address", "tracker": "the tracker", "dataset": "the dataset", "against": "the opponent"}
 _RUN_SETTINGS = ("eval_env", "env_kwargs", "wrappers", "train_wrappers", *_REACHING)
 
 

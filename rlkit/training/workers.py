@@ -56,6 +56,7 @@ def make_workers(setup: Setup, agent: Agent, runtime: Runtime | None, notify: Ca
         step_info=agent.plan.info_keys,
         episode_info=run.info_keys,
         tapped_info=trainer.source.tapped_info,
+        pool_share=run.pool_share,
     )
     if runtime is None:
         return LocalWorker(assignment, trainer, run.seed, notify, run.rebuild_episodes)

@@ -9,6 +9,7 @@ from typing import Any
 from rlkit.agent.trainer import Trainer
 from rlkit.envs.batch import derive_seed
 from rlkit.learner.inspection import Inspection
+from rlkit.policy.opponents import Snapshot, SnapshotPool
 from rlkit.workers.job import Assignment
 
 
@@ -27,16 +28,23 @@ class Workers(ABC):
     def __init__(self, assignment: Assignment, trainer: Trainer, seed: int, notify: Callable[[str], None]) -> None:
         self.assignment, self.trainer, self.notify = assignment, trainer, notify
         self.started = self.restarts = self.dropped = 0  # in all the run's life
+        self.snapshots = SnapshotPool() if assignment.source.is_competitive else None
         self._seed = seed
 
     def start(self, state: dict[str, Any] | None) -> None:
         """Starts the workers. Given a checkpoint's `state`, they go on with its episodes if they can."""
+        if state and state["snapshots"] and self.snapshots:
+            self.snapshots.set_state(state["snapshots"])
         if state and state["started"]:
             self.started, self.restarts, self.dropped = state["started"], state["restarts"], state["dropped"]
             if state["worker"] and self.rebuild(state["worker"]):
                 return
             self.notify("The episodes that were under way cannot be rebuilt, so new ones begin.")
         self.start_afresh()
+
+    def rival(self) -> Snapshot | None:
+        """Returns the past policy that the next rollout meets, in self-play."""
+        return self.snapshots.rival(self.trainer.policy.model, self.trainer.global_step) if self.snapshots else None
 
     def next_seed(self) -> int:
         """Returns the seed of a worker that is about to start."""
@@ -60,7 +68,8 @@ class Workers(ABC):
         return self.trainer.inspect()
 
     def get_state(self) -> dict[str, Any]:
-        return {"started": self.started, "restarts": self.restarts, "dropped": self.dropped, "worker": None}
+        counts = {"started": self.started, "restarts": self.restarts, "dropped": self.dropped}
+        return counts | {"worker": None, "snapshots": self.snapshots and self.snapshots.get_state()}
 
     def close(self) -> None:  # noqa: B027
         """Closes the environments that are in this process."""

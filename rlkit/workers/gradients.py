@@ -39,7 +39,7 @@ class GradientJob:
 
     def __init__(self, assignment: Assignment, make_agent: Callable[..., Agent], index: int, seed: int) -> None:
         assignment.register()
-        self._length, self._trainer = assignment.length, make_agent(seed=seed).trainer
+        self._assignment, self._trainer = assignment, make_agent(seed=seed).trainer
         self._gradients = RemoteGradients(self._trainer.learner)
         self._collector = assignment.make_collector(self._trainer.policy.model, index, seed)
         self._metrics_due = 0.0
@@ -51,7 +51,7 @@ class GradientJob:
             trainer.receive(request.parameters())
         trainer.steps, trainer.policy.model.statistics = request.step, request.statistics
         trainer.normalizer.rewards.factor, trainer.timeline.marks = request.reward_factor, request.marks
-        rollout, episodes = self._collector.collect(self._length, request.step)
+        rollout, episodes = self._assignment.collect(self._collector, request.step, request.rival)
         rollout = trainer.time_limits.applied_to(rollout)
         moments = trainer.normalizer.measure(rollout)
         feed = trainer.feed(Burst(shared=trainer.source.fields(rollout)))

@@ -17,12 +17,15 @@ import numpy as np
 
 from rlkit.config.timeline import Mark, Timeline
 from rlkit.envs.batch import derive_seed
+from rlkit.envs.game_batch import GameBatch
 from rlkit.envs.source import EnvSource
 from rlkit.experience.collector import Collector
 from rlkit.experience.episodes import Episodes
+from rlkit.experience.rollout import Rollout
 from rlkit.networks import keras_torso
 from rlkit.policy.exploration import Exploration
 from rlkit.policy.model import ActingModel
+from rlkit.policy.opponents import SelfPlay, Snapshot
 from rlkit.policy.spec import PolicySpec
 from rlkit.spaces.observations import Arrays
 from rlkit.system import backend
@@ -35,6 +38,7 @@ class Request(NamedTuple):
     marks: tuple[Mark, ...]  # of its timeline
     parameters: Callable[[], np.ndarray] | None  # gives the published weights; None if the worker has those
     statistics: Arrays  # what normalises the observations
+    rival: Snapshot | None = None  # in self-play, the past policy to meet
     reward_factor: float = 1.0  # for a worker that computes gradients
     inspect: bool = False  # whether such a worker is to send an inspection too
 
@@ -60,12 +64,15 @@ class Assignment:
     step_info: tuple[str, ...] = ()  # as for a Collector
     episode_info: tuple[str, ...] = ()
     tapped_info: tuple[str, ...] | None = None
+    pool_share: float = 0.0  # as in the setting
     keras_objects: dict[str, Any] = field(default_factory=dict)  # the registered classes that a user's torso may need
     env_specs: dict[str, bytes] = field(default_factory=dict)  # the registered ids that a user's factory may need
 
     def make_collector(self, model: ActingModel, index: int, seed: int) -> Collector:
         """Makes the environments of worker number `index`, and their collector."""
         envs = self.source.make_batch(self.num_envs, derive_seed(seed, 0), self.threads)
+        if isinstance(envs, GameBatch):
+            envs.opponent = SelfPlay(model, self.pool_share if envs.is_competitive else 0, derive_seed(seed, 2))
         return Collector(
             envs,
             model,
@@ -77,6 +84,12 @@ class Assignment:
             tapped_info=self.tapped_info,
             for_training=True,
         )
+
+    def collect(self, collector: Collector, step: int, rival: Snapshot | None) -> tuple[Rollout, Episodes]:
+        """Returns a rollout from the global `step` on, and its episodes. In self-play, some games meet the `rival`."""
+        if rival and isinstance(collector.envs, GameBatch) and isinstance(collector.envs.opponent, SelfPlay):
+            collector.envs.opponent.face(rival)
+        return collector.collect(self.length, step)
 
     def register(self) -> None:
         """Registers, in a worker's process, what the user had registered with Keras and Gymnasium."""
@@ -102,7 +115,7 @@ class RolloutJob:
         if request.parameters is not None:
             self._model.parameters[:] = request.parameters()
         self._model.statistics, self._assignment.timeline.marks = request.statistics, request.marks
-        return Report(*self._collector.collect(self._assignment.length, request.step))
+        return Report(*self._assignment.collect(self._collector, request.step, request.rival))
 
     def close(self) -> None:
         self._collector.envs.close()

@@ -128,7 +128,7 @@ class WorkerPool(Workers):
 
     def request(self, parameters: Callable[[], np.ndarray] | None, statistics: Arrays) -> Request:
         """Returns the next request for a worker."""
-        return Request(self.trainer.global_step, self.trainer.timeline.marks, parameters, statistics)
+        return Request(self.trainer.global_step, self.trainer.timeline.marks, parameters, statistics, self.rival())
 
     def take_result(self, delivery: Delivery) -> None:
         """Gives the trainer what a worker sent."""

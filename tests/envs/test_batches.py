@@ -14,6 +14,7 @@ from rlkit.envs.spaces import describe
 from rlkit.errors import EnvError
 from rlkit.spaces.actions import action_encoder_for
 from rlkit.spaces.observations import Encoder
+from rlkit.spaces.settings import Reading
 
 MODES = ["NextStep", "SameStep", "Disabled"]
 ROWS = np.arange(3)
@@ -68,7 +69,7 @@ def read(step, key, rows=ROWS):
 )
 def test_ends_and_infos_are_those_of_the_last_step(mode, as_list):
     batch = telling_batch(mode, as_list)
-    encoder = Encoder(describe(batch.observation_space), ["time"])
+    encoder = Encoder(describe(batch.observation_space), Reading(obs_keys=["time"]))
     actions = action_encoder_for(describe(batch.action_space))
     assert batch.reset().ends is None
     step = batch.step([0, 0, 0])

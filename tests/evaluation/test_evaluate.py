@@ -14,6 +14,7 @@ from rlkit.networks.layers import Dense
 from rlkit.policy.heads import Categorical
 from rlkit.policy.policy import Policy
 from rlkit.policy.spec import PolicySpec
+from rlkit.spaces.settings import Reading
 
 CONSTANT = "rlkit.envs.probes:Probe/Constant-v0"
 
@@ -24,7 +25,7 @@ def policy_for(env, **wrapping):
     made = source.make_env()
     network = Network({"vector": (gym.spaces.flatdim(made.observation_space),)}, [Dense("head", 2)], {"logits": "head"})
     spaces = describe(made.observation_space), describe(made.action_space)
-    policy = Policy(PolicySpec("a3c", *spaces, (), "auto", network, Categorical(), source.describe()))
+    policy = Policy(PolicySpec("a3c", *spaces, Reading(), network, Categorical(), source.describe()))
     policy.weights["head/bias"][1] = 1
     return policy
 

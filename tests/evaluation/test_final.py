@@ -17,6 +17,7 @@ from rlkit.networks.layers import Dense
 from rlkit.policy.heads import Categorical
 from rlkit.policy.policy import Policy
 from rlkit.policy.spec import PolicySpec
+from rlkit.spaces.settings import Reading
 from rlkit.training import run_evaluator
 
 QUICK = {"steps": 600, "warmup": 10**6, "eval_every": 200, "progress": False}
@@ -32,7 +33,7 @@ class Coin(Cue):
 def always(action, step):
     env, network = Coin(), Network({"vector": (1,)}, [Dense("head", 2)], {"logits": "head"})
     spaces = describe(env.observation_space), describe(env.action_space)
-    policy = Policy(PolicySpec("a3c", *spaces, (), "auto", network, Categorical(), EnvSource(Coin).describe()))
+    policy = Policy(PolicySpec("a3c", *spaces, Reading(), network, Categorical(), EnvSource(Coin).describe()))
     policy.weights["head/bias"][action] = 1
     policy.info = {"step": step}
     return policy

@@ -24,6 +24,7 @@ from rlkit.policy.model import ActingModel
 from rlkit.policy.spec import PolicySpec
 from rlkit.spaces.actions import action_encoder_for
 from rlkit.spaces.observations import Encoder
+from rlkit.spaces.settings import Reading
 
 HALF = Schedule.parse(0.5)
 
@@ -34,7 +35,7 @@ def make_model(env, head=QValues()):  # noqa: B008
     width = action_encoder_for(acted).width
     layers = [Dense("head", width), Constant("log_std", width)]
     network = Network(Encoder(seen).shapes, layers, dict(zip(head.needs, ("head", "log_std"))))
-    model = ActingModel(PolicySpec("test", seen, acted, (), "auto", network, head))
+    model = ActingModel(PolicySpec("test", seen, acted, Reading(), network, head))
     model.weights["head/bias"][:] = range(width)
     return model
 

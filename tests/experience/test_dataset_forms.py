@@ -28,7 +28,7 @@ from rlkit.spaces.actions import action_encoder_for
 from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer
 from rlkit.spaces.observations import Encoder
 from rlkit.spaces.reward_normalizer import RewardNormalizer
-from rlkit.spaces.settings import ObservationSettings, RewardSettings
+from rlkit.spaces.settings import ObservationSettings, Reading, RewardSettings
 from rlkit.training.setup import resolve
 
 PENDULUM, CARTPOLE, TEAM = "Pendulum-v1", "CartPole-v1", "rlkit.envs.team_probes:Shifts"
@@ -78,7 +78,7 @@ def policy_for(env, **wrapping):
     head = Deterministic() if acted["kind"] == "box" else QValues()
     layers = [Dense("head", action_encoder_for(acted).width, inputs=("vector",))]
     network = Network(Encoder(observed).shapes, layers, {head.needs[0]: "head"})
-    return rlkit.Policy(PolicySpec("test", observed, acted, (), "auto", network, head, env=source.describe()))
+    return rlkit.Policy(PolicySpec("test", observed, acted, Reading(), network, head, env=source.describe()))
 
 
 def batches(dataset, env):

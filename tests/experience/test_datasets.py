@@ -27,7 +27,7 @@ from rlkit.spaces.actions import action_encoder_for
 from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer
 from rlkit.spaces.observations import Encoder
 from rlkit.spaces.reward_normalizer import RewardNormalizer
-from rlkit.spaces.settings import ObservationSettings, RewardSettings
+from rlkit.spaces.settings import ObservationSettings, Reading, RewardSettings
 from rlkit.training.setup import idle_settings, resolve
 
 COUNTING = "rlkit.envs.probes:Probe/Counting-v0"
@@ -76,7 +76,7 @@ def policy_for(env, memory=False):
     network = Network(
         Encoder(observed).shapes, [first, Dense("head", action_encoder_for(acted).width)], {head.needs[0]: "head"}
     )
-    policy = rlkit.Policy(PolicySpec("test", observed, acted, (), "auto", network, head))
+    policy = rlkit.Policy(PolicySpec("test", observed, acted, Reading(), network, head))
     policy.model.spec = dataclasses.replace(policy.model.spec, env=source.describe())
     return policy
 

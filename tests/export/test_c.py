@@ -26,6 +26,7 @@ from rlkit.policy import heads
 from rlkit.policy.spec import PolicySpec
 from rlkit.spaces.actions import BoxActions, NestedActions, action_encoder_for
 from rlkit.spaces.observations import Encoder, entry_name, entry_values
+from rlkit.spaces.settings import Reading
 
 pytestmark = pytest.mark.skipif(not (shutil.which("cc") and shutil.which("c++")), reason="there is no C compiler")
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Wconversion", "-Wshadow", "-Wdouble-promotion"]
@@ -68,7 +69,9 @@ def make_policy(observed, acted, head="categorical", on_images=(), on_vectors=()
         else:
             tables.append({"kind": "dense", "name": name, "units": width, **last})
     network = Network(encoder.shapes, map(read_layer, tables), {name: name for name in [*widths, "value"]})
-    spec = PolicySpec(AWKWARD[0], describe(observed), describe(acted), (), "auto", network, made, env or {}, origins)
+    spec = PolicySpec(
+        AWKWARD[0], describe(observed), describe(acted), Reading(obs_origin=origins), network, made, env or {}
+    )
     policy = rlkit.Policy(spec)
     for path, weight in policy.weights.items():
         spread = 0.5 if weight.ndim == 1 else (weight.size / weight.shape[-1]) ** -0.5

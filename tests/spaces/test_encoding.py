@@ -7,6 +7,7 @@ from rlkit.envs.spaces import describe
 from rlkit.errors import SpaceError
 from rlkit.spaces.actions import action_encoder_for
 from rlkit.spaces.observations import Encoder
+from rlkit.spaces.settings import Reading
 
 
 def test_offsets_apply_both_ways():
@@ -44,8 +45,8 @@ def test_image_layouts(shape, layout, read, index, high, dtype):
 
 def test_the_layout_can_be_overridden():
     space = describe(spaces.Box(0, 255, (7, 7, 3), np.uint8))
-    assert Encoder(space, layout="chw").inputs["image"].shape == (7, 7, 3)
-    assert Encoder(space, layout="flat").inputs["vector"].shape == (147,)
+    assert Encoder(space, Reading(image_layout="chw")).inputs["image"].shape == (7, 7, 3)
+    assert Encoder(space, Reading(image_layout="flat")).inputs["vector"].shape == (147,)
 
 
 @pytest.mark.parametrize("given", [np.array([1.0, 2.0]), np.array([1, 2]), [1, 2], (1.0, 2.0)])
@@ -75,12 +76,12 @@ def test_nested_observations_are_read_by_key():
 
 
 def test_keys_select_entries():
-    encoder = Encoder(describe(NESTED), ["b/y", "a"])
+    encoder = Encoder(describe(NESTED), Reading(obs_keys=["b/y", "a"]))
     assert encoder([{"a": [0, 1], "b": {"y": 5}}])["vector"].tolist() == [[0, 1, 5]]
     with pytest.raises(SpaceError, match="Did you mean mission"):
-        Encoder(describe(NESTED), ["mision"])
+        Encoder(describe(NESTED), Reading(obs_keys=["mision"]))
     with pytest.raises(SpaceError, match="nothing that rlkit can encode"):
-        Encoder(describe(NESTED), ["mission"])
+        Encoder(describe(NESTED), Reading(obs_keys=["mission"]))
 
 
 def test_encoded_actions_near_0_lie_within_a_single_bound():

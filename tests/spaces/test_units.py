@@ -17,13 +17,13 @@ from rlkit.networks.numpy_backend import NumpyNetwork
 from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer
 from rlkit.spaces.observations import Encoder
 from rlkit.spaces.reward_normalizer import RewardNormalizer
-from rlkit.spaces.settings import ObservationSettings, RewardSettings
+from rlkit.spaces.settings import ObservationSettings, Reading, RewardSettings
 from rlkit.training.setup import resolve
 
 
 def read(space, seen, then=None, layout="auto"):
     """What a network reads of `then`, after two rollouts of the observations `seen`."""
-    encoder = Encoder(describe(space), layout=layout)
+    encoder = Encoder(describe(space), Reading(image_layout=layout))
     observations = ObservationNormalizer(encoder, ObservationSettings(normalize_obs=True))
     normalizer = Normalizer(observations, RewardNormalizer(RewardSettings()))
     for half in np.split(seen, 2):
@@ -102,7 +102,7 @@ class Boards(gym.Env):
 )  # fmt: skip
 def test_the_axis_that_rlkit_stacked_is_never_taken_for_a_side(shape, frames, expected):
     setup = resolve("dqn", Boards, {"env_kwargs": {"shape": shape}, "frame_stack": frames}, {})
-    encoder = Encoder(describe(setup.spaces[0]), layout=setup.agent.image_layout)
+    encoder = Encoder(describe(setup.spaces[0]), Reading(image_layout=setup.agent.image_layout))
     assert encoder.shapes == expected
     numbered = np.arange(frames).reshape(-1, *[1] * len(shape)) * np.ones(setup.spaces[0].shape)
     for image in [x[0] for x in encoder([numbered]).values() if x.ndim == 4]:

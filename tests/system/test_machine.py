@@ -58,6 +58,6 @@ def test_a_suite_runs_as_many_trials_as_the_quota_allows_and_pins_none(cli, monk
 def test_an_unusable_card_is_reported_and_device_cpu_hides_it(device, ours, told, visible, monkeypatch, capsys):
     backend.find_device("auto")  # TensorFlow starts, and sees no card
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    monkeypatch.setattr(process, "_is_ours", ours)
+    monkeypatch.setattr(process, "_ours_since", 0.0 if ours else None)
     rlkit.train("dqn", "CartPole-v1", steps=1, hidden=[2], eval_every=0, device=device, progress=False)
     assert (("and-cuda" in capsys.readouterr().err), os.environ["CUDA_VISIBLE_DEVICES"]) == (told, visible)
