@@ -20,6 +20,7 @@ AGENTS = ("sac", "dqn", "ppo")
 ROBUST = {"forget_statistics": True, "at_time_limit": "auto"}
 _PPO: dict[str, Any] = {"lr": "linear:3e-4,3e-5,100%"} | ROBUST
 MANY_ACTIONS = 32  # above which DQN has no atoms, whose cost goes with the number of actions
+_FEW_ACTIONS = 8  # as in control, where it takes a lasting push to get anywhere
 _SHRUNK_SIDE = 32  # pixels, at least
 # No atoms, since their support is fitted to the real returns, and those for hindsight goals can lie anywhere.
 _HINDSIGHT = {"her": True, "her_optional": True, "n_step": 1, "atoms": None}
@@ -153,7 +154,7 @@ def _discrete(steps: int, actions: int, encoder: Encoder, atari: bool, limit: in
             "target_period": 512,
             "lr": "linear:1e-3,2e-5,100%",
             "epsilon": "linear:1,0.02,15%",
-            "noise_hold": 32,
+            "noise_hold": 32 if actions <= _FEW_ACTIONS and not encoder.sets else 1,
             # In a long episode, a horizon of 100 steps can hide the reward at its end, and the policy idles.
             "gamma": _discount(limit, 0.99, 0.995) if limit else 0.99,
         }

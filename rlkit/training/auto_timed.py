@@ -32,6 +32,8 @@ def candidates(task: Task, seconds: float, costs: Costs) -> list[Choice]:
             return [_with_more_updates(replay, task, costs)._replace(reason=f"{replay.reason}, and steps of {cost}")]
         if task.source.atari or "her" in replay.settings or _is_convolved(task, replay):
             return [replay]
+        if costs.is_sparse:
+            return [replay._replace(reason=f"{replay.reason}, and a sparse reward")]
     ppo = _ppo(task, seconds, costs)
     horizons = [
         Choice("ppo", ppo | horizon, f"steps of {cost}, with a discount of {horizon['gamma']}")

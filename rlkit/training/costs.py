@@ -12,6 +12,7 @@ from rlkit.config.run_settings import RunSettings
 from rlkit.envs.batch import derive_seed
 from rlkit.envs.source import EnvSource
 from rlkit.evaluation.players import random_actions
+from rlkit.experience.collector import to_rewards
 from rlkit.spaces.picking import Picking
 from rlkit.system.blas import OneBlasThread
 from rlkit.training.task import time_limit
@@ -33,12 +34,14 @@ class Costs(NamedTuple):
         episode: The seconds that an episode of an evaluation is expected to take.
         update: How many times as long as on the reference machine a gradient update takes.
         terminates: Whether an episode was seen to terminate.
+        is_sparse: Whether several episodes gave no sign that one way to act is better than another.
     """
 
     step: float = 2e-5
     episode: float = 1e-3
     update: float = 1.0
     terminates: bool = True
+    is_sparse: bool = False
 
 
 def measure_costs(source: EnvSource, run: RunSettings, picking: Picking | None) -> Costs:
@@ -47,17 +50,22 @@ def measure_costs(source: EnvSource, run: RunSettings, picking: Picking | None) 
     with contextlib.closing(source.make_batch(run.num_envs if source.is_batched else 1, seed)) as envs:
         choose, step = random_actions(envs, seed, picking), envs.reset()
         steps, seconds, episodes, terminates = 0, 0.0, 0, False
+        rewards: set[float] = set()
         deadline = time.perf_counter() + _SECONDS
         while steps < _LEAST_STEPS or time.perf_counter() < deadline:
             actions, began = choose(step), time.perf_counter()
             step = envs.step(actions)
             steps, seconds = steps + 1, seconds + time.perf_counter() - began
+            if len(rewards) < 2:
+                rewards.update(to_rewards(step.rewards)[slice(None) if step.ends is None else step.ends.valid].tolist())
             if step.ends is not None:
                 episodes += int(np.count_nonzero(step.ends.is_last & step.ends.valid))
                 terminates |= bool((step.ends.is_terminal & step.ends.valid).any())
         length = time_limit(source, envs) or steps * envs.num_envs / max(episodes, envs.num_envs)
         cost = seconds / steps / envs.num_envs
-    return Costs(cost, (cost + _ACTING_SECONDS) * source.rows * length, _REFERENCE_FLOPS / _flops(), terminates)
+    is_sparse = episodes >= _LEAST_EPISODES and (rewards == {0} or (len(rewards) == 1 and not terminates))
+    episode = (cost + _ACTING_SECONDS) * source.rows * length
+    return Costs(cost, episode, _REFERENCE_FLOPS / _flops(), terminates, is_sparse)
 
 
 def affordable_evaluations(run: RunSettings, costs: Costs) -> dict[str, Any]:

@@ -25,13 +25,13 @@ from rlkit.training.pacing import Pacer
 from rlkit.training.setup import Setup
 from rlkit.training.workers import make_workers
 
-_HEAT = 0.06  # the share of the budget for which each candidate trains
-_LEAST_HEAT, _MOST_HEAT = 3.0, 300.0  # seconds
+_HEAT = 0.05  # the share of the budget for which each candidate trains, after its first update
+_LEAST_HEAT, _MOST_HEAT = 5.0, 300.0  # seconds
 _SCORING = 0.1  # of a heat's length, for its evaluation
 _MOST_EPISODES = 200
 # These are shares of what the better of two has gained since the start.
 _AHEAD, _FAR_AHEAD, _WITHIN_REACH, _RISING = 0.1, 0.25, 0.6, 0.05
-_AMPLE_STEPS = 15_000  # in SAC's heat, so that its whole run would have hundreds of thousands
+_AMPLE_STEPS = 12_000  # in SAC's heat, so that its whole run would have hundreds of thousands
 
 
 class Heat(NamedTuple):
@@ -114,10 +114,10 @@ def _heat_seconds(setup: Setup) -> float:
 
 def _train(setup: Setup, seconds: float) -> tuple[Policy, np.ndarray]:
     """Trains a new agent in this process for so many `seconds`. Returns its policy and its episodes' returns."""
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + 2 * seconds  # until the update is compiled
     run = dataclasses.replace(setup.run, workers=1, ray=None)
     setup = dataclasses.replace(setup, run=run, timeline=Timeline())
-    agent, ended = setup.agent_factory()(), []
+    agent, ended, has_begun = setup.agent_factory()(), [], False
     trainer, overlap = agent.trainer, run.overlap and not setup.agent.eager
     pacer = Pacer(trainer, seconds, lambda: deadline - time.monotonic())
     with contextlib.closing(make_workers(setup, agent, None, lambda notice: None)) as workers:
@@ -128,5 +128,7 @@ def _train(setup: Setup, seconds: float) -> tuple[Policy, np.ndarray]:
                     ended.append(episodes)
                 if not overlap:
                     loop.learn(trainer)
+                if trainer.updates and not has_begun:
+                    has_begun, deadline = True, min(deadline, time.monotonic() + seconds)
                 pacer.keep_pace()
     return agent.policy, Episodes.join(ended).returns
