@@ -12,16 +12,22 @@ from rlkit.envs.batch import derive_seed
 from rlkit.envs.opponents import Opponent, Turn, masks_of
 from rlkit.envs.team_inputs import AGENT_ID, extended
 from rlkit.policy.model import ActingModel
+from rlkit.spaces.actions import DiscreteActions
 from rlkit.spaces.observations import Arrays
 
 _MOST_SNAPSHOTS = 10
 _FIRST_PERIOD = 2048  # steps between two snapshots
+_STRAYS = 0.3  # of a past policy's moves, so that the learner meets positions that self-play has left behind
 
 
 class PolicyOpponent(Opponent):
-    """This opponent is a policy's `model`, which samples its moves with a `seed` if it is `stochastic`."""
+    """This opponent is a policy's `model`, which samples its moves with a `seed` if it is `stochastic`.
 
-    def __init__(self, model: ActingModel, stochastic: bool, seed: int) -> None:
+    A share of its discrete moves may be `strays`, which are uniformly random.
+    """
+
+    def __init__(self, model: ActingModel, stochastic: bool, seed: int, strays: float = 0.0) -> None:
+        self._strays = strays
         self.model, self._stochastic, self._rng = model, stochastic, np.random.default_rng(seed)
         self._states: dict[str, dict[str, np.ndarray]] = {}  # the recurrent state, by copy and then by seat
 
@@ -44,6 +50,9 @@ class PolicyOpponent(Opponent):
         chosen = (
             head.sample(encoder, outputs, masks, self._rng) if self._stochastic else head.best(encoder, outputs, masks)
         )
+        if self._strays and isinstance(encoder, DiscreteActions):
+            random = encoder.best(self._rng.random((len(turns), encoder.width)), masks)
+            chosen = np.where(self._rng.random((len(turns), 1)) < self._strays, random, chosen)
         return list(encoder.decode(chosen))
 
     def get_state(self) -> dict[str, Any]:
@@ -105,7 +114,7 @@ class SelfPlay(Opponent):
 
     def __init__(self, model: ActingModel, pool_share: float, seed: int) -> None:
         self._present = PolicyOpponent(model, True, derive_seed(seed, 0))
-        self._past = PolicyOpponent(copy.deepcopy(model), True, derive_seed(seed, 1))
+        self._past = PolicyOpponent(copy.deepcopy(model), True, derive_seed(seed, 1), _STRAYS)
         self._pool_share = pool_share
         self._meets_past: dict[int, bool] = {}  # by copy
 

@@ -17,9 +17,17 @@ from rlkit.training.task import Task
 NAME = "auto"
 AGENTS = ("sac", "dqn", "ppo")
 # Early random play may have huge costs, and the horizon may be a part of the task.
-ROBUST = {"forget_statistics": True, "at_time_limit": "auto"}
+ROBUST: dict[str, Any] = {"forget_statistics": True, "at_time_limit": "auto"}
 _PPO: dict[str, Any] = {"lr": "linear:3e-4,3e-5,100%"} | ROBUST
-MANY_ACTIONS = 32  # above which DQN has no atoms, whose cost goes with the number of actions
+_PPO_ON_VECTORS: dict[str, Any] = ROBUST | {
+    "rollout_length": 32,
+    "epochs": 4,
+    "gae_lambda": 0.8,
+    "lr": "linear:1e-3,2e-5,100%",
+    "entropy": "linear:0.01,0,100%",
+    "activation": "relu",
+}
+_MANY_ACTIONS = 32  # above which DQN learns each too slowly, and their atoms cost too much
 _FEW_ACTIONS = 8  # as in control, where it takes a lasting push to get anywhere
 _SHRUNK_SIDE = 32  # pixels, at least
 # No atoms, since their support is fitted to the real returns, and those for hindsight goals can lie anywhere.
@@ -61,10 +69,12 @@ def choose(task: Task, steps: int) -> Choice:
     if task.has_bounded_box:
         choice = _continuous(steps, BoxActions(actions).width, encoder.image_side > 0, task.limit)
     elif actions["kind"] == "discrete":
+        if actions["sizes"][0] > _MANY_ACTIONS and not (encoder.image_side or encoder.sets or task.has_goals):
+            return Choice("ppo", dict(_PPO_ON_VECTORS), "many discrete actions")
         choice = _discrete(steps, actions["sizes"][0], encoder, task.source.atari is not None, task.limit)
     else:
         reason = "actions without bounds" if actions["kind"] == "box" else "several actions at once"
-        return Choice("ppo", dict(_PPO), reason)
+        return Choice("ppo", dict(_PPO if encoder.image_side or task.source.agents else _PPO_ON_VECTORS), reason)
     choice.settings["replay_size"] = _replay_size(choice.settings["replay_size"], steps, encoder, task.source.frames)
     return _with_hindsight(choice, task) if task.has_goals else choice
 
@@ -140,7 +150,7 @@ def endless_discount(limit: int) -> float:
 def _discrete(steps: int, actions: int, encoder: Encoder, atari: bool, limit: int | None) -> Choice:
     """DQN with a categorical head, layer norm and three-step returns."""
     settings: dict[str, Any] = {"atoms": 51, "norm": "layer", "n_step": 3, "normalize_obs": True}
-    if actions > MANY_ACTIONS or encoder.sets:
+    if actions > _MANY_ACTIONS or encoder.sets:
         settings |= {"atoms": None, "normalize_reward": True, "loss": "huber"}
     if encoder.image_side < LEAST_CONVOLVED:
         width = sum(map(_numbers, encoder.inputs.values()))

@@ -14,7 +14,7 @@ _PPO: dict[str, Any] = {
     "batch_size": 256,
     "epochs": 2,
     "gamma": 1.0,
-    "lr": "linear:1e-3,2e-5,100%",
+    "gae_lambda": 0.9,
     "activation": "relu",
 }
 
@@ -22,9 +22,16 @@ _PPO: dict[str, Any] = {
 def choose(kind: GameKind, has_board: bool, has_critic_input: bool) -> Choice:
     """Returns the choice for a competitive game of this `kind`."""
     settings = _PPO | {"competitive": True, "overlap": cores() > 1}
-    settings |= {"shared": not has_critic_input} if has_board else {"hidden": [128, 128]}
     if kind.is_hidden:
-        settings |= {"entropy": "linear:0.1,0.02,100%", "gae_lambda": 1.0}
+        settings |= {"entropy": "linear:0.1,0.02,100%", "lr": "linear:1e-3,2e-5,100%"}
+    elif has_board:
+        settings |= {"entropy": "linear:0.15,0.03,100%", "lr": "linear:1.5e-3,2e-5,100%"}
+    else:  # a small game can be learnt whole, if much entropy keeps its rare lines in play
+        settings |= {"entropy": "linear:0.3,0.1,100%", "lr": "linear:3e-3,2e-5,100%"}
+    if has_board:  # a pass through its convolutions costs more than a new move
+        settings |= {"shared": not has_critic_input, "epochs": 1}
+    else:
+        settings |= {"hidden": [128, 128]}
+    if kind.is_hidden:
         return Choice("ppo", settings, "a competitive game with hidden information or chance, in regularised self-play")
-    settings |= {"entropy": "linear:0.1,0.02,100%", "gae_lambda": 0.9}
     return Choice("ppo", settings, "a competitive game, in self-play against itself and its past")

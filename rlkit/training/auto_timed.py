@@ -39,10 +39,7 @@ def candidates(task: Task, seconds: float, costs: Costs) -> list[Choice]:
         Choice("ppo", ppo | horizon, f"steps of {cost}, with a discount of {horizon['gamma']}")
         for horizon in (_LONG, _SHORT)
     ]
-    has_many_actions = replay.agent == "dqn" and task.actions["sizes"][0] > auto.MANY_ACTIONS
-    if replay.agent == "ppo" or has_many_actions:
-        return horizons
-    return [horizons[0], replay, horizons[1]]
+    return horizons if replay.agent == "ppo" else [horizons[0], replay, horizons[1]]
 
 
 def _ppo(task: Task, seconds: float, costs: Costs) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from rlkit.spaces.observations import Encoder
 _MOVES = 1000
 _LARGEST_BOARD = 19  # cells on a side
 _EVALUATION_GAMES = 100
-_MAGNET = 0.2
+_MAGNET = 0.15
 
 
 class GameKind(NamedTuple):
