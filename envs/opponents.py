@@ -56,7 +56,9 @@ class RandomOpponent(Opponent):
             legal = range(int(space.n)) if mask is None else np.flatnonzero(mask).tolist()
             return int(space.start) + generator.choice(legal)
         space.seed(generator.getrandbits(31))
-        if mask is not None and isinstance(space, gym.spaces.MultiDiscrete) and not isinstance(mask, tuple):
+        if mask is None or isinstance(space, gym.spaces.Box):
+            return space.sample()
+        if isinstance(space, gym.spaces.MultiDiscrete) and not isinstance(mask, tuple):
             mask = tuple(np.split(np.asarray(mask, np.int8), np.cumsum(space.nvec)[:-1]))
         return space.sample(mask)
 

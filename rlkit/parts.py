@@ -41,6 +41,7 @@ from rlkit.networks.layers import (
     Pool,
     Residual,
     RMSNorm,
+    Slots,
 )
 from rlkit.policy.exploration import (
     ActionNoise,
@@ -116,6 +117,7 @@ __all__ = [
     "Schedule",
     "Sequences",
     "SharedEncoder",
+    "Slots",
     "Squashed",
     "TargetUpdate",
     "Tensor",

@@ -17,7 +17,7 @@ def test_the_notebook_goes_from_training_to_a_figure_and_a_video(monkeypatch):
     nbclient.execute(notebook, timeout=None, startup_timeout=600)
     shown = [output.data for cell in notebook.cells for output in cell.get("outputs", ()) if "data" in output]
     pages = [data.get("text/html", "") for data in shown]
-    assert sum('<progress value="6000" max="6000">' in page for page in pages) == 6  # each updated in place
+    assert sum('<progress value="1">' in page for page in pages) == 6  # each updated in place
     (picture,) = [base64.b64decode(data["image/png"]) for data in shown if "image/png" in data]
     assert Path("figure.png").write_bytes(picture) > 10_000 and len(list(Path().glob("*/curves.pdf"))) == 1
     (video,) = re.findall(r"data:video/mp4;base64,([^\"]+)", "".join(pages))

@@ -21,7 +21,7 @@ from rlkit.training.setup import find_agent
 # `--help` leads with those of these that the agent has.
 _MAIN_SETTINGS = (
     "steps", "time", "seed", "recipe", "env_kwargs", "num_envs", "workers",
-    "lr", "gamma", "hidden", "batch_size", "memory", "eval_every",
+    "lr", "gamma", "hidden", "batch_size", "memory",
 )  # fmt: skip
 
 

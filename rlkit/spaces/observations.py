@@ -269,10 +269,11 @@ def _split(space: Space, reading: Reading) -> tuple[list[Part], list[Part]]:
     own = [part for part in every if part[0][:1] != (GLOBAL_STATE,)]
     of_critic = _select(own, reading.critic_keys, "critic_keys")
     of_policy = _select(own, reading.obs_keys, "obs_keys") if reading.obs_keys else own
-    read = ({path for path, _ in of_policy} | {(AGENT_ID,)}) - {path for path, _ in of_critic}
+    read = [path for path, _ in of_policy] + [(AGENT_ID,)]
+    unread = [path for path, _ in of_critic]
     if reading.pick_from:
-        read.discard((MASK,))  # which would tell the network the order of the rows
-    of_policy = [part for part in own if part[0] in read]
+        unread.append((MASK,))  # which would tell the network the order of the rows
+    of_policy = [part for part in own if part[0] in read and part[0] not in unread]
     names = [entry_name(path) for path, _ in of_policy]
     if unknown := [key for key in reading.sets if key not in names]:
         raise SpaceError(f"sets names {unknown[0]!r}, which the policy does not read. {suggest(unknown[0], names)}")

@@ -121,7 +121,7 @@ def test_help_leads_with_a_dozen_main_settings_and_groups_the_rest(outcomes):
     assert "clip-norm" in by_heading["The optimizer"] and "checkpoint-every" in by_heading["Checkpoints"]
     assert all(0 < len(flags) <= 20 for flags in groups)
     shown = [flag.replace("-", "_") for flags in (main, *groups) for flag in flags]
-    recorded_only = {"her_optional", "obs_origin"}
+    recorded_only = {"timeline", "her_optional", "obs_origin"}
     assert sorted(shown) == sorted({*hints(RunSettings), *hints(DQN.Settings)} - recorded_only)
 
 

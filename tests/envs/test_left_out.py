@@ -31,7 +31,7 @@ class Errand(gym.Env):
         return self.shown, 1.0, True, False, {}
 
 
-@pytest.mark.parametrize("space", [spaces.Sequence(spaces.Discrete(2)), spaces.OneOf([spaces.Discrete(2)])], ids=str)
+@pytest.mark.parametrize("space", [spaces.Graph(spaces.Discrete(2), None), spaces.OneOf([spaces.Discrete(2)])], ids=str)
 def test_an_entry_that_is_no_text_is_refused_unless_it_is_left_out(space):
     env = functools.partial(Errand, space=space)
     with pytest.raises(SpaceError, match=r"entry order is a .*obs_keys=\['place'\]"):

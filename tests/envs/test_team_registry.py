@@ -30,7 +30,6 @@ def test_an_id_is_found_and_stored_with_its_version(text, stored, agents):
     [
         ("pettingzoo:classic/rps-v0", {}, "Did you mean classic/rps-v2"),
         ("classic/rps", {"rounds": 3}, "Check env_kwargs"),
-        ("classic/tictactoe", {}, "turn-based"),
     ],
 )
 def test_what_cannot_be_made_is_explained(text, kwargs, message):

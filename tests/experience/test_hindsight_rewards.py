@@ -107,6 +107,7 @@ def filled(make, steps=600, seed=0, **options):
     envs, notices, rng = EnvSource(make).make_batch(2, seed), [], np.random.default_rng(seed)
     space = describe(envs.observation_space)
     model = SimpleNamespace(encoder=Encoder(space), action_encoder=action_encoder_for(describe(envs.action_space)))
+    model.picking = None
     model.spec, model.network = SimpleNamespace(observation_space=space), SimpleNamespace(state_size=0)
     model.head, model.run, model.initial_state = None, None, lambda count: None
     observations = ObservationNormalizer(model.encoder, ObservationSettings(normalize_obs=False))
@@ -340,6 +341,7 @@ def wrapped_track():
 
 
 TINY = {"her": True, "her_fraction": 1, "hidden": [4], "eager": True, "normalize_obs": False, "gamma": 0.5}
+TINY |= {"n_step": 1}
 
 
 def test_a_run_behind_wrappers_resumes_exactly():

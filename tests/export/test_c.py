@@ -175,7 +175,8 @@ def macros(header):
 
 def test_the_examples_hold_every_kind_of_layer():
     used = {x.kind for policy, _ in EXAMPLES for x in policy.model.network.layers}
-    assert KINDS.keys() - used == {"keras", "residual"}  # a residual block is expanded into others
+    of_sets = {"attention", "pool", "slots"}  # whose C the tests of sets run
+    assert KINDS.keys() - used == {"keras", "residual"} | of_sets  # a residual block is expanded into others
 
 
 @settings(max_examples=14)

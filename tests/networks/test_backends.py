@@ -101,7 +101,9 @@ def test_numpy_and_keras_compute_the_same(image_layers, vector_layers, height, w
 
 
 def test_that_property_covers_every_kind_that_numpy_runs():
-    assert {layer.kind for layer in describe(*EVERY_KIND, 7, 7, 2).layers} == KINDS.keys() - {"keras", "residual"}
+    of_sets = {"attention", "pool", "slots"}  # which have properties of their own
+    left_out = KINDS.keys() - {layer.kind for layer in describe(*EVERY_KIND, 7, 7, 2).layers}
+    assert left_out == {"keras", "residual"} | of_sets
 
 
 @pytest.mark.parametrize(

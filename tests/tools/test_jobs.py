@@ -33,7 +33,8 @@ def test_a_job_waits_for_the_process_that_did_it_before(monkeypatch):
 def test_a_resumed_job_reports_after_a_torn_line(monkeypatch):
     Path("run.json").touch()
     Path("evaluations.jsonl").write_text('{"step": 1, "mean": 2}\n{"st')
-    monkeypatch.setattr(program, "resume", lambda path, callback: callback({"step": 2, "eval/return": 3}))
+    metrics = {"step": 2, "eval/return": 3, "seconds": 1}
+    monkeypatch.setattr(program, "resume", lambda path, callback: callback(metrics))
     program._train({}, 1, Path())
     assert [line["mean"] for line in read_lines(Path("evaluations.jsonl"))] == [2, 3]
 

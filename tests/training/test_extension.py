@@ -42,7 +42,7 @@ def test_your_own_loop_says_how_long_it_is_or_uses_no_percentage():
         return DQN(Constant().observation_space, Constant().action_space, hidden=[], **given).settings
 
     assert settings(steps=50, lr="linear:1,0,100%").lr(10) == approx(0.8)
-    assert (settings().lr.plain(), settings().epsilon.plain()) == (5e-4, "linear:1.0,0.05,20000")
+    assert (settings().lr.plain(), settings().epsilon.plain()) == (1e-3, "linear:1.0,0.02,15000")
     with pytest.raises(SettingError, match="Give it steps="):
         settings(lr="linear:1,0,100%")
 
@@ -50,4 +50,4 @@ def test_your_own_loop_says_how_long_it_is_or_uses_no_percentage():
 @pytest.mark.parametrize("agent", ["dqn", "a3c"])
 def test_the_default_rate_falls_over_the_run(agent):
     rate = resolve(agent, "CartPole-v1", {"recipe": "none"}, {}).agent.lr.within(100)
-    assert rate(0) > rate(99) > rate(100) == approx(rate(0) / 10)
+    assert rate(0) > rate(99) > rate(100) == approx(1e-5)

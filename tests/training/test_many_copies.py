@@ -20,7 +20,7 @@ def test_ppo_gets_short_rollouts_and_large_minibatches():
 
 
 def test_replay_gets_a_longer_warmup_and_keeps_its_updates_between_two_copies_to_the_target():
-    expected = {"warmup": 16384, "update_every": 1024, "batch_size": 256, "target_period": 16000}
+    expected = {"warmup": 16384, "update_every": 1024, "batch_size": 512, "target_period": 16000}
     assert chosen("dqn", num_envs=1024) == expected
     assert "target_period" not in chosen("dqn", num_envs=1024, tau=0.01)
     assert chosen("sac", "Pendulum-v1", num_envs=1024).keys() == {"warmup", "update_every", "batch_size"}

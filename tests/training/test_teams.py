@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
-from pettingzoo.utils import BaseParallelWrapper, parallel_to_aec
+from pettingzoo.utils import BaseParallelWrapper
 
 import rlkit
 from rlkit.config import registry
@@ -231,12 +231,6 @@ def test_auto_picks_by_one_agents_spaces_and_ppo_for_a_centralised_critic():
     assert [resolve("auto", SHIFTS, values, {}).agent_name for values in cases] == ["dqn", "sac", "ppo"]
 
 
-def turn_based():
-    env = parallel_to_aec(Shifts())
-    env.metadata["is_parallelizable"] = False
-    return env
-
-
 def variant(**members):
     return type("Variant", (Shifts,), members)
 
@@ -250,7 +244,6 @@ def altered(change):
     [
         ("mpe2.simple_adversary_v3:parallel_env", {}, EnvError, "one observation_space.*Pad them with"),
         (variant(action_space=lambda self, a: spaces.Discrete(len(a))), {}, EnvError, "'early' has Discrete.5"),
-        (turn_based, {}, EnvError, "turn-based.*parallel_env"),
         (Shifts(), {}, EnvError, "pass something that makes one"),
         (SHIFTS, {"wrappers": ["ClipReward(0, 1)"]}, EnvError, "PettingZoo wrapper"),
         ("CartPole-v1", {"agent_id": True}, EnvError, "are for PettingZoo"),

@@ -58,7 +58,7 @@ def test_mlflow_gets_one_run_across_a_resume_and_cannot_stop_training(monkeypatc
     import mlflow
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///team.db")
-    rlkit.train("a3c", "CartPole-v1", tracker="mlflow", out="run", **QUICK)
+    rlkit.train("a3c", "CartPole-v1", tracker="mlflow", out="run", rollout_length=5, **QUICK)
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     run = rlkit.resume("run", steps=280)
     assert recorded()["mlflow"]["uri"] == f"sqlite:///{Path('team.db').absolute()}" and not Path("mlflow.db").exists()
@@ -162,7 +162,7 @@ def test_wandb_gets_the_config_and_the_scalars_and_not_the_command_line(monkeypa
 
     monkeypatch.setattr("sys.argv", ["host.py", "--db", "of-the-host"])
     try:
-        run = rlkit.train("a3c", "CartPole-v1", tracker="wandb", out="run", **QUICK)
+        run = rlkit.train("a3c", "CartPole-v1", tracker="wandb", out="run", rollout_length=5, **QUICK)
     finally:
         wandb.teardown()
     assert not [file for file in Path("wandb").rglob("*") if file.is_file() and b"of-the-host" in file.read_bytes()]

@@ -133,7 +133,7 @@ def test_a_wrong_suite_is_refused_before_any_run(cli, old, new, message):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["clasic"], "one of atari, atari100k, atari57, classic"),
+        (["clasic"], "one of applied, atari, atari100k, atari57, classic"),
         (["mine.toml", "--only", "nothing"], "has no row"),
         (["mine.toml", "--jobs", "0"], "at least 1"),
         (["mine.toml", "--out", "."], "holds something other"),
