@@ -222,8 +222,7 @@ class GameBatch(EnvBatch):
         game, seat = self.games[index], self._seats[index]
         returns, outcome = game.task_returns(), {}
         if self.is_competitive:
-            best, is_level = max(returns), max(returns) == min(returns)
-            result = "draw" if is_level else "win" if returns[seat] == best else "loss"
+            result = _outcome(game, seat, returns)
             outcome = {name: float(name == result) for name in OUTCOMES}
         self._episodes.append(TeamEpisode(index, returns[seat], self._lengths[index], [dict(game.info(seat))], outcome))
         self._begin(index)
@@ -236,3 +235,14 @@ class GameBatch(EnvBatch):
         if game.global_state:
             entries[GLOBAL_STATE] = game.read_state()
         return extended(turn.observation, entries)
+
+
+def _outcome(game: Game, seat: int, returns: list[float]) -> str:
+    """Says how an episode has ended for a `seat`. One that is out while others play on has lost, unless it leads."""
+    own, others = returns[seat], [other for other in range(len(returns)) if other != seat]
+    if all(own > returns[other] for other in others):
+        return "win"
+    is_eliminated = game.ending(seat) == "terminated" and any(game.ending(other) is None for other in others)
+    if is_eliminated or own < max(returns):
+        return "loss"
+    return "draw" if own == min(returns) else "win"

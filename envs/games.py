@@ -108,7 +108,7 @@ class TurnGame(_TalliedGame):
         self._moves: list[int] = []  # that each seat has made
 
     def begin(self, seed: int | None) -> None:
-        self._env.reset(seed=seed)
+        self.team.reset(seed=seed)  # with its checks, which refuse to render or observe before that
         self._moves = [0] * len(self.players)
         self._clear_tally()
 

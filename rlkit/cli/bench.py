@@ -16,6 +16,7 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("--out", metavar="DIR", help="where results go; the same folder again resumes [runs/SUITE]")
     parser.add_argument("--only", metavar="ROW", nargs="+", default=(), help="run these rows; * stands for any text")
     parser.add_argument("--seeds", metavar="S", nargs="+", default=(), help="in place of the suite's")
+    parser.add_argument("--time", metavar="T", help="each run's wall time, such as 2m, in place of the suite's budgets")
     parser.add_pool_arguments()
     parser.add_argument(
         "--keep-stale", action="store_true", help="keep scores from before a recipe, auto's choice or rlkit changed"

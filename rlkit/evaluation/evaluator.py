@@ -15,7 +15,7 @@ from rlkit.envs.team_batch import TeamBatch
 from rlkit.errors import SettingError
 from rlkit.evaluation.players import Player, PolicyPlayer, fill_other_seats
 from rlkit.evaluation.protocol import Rules
-from rlkit.evaluation.results import Evaluation
+from rlkit.evaluation.results import Difference, Evaluation
 from rlkit.experience.episodes import Episodes
 from rlkit.policy.policy import Policy
 
@@ -75,7 +75,7 @@ class Evaluator:
     @property
     def is_simulator(self) -> bool:
         """Whether the environment is shown to be no real device, so that random actions can do no harm."""
-        return not isinstance(self._copies, SequentialBatch) or self._copies.is_simulator
+        return is_simulated(self._envs)
 
     def play(self, player: Player, episodes: int, seed: int, against: Player | None = None) -> Evaluation:
         """Returns a `player`'s result on so many `episodes` from this `seed` on, perhaps `against` another opponent."""
@@ -92,8 +92,10 @@ class Evaluator:
         return self.play(PolicyPlayer(policy, stochastic=True), games, seed, PolicyPlayer(other, stochastic=True))
 
     def loses(self, policy: Policy, other: Policy, games: int, seed: int) -> bool:
-        """Says whether a `policy` clearly loses a match of so many `games` against an `other`."""
-        return self.match(policy, other, games, seed).estimate.high < 0
+        """Says whether a `policy` clearly earns less against an `other` than that one does against it, in `games`."""
+        each = max(games // 2, 2)
+        own, theirs = self.match(policy, other, each, seed), self.match(other, policy, each, seed)
+        return Difference.between(own, theirs).high < 0
 
     def cap_notice(self, result: Evaluation) -> str:
         """Returns what to tell the user about a `result` with capped episodes."""
@@ -133,3 +135,9 @@ class Evaluator:
         by_copy, first_of_copy = np.argsort(played.env, kind="stable"), np.cumsum(counts) - counts
         turn, copy = np.divmod(np.arange(episodes), copies)
         return played.take(by_copy[first_of_copy[copy] + turn])
+
+
+def is_simulated(envs: EnvBatch) -> bool:
+    """Says whether a batch's environments are shown to be no real devices."""
+    copies = envs.copies if isinstance(envs, TeamBatch | GameBatch) else envs
+    return not isinstance(copies, SequentialBatch) or copies.is_simulator

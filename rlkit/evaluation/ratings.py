@@ -16,21 +16,21 @@ _GAMES = 30  # against each
 _SCALE = 400  # a lead of so many points wins ten games for each that it loses
 
 
-def rate(evaluator: Evaluator, policy: Policy, pool: SnapshotPool, seed: int) -> float:
+def rate(evaluator: Evaluator, policy: Policy, pool: SnapshotPool, most_games: int, seed: int) -> float:
     """Returns the `policy`'s rating from games against the pool's newest snapshots, where the untrained policy has 0.
 
     A snapshot that has no rating yet first gets one in the same way, against those before it.
     """
-    player, rival = copy.deepcopy(policy), copy.deepcopy(policy)
+    player, rival, games = copy.deepcopy(policy), copy.deepcopy(policy), min(most_games, _GAMES)
 
     def against(contender: Policy, snapshots: Sequence[Snapshot]) -> float:
         ratings, scores = [], []
         for snapshot in snapshots[-_OPPONENTS:]:
             snapshot.load_into(rival.model)
-            shares = evaluator.match(contender, rival, _GAMES, seed).info
+            shares = evaluator.match(contender, rival, games, seed).info
             ratings.append(pool.ratings[snapshot.step])
             scores.append(shares["win"] + shares["draw"] / 2)
-        return performance_rating(ratings, scores, _GAMES) if ratings else 0.0
+        return performance_rating(ratings, scores, games) if ratings else 0.0
 
     for number, snapshot in enumerate(pool.snapshots):
         if snapshot.step not in pool.ratings:

@@ -94,7 +94,7 @@ def train(
     folder.check_new()
     setups, costs = [setup], Costs()
     if setup.run.time and setup.run.steps:
-        costs = measure_costs(setup.source, setup.run, setup.picking)
+        costs = measure_costs(setup.source, setup.run, setup.picking, bool(setup.agent.init_from or setup.dataset))
         affordable = Source.tuned("time", affordable_evaluations(setup.run, costs))
         setups = candidates(agent, env, [affordable, *sources], objects, costs)
         setup = setups[0]
@@ -116,7 +116,7 @@ def train(
                     folder.begin_again(setup, training.device)
                 _announce(setup, folder, training.device, progress)
                 training.run(folder, Checkpoints(folder.path, setup.run.keep_checkpoints), saving.RunState(), began)
-            except Exception:
+            except BaseException:  # an interrupted race too, which no resume could go on with
                 has_begun = training.agent.trainer.global_step > 0 or (folder.path / "checkpoints").exists()
                 if not has_begun and not existed:
                     folder.discard()

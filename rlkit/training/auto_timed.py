@@ -18,6 +18,7 @@ _PPO_SECONDS = 1.2e-5  # that PPO adds to a step
 _UPDATE_SECONDS = {("dqn", False): 6e-4, ("sac", False): 1.5e-3, ("dqn", True): 5e-3, ("sac", True): 1.5e-2}
 _MOST_UPDATES_FOR_A_STEP = 8
 _COPIES, _ROLLOUT = 64, 32
+_LEAST_ROLLOUT = 8  # steps
 _LEAST_ROLLOUTS = 100  # in a run of PPO
 _LONG = {"gamma": 0.995, "gae_lambda": 0.9}
 _SHORT = {"gamma": 0.97, "gae_lambda": 0.8}
@@ -45,11 +46,12 @@ def candidates(task: Task, seconds: float, costs: Costs) -> list[Choice]:
 def _ppo(task: Task, seconds: float, costs: Costs) -> dict[str, Any]:
     """PPO on many copies, which learns on one core while it collects on another."""
     steps = seconds / (costs.step + _PPO_SECONDS)
-    copies = int(np.clip(steps / _LEAST_ROLLOUTS / _ROLLOUT, 8, _COPIES) / task.source.rows) or 1
+    per_rollout = int(np.clip(steps / _LEAST_ROLLOUTS, _LEAST_ROLLOUT, _COPIES * _ROLLOUT))
+    copies = per_rollout // _ROLLOUT // task.source.rows or 1
     settings: dict[str, Any] = auto.ROBUST | {
         "num_envs": copies,
-        "rollout_length": _ROLLOUT,
-        "batch_size": 256,
+        "rollout_length": min(per_rollout, _ROLLOUT),
+        "batch_size": min(copies * task.source.rows * min(per_rollout, _ROLLOUT), 256),
         "epochs": 4 if costs.step < _SLOW_STEP else 10,
         "lr": "linear:2e-3,2e-5,100%",
         "entropy": "linear:0.01,0,100%",

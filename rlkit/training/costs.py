@@ -11,6 +11,7 @@ import numpy as np
 from rlkit.config.run_settings import RunSettings
 from rlkit.envs.batch import derive_seed
 from rlkit.envs.source import EnvSource
+from rlkit.evaluation.evaluator import is_simulated
 from rlkit.evaluation.players import random_actions
 from rlkit.experience.collector import to_rewards
 from rlkit.spaces.picking import Picking
@@ -19,6 +20,7 @@ from rlkit.training.task import time_limit
 
 _SECONDS = 0.15  # of random play
 _LEAST_STEPS = 3
+_LONG_EPISODE = 1000  # steps, which an episode is taken to have if none was seen to end
 _ACTING_SECONDS = 5e-6  # that rlkit adds to each step of an evaluation
 _REFERENCE_FLOPS = 80e9  # of one core, for which `auto` knows what its updates cost
 _SHARE_OF_AN_EVALUATION = 0.015  # of the budget
@@ -44,15 +46,27 @@ class Costs(NamedTuple):
     is_sparse: bool = False
 
 
-def measure_costs(source: EnvSource, run: RunSettings, picking: Picking | None) -> Costs:
-    """Plays random actions for a moment, and times a matrix product."""
-    seed = derive_seed(run.seed, 0, 0, 0, 1)
+def measure_costs(source: EnvSource, run: RunSettings, picking: Picking | None, starts_trained: bool) -> Costs:
+    """Plays random actions for a moment, and times a matrix product.
+
+    A run that `starts_trained` may be meant to spare a real device all random actions, so it gets none here either.
+    """
+    assert run.time is not None
+    seed, patience = derive_seed(run.seed, 0, 0, 0, 1), _MOST_SHARE_OF_AN_EPISODE * run.time.seconds
     with contextlib.closing(source.make_batch(run.num_envs if source.is_batched else 1, seed)) as envs:
-        choose, step = random_actions(envs, seed, picking), envs.reset()
+        if starts_trained and not is_simulated(envs):
+            return Costs()
+        choose, step, limit = random_actions(envs, seed, picking), envs.reset(), time_limit(source, envs)
         steps, seconds, episodes, terminates = 0, 0.0, 0, False
         rewards: set[float] = set()
-        deadline = time.perf_counter() + _SECONDS
-        while steps < _LEAST_STEPS or time.perf_counter() < deadline:
+        start = time.perf_counter()
+
+        def goes_on() -> bool:
+            played = time.perf_counter() - start
+            awaits_an_end = not limit and not episodes and steps < _LONG_EPISODE
+            return steps < _LEAST_STEPS or played < _SECONDS or (awaits_an_end and played < patience)
+
+        while goes_on():
             actions, began = choose(step), time.perf_counter()
             step = envs.step(actions)
             steps, seconds = steps + 1, seconds + time.perf_counter() - began
@@ -61,7 +75,8 @@ def measure_costs(source: EnvSource, run: RunSettings, picking: Picking | None) 
             if step.ends is not None:
                 episodes += int(np.count_nonzero(step.ends.is_last & step.ends.valid))
                 terminates |= bool((step.ends.is_terminal & step.ends.valid).any())
-        length = time_limit(source, envs) or steps * envs.num_envs / max(episodes, envs.num_envs)
+        seen = steps * envs.num_envs / max(episodes, envs.num_envs)
+        length = limit or (seen if episodes else max(seen, _LONG_EPISODE))
         cost = seconds / steps / envs.num_envs
     is_sparse = episodes >= _LEAST_EPISODES and (rewards == {0} or (len(rewards) == 1 and not terminates))
     episode = (cost + _ACTING_SECONDS) * source.rows * length

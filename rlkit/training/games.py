@@ -43,7 +43,8 @@ def kind_of_game(source: EnvSource) -> GameKind:
         declared = getattr(game.team.unwrapped, "metadata", {}).get("hidden_information")
     is_paid = any(any(move.returns) for move in moves)
     are_partners = is_paid and all(len(set(move.returns)) == 1 for move in moves)
-    is_competitive = not are_partners if source.wrapping.competitive is None else source.wrapping.competitive
+    are_rivals = len(game.players) > 1 and not are_partners
+    is_competitive = are_rivals if source.wrapping.competitive is None else source.wrapping.competitive
     if declared is not None:
         return GameKind(is_competitive, bool(declared))
     sequels: dict[bytes, bytes] = {}

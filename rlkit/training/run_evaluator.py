@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rlkit.config.timeline import UNPLANNED
 from rlkit.evaluation.evaluator import NUM_ENVS, Evaluator
 from rlkit.evaluation.final import Effort, evaluation_seed
 from rlkit.evaluation.players import PolicyPlayer
@@ -58,7 +59,8 @@ class RunEvaluator:
         self._played: dict[str, Any] = {"seed": evaluation_seed(setup.run.seed), "episodes": self._episodes}
         self._played |= {"against": setup.run.against} if setup.run.against else {}
         self._cap_noticed = False
-        self._began, self._seconds, self._latest_seconds = time.monotonic(), 0.0, 0.0
+        self._began, self._seconds = time.monotonic(), 0.0
+        self._latest_seconds = self._rating_seconds = 0.0
         self._free_seconds = (
             min(_FREE_SECONDS, _TIMED_SHARE * setup.run.time.seconds) if setup.run.time else _FREE_SECONDS
         )
@@ -76,8 +78,9 @@ class RunEvaluator:
         if self.latest is None:
             return 0.0
         effort = Effort(self._episodes, last_step, float(np.mean(self.latest.lengths)))
-        size = 1 if self._is_batched else effort.episodes() / self._episodes  # a batch plays all episodes at once
-        return self._latest_seconds * (1 + _FINAL_SETS * size)
+        is_like_one = self._is_batched or last_step == UNPLANNED  # a batch plays all episodes at once
+        size = 1 if is_like_one else effort.episodes() / self._episodes
+        return self._latest_seconds * (1 + _FINAL_SETS * size) + self._rating_seconds
 
     def evaluate(self, policy: Policy, step: int) -> dict[str, float]:
         """Returns the scores of the trainer's `policy` at the global `step`, by tag."""
@@ -94,7 +97,9 @@ class RunEvaluator:
         scores = {"return": result.mean, "return_std": result.std, "length": float(np.mean(result.lengths))}
         scores |= {f"info/{key}": mean for key, mean in result.info.items()}
         if self._snapshots and self._snapshots.snapshots:
-            scores["rating"] = rate(self._evaluator, policy, self._snapshots, evaluation_seed(self._run_seed, step, 3))
+            seed = evaluation_seed(self._run_seed, step, 3)
+            scores["rating"] = rate(self._evaluator, policy, self._snapshots, self._episodes, seed)
+            self._rating_seconds = time.monotonic() - began - self._latest_seconds
         self._seconds += time.monotonic() - began
         return {f"eval/{name}": score for name, score in scores.items()}
 

@@ -286,7 +286,11 @@ def _resolve_auto(env: EnvLike, sources: list[Source], objects: dict[str, Any], 
     if view := {} if has_own_view else auto.view_of_camera(task):
         wrapping = dataclasses.replace(run, **view).wrapping()  # type: ignore[arg-type]
         task = Task.of(_env_source(env, wrapping, run.train_wrappers), run.seed, seeing)
-    if game := _competitive_game(env, task.source, run):
+    if run.timeline:
+        recorded = merged.values.keys() - fields.hints(RunSettings).keys()
+        fitting = [name for name in auto.AGENTS if recorded <= set(setting_names(name))] or auto.AGENTS
+        choices = [auto.Choice(fitting[0], {}, "the settings that a budget of time has come to")]
+    elif game := _competitive_game(env, task.source, run):
         choices = [auto_games.choose(game, task.encoder.image_side > 0, task.has_critic_input)]
     elif run.dataset and (choice := offline.choose(objects.get("dataset", run.dataset), task.source, run.steps)):
         choices = [choice]

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import io
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +14,9 @@ from rlkit.envs.games import MOST_MOVES
 from rlkit.envs.source import EnvSource
 from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import EnvError, SettingError, SpaceError
+from rlkit.evaluation.evaluator import Evaluator
 from rlkit.evaluation.ratings import performance_rating
+from rlkit.evaluation.results import Evaluation
 from rlkit.parts import categorical_kl, tf
 from rlkit.training.setup import resolve
 
@@ -81,6 +84,21 @@ def test_a_match_takes_every_seat(games):
     assert result.info == {"win": 0.5, "draw": 0, "loss": 0.5}  # with these moves, the first player wins
     with pytest.raises(SpaceError, match="made the illegal move 0"):
         rlkit.evaluate("random", "openspiel:tic_tac_toe", against=lambda observation: 0)
+
+
+def test_a_rule_can_ask_the_game_itself():
+    def rule(observation, env):
+        return int(np.argmax(env.observe(env.agent_selection)["action_mask"]))
+
+    assert rlkit.evaluate(rule, "classic/tictactoe-v3", against=rule, episodes=2).info["win"] == 0.5
+
+
+def test_a_match_goes_by_the_lead_and_not_by_the_sign_of_the_returns():
+    def loses(own, theirs):
+        results = [Evaluation([score, score + 0.1], [1, 1]) for score in (own, theirs)]
+        return Evaluator.loses(mock.Mock(match=mock.Mock(side_effect=results)), None, None, 4, 0)
+
+    assert not loses(-1, -9) and loses(1, 9)
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ import functools
 import time
 import tomllib
 from pathlib import Path
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -18,7 +19,7 @@ from rlkit.errors import SettingError
 from rlkit.evaluation.results import Evaluation
 from rlkit.system import process
 from rlkit.training import race
-from rlkit.training.costs import Costs, affordable_evaluations
+from rlkit.training.costs import Costs, affordable_evaluations, measure_costs
 from rlkit.training.setup import candidates, resolve
 
 
@@ -31,7 +32,8 @@ class Slow(gym.Env):
 
     metadata = {"simulator": True}  # noqa: RUF012
 
-    def __init__(self, cost=0.05, actions=None, observed=None):
+    def __init__(self, cost=0.05, actions=None, observed=None, length=3):
+        self.length = length
         self.cost, self.action_space, self.observation_space = cost, actions or Discrete(2), observed or Box(0, 1)
 
     def reset(self, *, seed=None, options=None):
@@ -41,7 +43,7 @@ class Slow(gym.Env):
 
     def step(self, action):
         Clock.now, self.steps = Clock.now + self.cost, self.steps + 1
-        return self.observe(), float(np.sum(action)), self.steps == 3, False, {}
+        return self.observe(), float(np.sum(action)), self.steps == self.length, False, {}
 
     def observe(self):
         return self.np_random.random(self.observation_space.shape).astype(self.observation_space.dtype)
@@ -154,6 +156,37 @@ def test_the_winner_of_a_race_gets_the_one_folder_and_the_rest_of_the_time(monke
     assert 90 < Clock.now - began < 110 and len(list(Path("runs").iterdir())) == 1
     assert config(run)["gamma"] == 0.97 and run.agent.steps < 9000
     assert capsys.readouterr().err.count("auto chose ppo, for steps of 10.0 ms, with a discount of 0.97, after") == 1
+    assert resolve("auto", env, config(run), {}).agent == run.agent.settings
+
+
+def test_an_interrupted_race_leaves_no_run(monkeypatch):
+    monkeypatch.setattr(race, "_train", mock.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        rlkit.train("auto", functools.partial(Slow, 1e-4), time=100, out="run")
+    assert not Path("run").exists()
+
+
+class Device(Slow):
+    metadata = {}  # noqa: RUF012
+
+
+def test_the_probe_waits_for_an_episode_to_end_and_spares_a_device_that_starts_trained():
+    def probe(env, starts_trained=False):
+        setup = resolve("dqn", env, {"time": "2m", "num_envs": 1}, {})
+        return measure_costs(setup.source, setup.run, None, starts_trained)
+
+    assert probe(functools.partial(Slow, length=40)).episode == pytest.approx(2, rel=0.01)
+    assert probe(functools.partial(Slow, length=200)).episode > 10
+    assert probe(Slow, starts_trained=True).step == pytest.approx(0.05, rel=0.01)
+    began = Clock.now
+    assert probe(Device, starts_trained=True) == Costs() and Clock.now - began < 0.05
+
+
+def test_a_rollout_of_slow_steps_is_a_small_part_of_the_time():
+    (setup, _) = candidates(
+        "auto", functools.partial(Slow, actions=MultiDiscrete([2, 2])), {"time": "1m"}, {}, Costs(0.5)
+    )
+    assert setup.run.num_envs * setup.agent.rollout_length == 8
 
 
 def test_auto_stacks_and_shrinks_a_cameras_frames_for_continuous_control():

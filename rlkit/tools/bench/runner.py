@@ -20,7 +20,7 @@ from rlkit.tools.bench.labels import Entry
 from rlkit.tools.bench.report import summary_table
 from rlkit.tools.bench.resolved import Resolved, resolved_settings
 from rlkit.tools.bench.results import Results
-from rlkit.tools.bench.suite import Case, Suite, check_runs, make_suite, read_suite, with_seeds
+from rlkit.tools.bench.suite import Case, Suite, check_runs, make_suite, read_suite, with_seeds, with_time
 from rlkit.tools.jobs.job import Evaluated, Job, Needs, Outcome, Pool, in_words
 from rlkit.tools.jobs.pools import drive, open_pool
 from rlkit.training.folder import to_toml
@@ -77,6 +77,7 @@ def bench(
     out: str | os.PathLike[str] | None = None,
     only: Sequence[str] = (),
     seeds: Sequence[int] = (),
+    time: str | float | None = None,
     jobs: int | None = None,
     ray: str | None = None,
     keep_stale: bool = False,
@@ -90,6 +91,7 @@ def bench(
         out: The folder for the results, the report and the runs. The default is `runs/SUITE`.
         only: The names of the rows to run, in which `*` stands for any text. The default is all rows.
         seeds: The seeds to train, in place of the suite's.
+        time: The wall time of each run, such as "2m", in place of the suite's budgets.
         jobs: The most runs at a time. The default is one for each core.
         ray: The address of a Ray cluster, on which each run is then a task: `local`, `auto` or `HOST:PORT`.
         keep_stale: Whether to keep scores from before a change of the recipe, of `auto`'s choice or of rlkit's
@@ -104,6 +106,7 @@ def bench(
         _Options, {"only": only, "seeds": seeds, "jobs": jobs, "ray": ray, "keep_stale": keep_stale}, "bench"
     )
     parsed = make_suite("suite", suite) if isinstance(suite, Mapping) else read_suite(suite)
+    parsed = parsed if time is None else with_time(parsed, time)
     path = user_path(out) if out else Path("runs", parsed.name)
     cases = _select_cases(parsed, options.only)
     check_runs(len(cases) * len(options.seeds))

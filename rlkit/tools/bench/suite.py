@@ -147,6 +147,16 @@ def with_seeds(case: Case, seeds: tuple[int, ...]) -> Case:
     return dataclasses.replace(case, seeds=tuple(dict.fromkeys(seeds or case.seeds)))
 
 
+def with_time(suite: Suite, time: str | float) -> Suite:
+    """Returns the `suite` with this budget for every run, and without the scores that were set beside other budgets."""
+
+    def timed(case: Case) -> Case:
+        settings = {key: value for key, value in case.settings.items() if key != "steps"} | {"time": time}
+        return dataclasses.replace(case, settings=settings, target=None, published="")
+
+    return Suite(suite.name, [timed(case) for case in suite.cases])
+
+
 def _expand_row(name: str, row: _Row, file: _File, most_cases: int) -> list[Case]:
     """Returns a case for each combination of a row's agents, environments and grid values."""
     envs = [each for env in row.env for each in (atari57.IDS if canonical(env) == "atari57" else [env])]

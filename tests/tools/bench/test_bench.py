@@ -135,6 +135,7 @@ def test_a_wrong_suite_is_refused_before_any_run(cli, old, new, message):
     [
         (["clasic"], "one of applied, atari, atari100k, atari57, classic"),
         (["mine.toml", "--only", "nothing"], "has no row"),
+        (["mine.toml", "--time", "soon"], "time is 'soon'"),
         (["mine.toml", "--jobs", "0"], "at least 1"),
         (["mine.toml", "--out", "."], "holds something other"),
     ],
