@@ -28,11 +28,13 @@ lint: .venv/.installed-for-tests
 
 bench-scores: .venv/.installed-for-tests
 	$(BIN)/pip install -q -e '.[box2d]' highway-env minigrid 'shimmy[dm-control]'
-	for suite in classic discrete continuous atari mujoco; do \
+	for suite in applied classic discrete continuous atari mujoco; do \
 		$(BIN)/rlkit bench $$suite --out benchmarks/results/$$suite || exit; done
 	$(BIN)/python -m benchmarks.make_datasets
-	for suite in others memory hindsight datasets speed_options atari_options; do \
+	for suite in timed defaults others memory hindsight datasets speed_options atari_options; do \
 		$(BIN)/rlkit bench benchmarks/$$suite.toml --out benchmarks/results/$$suite || exit; done
+	$(BIN)/python -m benchmarks.games tic-tac-toe kuhn leduc connect-four
+	$(BIN)/python -m benchmarks.sets ppo-padded ppo-sequence dqn-padded dqn-sequence auto-tour
 
 bench-ray: .venv/.installed-for-tests
 	$(OFFLINE) $(BIN)/python -m benchmarks.cluster

@@ -1,19 +1,27 @@
-"""Writes reference.md from the settings' dataclasses and the limits in the code."""
+"""Writes reference.md from the settings' dataclasses, the public docstrings and the limits in the code."""
 
 import dataclasses
+import functools
+import inspect
+import pkgutil
+import textwrap
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from rlkit import agents
+import rlkit
+from rlkit import agents, parts, summary
 from rlkit.config import fields, registry
 from rlkit.config.groups import groups_of, heading_of
 from rlkit.config.run_settings import MOST_EPISODES, RunSettings
 from rlkit.envs.wrapping import MOST_WRAPPERS
 from rlkit.experience.replay import MOST_IN_A_BURST
 from rlkit.networks.description import KINDS, MOST_PARAMETERS
+from rlkit.networks.layers import Activation
+from rlkit.networks.torsos import USER_KINDS
 from rlkit.spaces.observations import MOST_EMBEDDED
+from rlkit.spaces.sets import MOST_ROWS
 from rlkit.system import limits
 from rlkit.system.limits import in_units
 
@@ -23,8 +31,25 @@ OPENING = """\
 
 `python docs/make_reference.py` writes this page from the code. [Concepts and settings](settings.md) explains the terms
 and how values are written. An agent [changes some defaults](#what-each-agent-changes) to suit the spaces, and a recipe
-goes on top of that. The [limits](#limits) are at the end.
+goes on top of that. The [layers](#layers), the [Python interface](#the-python-interface), the
+[parts of an agent](#parts-of-an-agent) and the [limits](#limits) follow the settings.
 """
+LAYERS_OPENING = """\
+## Layers
+
+These are the kinds in `layers`. Each layer also takes a `name`, its `inputs` and an `activation`, which is one of
+{activations}.
+
+| Kind | Arguments | What it is |
+|---|---|---|"""
+PARTS = (
+    *("Agent", "Plan", "Objective", "Loss", "Transitions", "Sequences", "setting", "ActorCritic", "Critics"),
+    *("EpsilonGreedy", "ActionNoise", "Recorded", "PeriodicCopy", "Polyak"),
+    *("Experience", "Burst", "Replay", "Rollouts", "Epochs", "AsyncGradients"),
+)
+# Members that only rlkit itself calls.
+INTERNAL = {"get_state", "set_state", "sizes", "part", "take", "variables_by_path", "with_compiled_rows", "of"}
+WITH_MEMBERS = {"Policy", "Run", "Evaluation", "Writer", "Agent", "Sequences", "Experience"}
 LIMITS_OPENING = """\
 ## Limits
 
@@ -55,6 +80,7 @@ FIXED_LIMITS = [
     ("A suite", "Runs: the seeds of all cases", limits.MOST_RUNS),
     ("A suite, `eval`", "`episodes`", MOST_EPISODES),
     ("The run", "`wrappers`", MOST_WRAPPERS),
+    ("The run", "Rows of a set", MOST_ROWS),
 ]
 
 
@@ -111,6 +137,39 @@ def defaults_lines() -> list[str]:
     return [*lines, ""]
 
 
+def layers_lines() -> list[str]:
+    lines = [LAYERS_OPENING.format(activations=", ".join(f"`{name}`" for name in typing.get_args(Activation)))]
+    for kind in USER_KINDS:
+        own = [x for x in dataclasses.fields(KINDS[kind]) if x.name not in ("name", "inputs", "activation")]
+        arguments = [f"`{x.name}`" if x.default is dataclasses.MISSING else f"`{x.name}={x.default}`" for x in own]
+        lines.append(f"| `{kind}` | {', '.join(arguments)} | {inspect.getdoc(KINDS[kind]).splitlines()[0]} |")
+    return [*lines, ""]
+
+
+def described(name: str, member: Any) -> str:
+    """A function's or a class's name and parameters, with its docstring beneath."""
+    if callable(member) and not (inspect.isclass(member) and issubclass(member, tuple | Exception)):
+        parameters = [x.replace(annotation=x.empty) for x in inspect.signature(member).parameters.values()]
+        name += str(inspect.Signature([x for x in parameters if x.name != "self"]))
+    return (
+        f"{textwrap.fill(name, 116, subsequent_indent='        ')}\n{textwrap.indent(inspect.getdoc(member), '    ')}"
+    )
+
+
+def interface_lines(path: str, names: Iterable[str]) -> list[str]:
+    lines, module = [], pkgutil.resolve_name(path)
+    for name in names:
+        member = getattr(module, name)
+        texts = [described(name, member)]
+        for inner in vars(member) if name in WITH_MEMBERS else ():
+            value = getattr(member, inner)
+            is_shown = inspect.isroutine(value) or isinstance(value, property | functools.cached_property)
+            if is_shown and inspect.getdoc(value) and not inner.startswith("_") and inner not in INTERNAL:
+                texts.append(described(f"{name}.{inner}", value))
+        lines += [f"### {path}.{name}\n", "```text", "\n\n".join(texts), "```\n"]
+    return lines
+
+
 def limits_lines() -> list[str]:
     of_agents = {name: getattr(agents, name).Settings for name in agents.__all__}
     rows = [*FIXED_LIMITS, *(("The run", f"`{name}`", high) for name, high in counts(RunSettings))]
@@ -126,7 +185,12 @@ def limits_lines() -> list[str]:
 
 
 def reference() -> str:
-    return "\n".join([OPENING, *settings_lines(), *defaults_lines(), *limits_lines()]) + "\n"
+    lines = [OPENING, *settings_lines(), *defaults_lines(), *layers_lines(), "## The Python interface\n"]
+    lines += interface_lines("rlkit", sorted(rlkit.__all__, key=str.lower))
+    lines += interface_lines("rlkit.summary", summary.__all__)
+    lines += ["## Parts of an agent\n", *interface_lines("rlkit.parts", PARTS)]
+    lines += interface_lines("rlkit.parts.losses", parts.losses.__all__)
+    return "\n".join([*lines, *limits_lines()]) + "\n"
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ A page asks for a table with two lines, and whatever stands between them is repl
 
     scores SUITE [ROW...]       every seed of each row, from benchmarks/results/SUITE/results.json
     pooled SUITE [ROW...]       each variant's IQM, median and mean across environments, with 95% intervals
+    handed_over SUITE           the return of each timed run's own policy, beside its scale
     headline                    the README's few figures, from the same results
     throughput [WORKLOAD...]    and the other names in TABLES, from benchmarks/results/*.json
 
@@ -262,6 +263,55 @@ def acting() -> str:
     return table(rows)
 
 
+def exports() -> str:
+    return table(
+        [
+            {"Runtime": name, "One action": f"{side['microseconds']:.1f} µs", "File": f"{side['bytes'] / 1000:.0f} kB"}
+            for name, side in read("exports")["sides"].items()
+        ]
+    )
+
+
+def by_seed(file: str, key: str, title: str) -> str:
+    """A row for each task and score of a script's runs, with every seed."""
+    groups: dict[tuple[str, str, str], dict[int, float]] = {}
+    for run in json.loads((RESULTS / f"{file}.json").read_text("utf-8")):
+        for name, score in run["scores"].items():
+            groups.setdefault((run[key], run["time"], name), {})[run["seed"]] = score
+    rows = []
+    for (task, time, name), found in sorted(groups.items(), key=lambda item: item[0][0]):
+        row = {"Task": f"`{task}`", "Time": time, title: name, "Seeds": ", ".join(map(str, sorted(found)))}
+        rows.append(row | {"Result": "; ".join(f"{found[seed]:.4g}" for seed in sorted(found))})
+    return table(rows)
+
+
+def sets() -> str:
+    return by_seed("sets", "row", "Scored on")
+
+
+def games() -> str:
+    return by_seed("games", "env", "Measure")
+
+
+def handed_over(suite: str) -> str:
+    """The policies that a suite's runs hand over, and the ends of their scales."""
+    rows = []
+    for case in cases(suite, ()):
+        if runs := [run for run in case["runs"] if "error" not in run]:
+            row = {"Task": f"`{case['env']}`", "Seeds": ", ".join(str(run["seed"]) for run in runs)}
+            row |= {"Time": case["settings"]["time"], "Return": "; ".join(number(run["best"]) for run in runs)}
+            row |= dict(zip(("Naive rule", "Reference"), map(number, case["scale"]) if case["scale"] else ("", "")))
+            rows.append(row | {"Scaled": "; ".join(f"{x:.3f}" for x in scaled_best(case))})
+    return table(rows)
+
+
+def scaled_best(case: Entry) -> list[float]:
+    if not case["scale"]:
+        return []
+    low, high = case["scale"]
+    return [(run["best"] - low) / (high - low) for run in case["runs"] if "error" not in run]
+
+
 def summaries() -> str:
     rows = []
     for name, result in workloads("summaries", ()):
@@ -294,7 +344,10 @@ def headline() -> str:
         rows.append(row | {"Steps": count(steps), "Median time on one core": duration(seconds)})
     ratios = [result["ratio"] for _, result in workloads("throughput", ["!sac-pendulum"])]
     ((_, small),) = workloads("throughput", ["sac-pendulum"])
+    applied = [mean(scaled) for case in cases("applied", ()) if (scaled := scaled_best(case))]
     return (
+        f"In two minutes each, `auto` gets {min(applied):.0%} to {max(applied):.0%} of the way from a naive rule to "
+        f"the textbook's, on {len(applied)} tasks\nsuch as inventories, batteries and queues.\n\n"
         f"{table(rows)}\n\n"
         f"On the same networks and updates, rlkit runs at {min(ratios):.2f} to {max(ratios):.1f} times the speed of "
         "the faster of Stable-Baselines3\n"
@@ -306,7 +359,7 @@ TABLES: dict[str, Callable[..., str]] = {
     make.__name__: make
     for make in (
         *(scores, pooled, to_score, equal_time, throughput, options, footprint, breakdown),
-        *(batched, checks, acting, summaries, scaling, headline),
+        *(batched, checks, acting, exports, summaries, scaling, sets, games, handed_over, headline),
     )
 }
 

@@ -2,6 +2,7 @@
 
 `python` blocks are run in one namespace and `sh` blocks as lines of `rlkit ...`. A block marked
 `title="NAME"` is saved as that file. `bash` blocks, for installing and for long trainings, are not run.
+A `--time` is cut to a few seconds.
 """
 
 import json
@@ -33,7 +34,7 @@ def test_examples_run(page, cli, monkeypatch):
             exec(compile(text, str(page), "exec"), namespace)
         else:
             for line in text.replace("\\\n", " ").splitlines():
-                if words := shlex.split(line, comments=True):
+                if words := shlex.split(re.sub(r"--time \w+", "--time 3s", line), comments=True):
                     assert words[0] == "rlkit"
                     outcome = cli(*words[1:])
                     assert outcome.code == 0, f"{line}\n{outcome.err}"
@@ -47,6 +48,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", re.sub(r"\]\(.*?\)", "", target.read_text("utf-8")), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], name
+
+
+def test_the_tutorials_environment_is_the_example_that_the_readme_trains():
+    assert blocks(ROOT / "docs/tutorial.md")[0][2] == (ROOT / "examples/heater.py").read_text("utf-8")
 
 
 def test_the_readme_lists_every_page():

@@ -68,15 +68,24 @@ class Agent:
         metrics: Further numbers to log, as functions of the same.
         goal_env: The environment that your own loop steps, whose `compute_reward` hindsight replay calls.
         **values: The fields of its `Settings`. `optimizer` may also be a Keras optimizer.
+
+    Attributes:
+        actions: The kinds of action space that it handles.
+        needs_bounds: Whether Box actions must have both bounds.
+        reads_global_state: Whether its critic can read a team's state, and `critic_keys`.
+        learns_in_workers: Whether its workers compute gradients, as with `AsyncGradients`.
+        widths: Those of the dense layers, where `hidden` gives none.
+        recipes: A TOML file beside the class's module. Each table has `envs`, a list of ids, and settings, and
+            `like = "NAME"` builds on another. Without one, a subclass inherits its base's.
     """
 
     Settings: ClassVar[Any] = AgentSettings
-    actions: ClassVar[tuple[str, ...]]  # the kinds of action space that it handles
-    needs_bounds: ClassVar[bool] = False  # whether Box actions must have both bounds
-    reads_global_state: ClassVar[bool] = False  # whether its critic can read a team's state, and `critic_keys`
-    learns_in_workers: ClassVar[bool] = False  # whether its workers compute gradients, and so import TensorFlow early
-    widths: ClassVar[tuple[int, ...]] = (256, 256)  # of the dense layers, where `hidden` gives none
-    recipes: ClassVar[str | os.PathLike[str] | None] = None  # a TOML file beside the class's module
+    actions: ClassVar[tuple[str, ...]]
+    needs_bounds: ClassVar[bool] = False
+    reads_global_state: ClassVar[bool] = False
+    learns_in_workers: ClassVar[bool] = False
+    widths: ClassVar[tuple[int, ...]] = (256, 256)
+    recipes: ClassVar[str | os.PathLike[str] | None] = None
 
     def __init__(
         self,

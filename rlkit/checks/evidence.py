@@ -44,6 +44,7 @@ class Evidence:
         self.truncated: Counter[int] = Counter()
         self.clock = ClockSample()
         self._keys = [OBS + name for name in self.ranges.names]
+        self._sets = [OBS + name for name in self.ranges.names if name in encoder.sets]
         size = sum(math.prod(encoder.inputs[name].shape) for name in self.ranges.names)
         self._steps_at_once = min(_STEPS_AT_ONCE, _NUMBERS_AT_ONCE // max(size, 1))
         self._waiting: dict[int, list[Record]] = {}  # by batch
@@ -116,6 +117,7 @@ class Evidence:
             lengths, counts = np.unique(ages[rows], return_counts=True)
             counter.update(dict(zip(lengths.tolist(), counts.tolist())))
         flat = [record[key] for key in self._keys if record[key].ndim == 3]
+        flat += [record[key][..., -1:].sum(2) for key in self._sets]  # the number of rows can tell the time
         if batch == 0 and flat and not self.clock.is_full:
             chosen = (valid & has_start)[:, :_CLOCK_ROWS]
             observations = np.concatenate([array[:, :_CLOCK_ROWS][chosen] for array in flat], axis=1)

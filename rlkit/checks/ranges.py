@@ -21,6 +21,7 @@ class Entry(NamedTuple):
     leaf: Leaf
     low: np.ndarray
     high: np.ndarray
+    is_row: bool = False  # of a set, whose absent rows were left out
 
     @property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -77,7 +78,7 @@ class Ranges:
             if leaf.offsets is not None and leaf.input != "index":  # one-hot, so `high` marks the values seen
                 seen = [np.flatnonzero(part) for part in np.split(high, leaf.offsets[1:])]
                 low, high = (np.array([values[end] for values in seen]) + leaf.offsets for end in (0, -1))
-            yield Entry(leaf, _decode(leaf, low), _decode(leaf, high))
+            yield Entry(leaf, _decode(leaf, low), _decode(leaf, high), leaf.input in self._sets)
 
 
 def _parts(leaf: Leaf) -> list[Leaf]:

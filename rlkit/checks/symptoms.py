@@ -185,7 +185,8 @@ def _constant_parts(entry: Entry) -> list[str]:
         return []
     rows = tuple(range(low.ndim - 1))
     low, high, is_free = low.min(rows), high.max(rows), is_free.any(rows)
-    columns = np.flatnonzero((low == high) & is_free).tolist()
+    marks_presence = entry.is_row & (low == 1)
+    columns = np.flatnonzero((low == high) & is_free & ~marks_presence).tolist()
     if ((low == 0) & (high <= 1) | (low == 1) & (high == 1)).all() and (high == 1).sum() > 1 and len(columns) > 1:
         return []  # one-hot codes or a map, in which some places are never reached
     return [f"{entry.name((*':' * len(rows), column))} was always {low[column]:.6g}" for column in columns]

@@ -20,22 +20,39 @@ _NO_EXTRAS: Any = MappingProxyType({})
 
 
 class Transitions(NamedTuple):
-    """This is a batch of B transitions. A is the number of discrete actions, and D that of continuous dimensions."""
+    """This is a batch of B transitions. A is the number of discrete actions, and D that of continuous dimensions.
 
-    obs: Tensors  # [B, ...], normalised, by input: `vector`, `image`, `index`
-    action: Tensor  # [B, 1] counted from 0, or [B, D] within [-1, 1]
-    reward: Tensor  # [B], summed over up to n_step steps
-    discount: Tensor  # [B]: γ to the power of those steps, or 0 after a termination
-    next_obs: Tensors  # [B, ...]: after those steps; an episode's true final observation where it ended
-    next_mask: Tensor  # [B, A], or None
-    weight: Tensor  # [B]: what each row's loss is multiplied by, which is 0 where it is not valid; or None
-    noise: Tensor  # [B, draws, D], standard normal; or None
-    scheduled: Tensors  # the present value of each setting that is a schedule
-    extras: Tensors = _NO_EXTRAS  # [B, ...]: the record's extras, and whatever else the experience source gives
-    mask: Tensor = None  # [B, A]: the actions that were legal in `obs`; or None
-    valid: Tensor = None  # [B]: false for the rows that fill up a sequence; or None if there are none
-    coverage_weight: Tensor = None  # [B]: the part of `weight` that evens out how sequences cover steps; or None
-    members: tuple[int, ...] | None = None  # which of the objective's `members` learn from it; or None if all do
+    Attributes:
+        obs: [B, ...], normalised, by input: `vector`, `image`, `index`.
+        action: [B, 1] counted from 0, or [B, D] within [-1, 1].
+        reward: [B], summed over up to n_step steps.
+        discount: [B]: γ to the power of those steps, or 0 after a termination.
+        next_obs: [B, ...]: after those steps; an episode's true final observation where it ended.
+        next_mask: [B, A], or None.
+        weight: [B]: what each row's loss is multiplied by, which is 0 where it is not valid; or None.
+        noise: [B, draws, D], standard normal; or None.
+        scheduled: The present value of each setting that is a schedule.
+        extras: [B, ...]: the record's extras, and whatever else the experience source gives.
+        mask: [B, A]: the actions that were legal in `obs`; or None.
+        valid: [B]: false for the rows that fill up a sequence; or None if there are none.
+        coverage_weight: [B]: the part of `weight` that evens out how sequences cover steps; or None.
+        members: Which of the objective's `members` learn from it; or None if all do.
+    """
+
+    obs: Tensors
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    next_obs: Tensors
+    next_mask: Tensor
+    weight: Tensor
+    noise: Tensor
+    scheduled: Tensors
+    extras: Tensors = _NO_EXTRAS
+    mask: Tensor = None
+    valid: Tensor = None
+    coverage_weight: Tensor = None
+    members: tuple[int, ...] | None = None
 
     def part(self, index: int, count: int) -> Transitions:
         """Returns the part number `index` of `count` equal ones."""
@@ -50,24 +67,43 @@ class Transitions(NamedTuple):
 
 
 class Sequences(NamedTuple):
-    """This is a batch of T steps of N environments. What networks read is flat, with B = T × N and time outermost."""
+    """This is a batch of T steps of N environments. What networks read is flat, with B = T × N and time outermost.
 
-    obs: Tensors  # [B, ...], normalised, by input: `vector`, `image`, `index`
-    mask: Tensor  # [B, A], or None
-    action: Tensor  # [B, choices] counted from 0, or [B, D] with the bounds at ±1
-    reward: Tensor  # [T, N]
-    discount: Tensor  # [T, N]: γ, or 0 after a termination
-    reset: Tensor  # [T, N]: whether a new episode follows
-    final_value: Tensor  # [T, N]: the output `value` for a truncated episode's final observation; or None
-    last_obs: Tensors  # [N, ...], after the last step
-    state: Tensor  # [N, size]: the recurrent state before the first step; or None
-    weight: Tensor  # [B]: what each row's loss is multiplied by, which is 0 where it is not valid; or None
-    extras: Tensors  # [B, ...]: the record's extras, such as the outputs that acted, and what `estimate` gave
-    scheduled: Tensors  # the present value of each setting that is a schedule
-    next_obs: Tensors = None  # type: ignore[assignment]  # [B, ...]; the true final observation where an episode ended
-    next_mask: Tensor = None  # [B, A], or None
-    final_state: Tensor = None  # [B, size]: the recurrent state that reads `next_obs`; or None
-    valid: Tensor = None  # [B]: false for a step spent on a reset, or for an absent agent; or None if there are none
+    Attributes:
+        obs: [B, ...], normalised, by input: `vector`, `image`, `index`.
+        mask: [B, A], or None.
+        action: [B, choices] counted from 0, or [B, D] with the bounds at ±1.
+        reward: [T, N].
+        discount: [T, N]: γ, or 0 after a termination.
+        reset: [T, N]: whether a new episode follows.
+        final_value: [T, N]: the output `value` for a truncated episode's final observation; or None.
+        last_obs: [N, ...], after the last step.
+        state: [N, size]: the recurrent state before the first step; or None.
+        weight: [B]: what each row's loss is multiplied by, which is 0 where it is not valid; or None.
+        extras: [B, ...]: the record's extras, such as the outputs that acted, and what `estimate` gave.
+        scheduled: The present value of each setting that is a schedule.
+        next_obs: [B, ...]; the true final observation where an episode ended.
+        next_mask: [B, A], or None.
+        final_state: [B, size]: the recurrent state that reads `next_obs`; or None.
+        valid: [B]: false for a step spent on a reset, or for an absent agent; or None if there are none.
+    """
+
+    obs: Tensors
+    mask: Tensor
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    reset: Tensor
+    final_value: Tensor
+    last_obs: Tensors
+    state: Tensor
+    weight: Tensor
+    extras: Tensors
+    scheduled: Tensors
+    next_obs: Tensors = None  # type: ignore[assignment]
+    next_mask: Tensor = None
+    final_state: Tensor = None
+    valid: Tensor = None
 
     def next_values(self, value: Tensor, last_value: Tensor, final_value: Tensor = None) -> Tensor:
         """Returns the value [T, N] of what follows each step, without a pass over `next_obs`.

@@ -187,6 +187,11 @@ def test_check_suggests_the_flags():
     assert not report.findings and "Sets" not in report.facts
 
 
+def test_a_count_of_rows_tells_the_time_and_a_flag_of_presence_is_no_constant():
+    assert not rlkit.check("Applied/Tour-v0", pick_from="cities").findings
+    assert not rlkit.check("Applied/Scheduling-v0", sets=["observation"], pick_from="observation").findings
+
+
 class HiddenNoise(gym.Env):
     """The reward is a noise that the entry `noise` shows, less a little for a large action."""
 

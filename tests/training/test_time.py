@@ -172,7 +172,7 @@ class Device(Slow):
 
 def test_the_probe_waits_for_an_episode_to_end_and_spares_a_device_that_starts_trained():
     def probe(env, starts_trained=False):
-        setup = resolve("dqn", env, {"time": "2m", "num_envs": 1}, {})
+        setup = resolve("dqn", env, {"time": "2m", "num_envs": 1, "eval_every": 0}, {})
         return measure_costs(setup.source, setup.run, None, starts_trained)
 
     assert probe(functools.partial(Slow, length=40)).episode == pytest.approx(2, rel=0.01)
