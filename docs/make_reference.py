@@ -151,9 +151,8 @@ def described(name: str, member: Any) -> str:
     if callable(member) and not (inspect.isclass(member) and issubclass(member, tuple | Exception)):
         parameters = [x.replace(annotation=x.empty) for x in inspect.signature(member).parameters.values()]
         name += str(inspect.Signature([x for x in parameters if x.name != "self"]))
-    return (
-        f"{textwrap.fill(name, 116, subsequent_indent='        ')}\n{textwrap.indent(inspect.getdoc(member), '    ')}"
-    )
+    heading = textwrap.fill(name.replace("<factory>", "..."), 116, subsequent_indent=" " * 8)
+    return f"{heading}\n{textwrap.indent(inspect.getdoc(member), ' ' * 4)}"
 
 
 def interface_lines(path: str, names: Iterable[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 `python` blocks are run in one namespace and `sh` blocks as lines of `rlkit ...`. A block marked
 `title="NAME"` is saved as that file. `bash` blocks, for installing and for long trainings, are not run.
-A `--time` is cut to a few seconds.
+A `--time` becomes a few steps, so that nothing depends on the machine's speed.
 """
 
 import json
@@ -34,7 +34,7 @@ def test_examples_run(page, cli, monkeypatch):
             exec(compile(text, str(page), "exec"), namespace)
         else:
             for line in text.replace("\\\n", " ").splitlines():
-                if words := shlex.split(re.sub(r"--time \w+", "--time 3s", line), comments=True):
+                if words := shlex.split(re.sub(r"--time \w+", "--steps 3k", line), comments=True):
                     assert words[0] == "rlkit"
                     outcome = cli(*words[1:])
                     assert outcome.code == 0, f"{line}\n{outcome.err}"
