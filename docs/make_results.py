@@ -344,10 +344,12 @@ def headline() -> str:
         rows.append(row | {"Steps": count(steps), "Median time on one core": duration(seconds)})
     ratios = [result["ratio"] for _, result in workloads("throughput", ["!sac-pendulum"])]
     ((_, small),) = workloads("throughput", ["sac-pendulum"])
-    applied = [mean(scaled) for case in cases("applied", ()) if (scaled := scaled_best(case))]
+    by_task = [scaled for case in cases("applied", ()) if (scaled := scaled_best(case))]
+    applied, least_seeds = [mean(scaled) for scaled in by_task], min(map(len, by_task))
     return (
         f"In two minutes each, `auto` gets {min(applied):.0%} to {max(applied):.0%} of the way from a naive rule to "
-        f"the textbook's, on {len(applied)} tasks\nsuch as inventories, batteries and queues.\n\n"
+        f"the textbook's, on {len(applied)} tasks\nsuch as inventories, batteries and queues, with {least_seeds} "
+        f"{'seed' if least_seeds == 1 else 'seeds'} for each.\n\n"
         f"{table(rows)}\n\n"
         f"On the same networks and updates, rlkit runs at {min(ratios):.2f} to {max(ratios):.1f} times the speed of "
         "the faster of Stable-Baselines3\n"

@@ -138,8 +138,8 @@ def test_changing_schedules_neither_retrace_nor_leak(lab, name, schedule):
     assert min(np.diff(blocks)) < 200
 
 
-# A runtime knows no agent. On Ray, these two and the DQN of workers/test_ray.py are the three ways to use workers.
-ON_RAY = [pytest.param(name, "ray", marks=pytest.mark.ray) for name in ("a3c", "ppo")]
+# A runtime knows no agent. On Ray, A3C's workers send gradients here, and DQN's send rollouts in workers/test_ray.py.
+ON_RAY = [pytest.param("a3c", "ray", marks=pytest.mark.ray)]
 
 
 @pytest.mark.parametrize(("name", "runtime"), [*((name, "processes") for name in AGENTS), *ON_RAY])

@@ -45,7 +45,7 @@ def test_a_suite_scores_the_same_on_a_cluster_that_loses_a_node(cluster, capsys)
     first, second = ([(run["last"], run["best"], run["steps"]) for run in x.runs] for x in (here, there))
     assert first == second and first[0] != first[1]
     folders = sorted(Path("there/runs").glob("*/seed-?"))
-    assert [rlkit.load_policy(path, last=True).info["step"] for path in folders] == [600, 600]
+    assert [rlkit.load_policy(path, last=True).info["step"] for path in folders] == [640, 640]  # whole rollouts
 
 
 def test_trials_on_a_cluster_are_pruned(cluster):
