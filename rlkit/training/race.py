@@ -30,7 +30,7 @@ _LEAST_HEAT, _MOST_HEAT = 5.0, 300.0  # seconds
 _SCORING = 0.1  # of a heat's length, for its evaluation
 _MOST_EPISODES = 200
 # These are shares of what the better of two has gained since the start.
-_AHEAD, _FAR_AHEAD, _WITHIN_REACH, _RISING = 0.1, 0.25, 0.6, 0.05
+_AHEAD, _FAR_AHEAD, _WITHIN_REACH, _RISING = 0.1, 0.25, 0.85, 0.05
 _AMPLE_STEPS = 12_000  # in SAC's heat, so that its whole run would have hundreds of thousands
 
 
