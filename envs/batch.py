@@ -73,6 +73,11 @@ class EnvBatch(ABC):
     takes_nested_arrays = False  # whether Dict and Tuple actions may come as arrays, and not only as a list
     skips_steps = False  # whether steps that are not valid are to be expected
 
+    @property
+    def is_simulator(self) -> bool:
+        """Whether the environments are shown to be no real devices, as those of a batched simulator are."""
+        return True
+
     @abstractmethod
     def reset(self) -> Step:
         """Starts a new episode in every environment."""

@@ -115,6 +115,10 @@ class GameBatch(EnvBatch):
         self._shown: list[Any] = []  # their observations, as the rows get them
         self._episodes: list[TeamEpisode] = []  # that have ended, and are not yet reported
 
+    @property
+    def is_simulator(self) -> bool:
+        return self.copies.is_simulator
+
     def reset(self) -> Step:
         self._episodes = []
         for index in range(self.num_envs):
@@ -141,7 +145,7 @@ class GameBatch(EnvBatch):
         return {"episodes": list(self.copies.episodes), "moves": moves, "opponent": self.opponent.get_state()}
 
     def rebuild(self, state: dict[str, Any]) -> Step | None:
-        if not (self.copies.seeds_each_episode and self.copies.is_simulator):
+        if not (self.copies.seeds_each_episode and self.is_simulator):
             return None
         self.copies.episodes = [episode - 1 for episode in state["episodes"]]
         for index, (game, moves) in enumerate(zip(self.games, state["moves"])):

@@ -183,6 +183,10 @@ class TeamBatch(EnvBatch):
             copies.close()
             raise EnvError(f"{self.name}: its copies have different numbers of possible_agents. Give all the same.")
 
+    @property
+    def is_simulator(self) -> bool:
+        return self.copies.is_simulator
+
     def reset(self) -> Step:
         return self._first_step(self.copies.reset())
 

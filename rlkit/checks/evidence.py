@@ -9,7 +9,7 @@ import numpy as np
 
 from rlkit.checks.ranges import Ranges
 from rlkit.experience.rollout import OBS, Record
-from rlkit.spaces.clock import ClockSample
+from rlkit.spaces.clock import ClockSample, readings
 from rlkit.spaces.observations import Encoder
 from rlkit.spaces.sets import same_rows
 
@@ -44,7 +44,6 @@ class Evidence:
         self.truncated: Counter[int] = Counter()
         self.clock = ClockSample()
         self._keys = [OBS + name for name in self.ranges.names]
-        self._sets = [OBS + name for name in self.ranges.names if name in encoder.sets]
         size = sum(math.prod(encoder.inputs[name].shape) for name in self.ranges.names)
         self._steps_at_once = min(_STEPS_AT_ONCE, _NUMBERS_AT_ONCE // max(size, 1))
         self._waiting: dict[int, list[Record]] = {}  # by batch
@@ -116,9 +115,8 @@ class Evidence:
         for counter, rows in ((self.terminated, ended & is_terminal), (self.truncated, ended & ~is_terminal)):
             lengths, counts = np.unique(ages[rows], return_counts=True)
             counter.update(dict(zip(lengths.tolist(), counts.tolist())))
-        flat = [record[key] for key in self._keys if record[key].ndim == 3]
-        flat += [record[key][..., -1:].sum(2) for key in self._sets]  # the number of rows can tell the time
+        flat = readings(record[key][:, :_CLOCK_ROWS] for key in self._keys)
         if batch == 0 and flat and not self.clock.is_full:
             chosen = (valid & has_start)[:, :_CLOCK_ROWS]
-            observations = np.concatenate([array[:, :_CLOCK_ROWS][chosen] for array in flat], axis=1)
+            observations = np.concatenate([array[chosen] for array in flat], axis=1)
             self.clock.add(ages[:, :_CLOCK_ROWS][chosen], observations)

@@ -16,7 +16,7 @@ from rlkit.config.run_settings import RunSettings
 from rlkit.config.synonyms import explain
 from rlkit.errors import printable
 from rlkit.training import auto
-from rlkit.training.setup import find_agent
+from rlkit.training.agent_setup import find_agent
 
 # `--help` leads with those of these that the agent has.
 _MAIN_SETTINGS = (

@@ -75,7 +75,7 @@ class Evaluator:
     @property
     def is_simulator(self) -> bool:
         """Whether the environment is shown to be no real device, so that random actions can do no harm."""
-        return is_simulated(self._envs)
+        return self._envs.is_simulator
 
     def play(self, player: Player, episodes: int, seed: int, against: Player | None = None) -> Evaluation:
         """Returns a `player`'s result on so many `episodes` from this `seed` on, perhaps `against` another opponent."""
@@ -135,9 +135,3 @@ class Evaluator:
         by_copy, first_of_copy = np.argsort(played.env, kind="stable"), np.cumsum(counts) - counts
         turn, copy = np.divmod(np.arange(episodes), copies)
         return played.take(by_copy[first_of_copy[copy] + turn])
-
-
-def is_simulated(envs: EnvBatch) -> bool:
-    """Says whether a batch's environments are shown to be no real devices."""
-    copies = envs.copies if isinstance(envs, TeamBatch | GameBatch) else envs
-    return not isinstance(copies, SequentialBatch) or copies.is_simulator

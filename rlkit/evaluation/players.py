@@ -17,7 +17,6 @@ from rlkit.envs.batch import Actions, EnvBatch, Step, derive_seed
 from rlkit.envs.game_batch import GameBatch
 from rlkit.envs.opponents import Opponent, RandomOpponent, Turn
 from rlkit.envs.team_batch import agent_spaces
-from rlkit.envs.team_inputs import AGENT_ID
 from rlkit.errors import EnvError, SpaceError
 from rlkit.experience.collector import Collector, to_rewards
 from rlkit.experience.episodes import EpisodeCounter, Episodes
@@ -27,7 +26,7 @@ from rlkit.policy.model import ActingModel
 from rlkit.policy.opponents import PolicyOpponent
 from rlkit.policy.policy import Policy
 from rlkit.spaces.actions import ActionEncoder, action_encoder_for, choices_of
-from rlkit.spaces.observations import Encoder, entry_name
+from rlkit.spaces.observations import Encoder
 from rlkit.spaces.picking import Picking
 
 _STEPS_BETWEEN_CHECKS = 8
@@ -203,8 +202,7 @@ def model_for(policy: Policy, env: Any, name: str) -> ActingModel:
         model = model.with_actions(acted["sizes"][0])
     reading = dataclasses.replace(model.spec.reading, obs_origin={})
     if reading.critic_keys or model.encoder.left_out:
-        keys = [entry_name(leaf.path) for leaf in model.encoder.leaves if leaf.path != (AGENT_ID,)]
-        reading = dataclasses.replace(reading, critic_keys=(), obs_keys=tuple(keys))
+        reading = dataclasses.replace(reading, critic_keys=(), obs_keys=model.encoder.entries)
     ours, theirs = ({k: v.shape for k, v in e.inputs.items()} for e in (model.encoder, Encoder(observed, reading)))
     if ours != theirs or acted != model.spec.action_space:
         raise SpaceError(

@@ -5,7 +5,7 @@ The file states no format, so its keys tell which it has. A config that was writ
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 _IN_EVERY_STORED_CONFIG = {"worker_timeout", "keep_checkpoints", "max_skipped"}
@@ -36,6 +36,19 @@ def migrate(values: dict[str, Any], agent_settings: Collection[str]) -> dict[str
     if "revision" in values and "revision" not in agent_settings:
         return _without_conflicts({key: value for key, value in values.items() if key != "revision"})
     return values
+
+
+def leave_out_sequences(values: dict[str, Any], read: Sequence[str], left_out: Collection[str]) -> dict[str, Any]:
+    """Returns the config of a resumed run with `obs_keys`, if its release could not read a Sequence and left it out.
+
+    Args:
+        values: The config.
+        read: The entries of the observation that the run's policy reads.
+        left_out: The kinds of the spaces that it does not.
+    """
+    if "sets" in values or values.get("obs_keys") or "Sequence" not in left_out:
+        return values
+    return values | {"obs_keys": list(read)}
 
 
 def _without_conflicts(values: dict[str, Any]) -> dict[str, Any]:

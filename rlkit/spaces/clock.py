@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -44,12 +45,17 @@ class ClockSample:
             self.add(*state)
 
 
+def readings(inputs: Iterable[np.ndarray]) -> list[np.ndarray]:
+    """Returns what may tell the time among some `inputs` [T, N, ...]: each vector, and each set's count of rows."""
+    return [array if array.ndim == 3 else array[..., -1:].sum(2) for array in inputs if array.ndim in (3, 4)]
+
+
 def _has_dial(ages: np.ndarray, observations: np.ndarray) -> bool:
     """Says whether some numbers depend on the step alone, and together differ at each, as an hour's sine and cosine."""
     _, first, group, counts = np.unique(ages, return_index=True, return_inverse=True, return_counts=True)
     follows_age = (observations == observations[first][group]).all(0)
-    readings = observations[first[counts > 1]][:, follows_age]
-    return len(readings) > 1 and len(np.unique(readings, axis=0)) == len(readings)
+    dials = observations[first[counts > 1]][:, follows_age]
+    return len(dials) > 1 and len(np.unique(dials, axis=0)) == len(dials)
 
 
 def _has_countdown(ages: np.ndarray, observations: np.ndarray) -> bool:

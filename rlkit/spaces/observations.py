@@ -145,6 +145,11 @@ class Encoder:
         return {name: x.shape[1:] if x.is_set else shapes.get(name, x.shape) for name, x in self.inputs.items()}
 
     @property
+    def entries(self) -> tuple[str, ...]:
+        """The entries of the environment's observation that are read, as `obs_keys` names them."""
+        return tuple(entry_name(leaf.path) for leaf in self.leaves if leaf.path != (AGENT_ID,))
+
+    @property
     def sets(self) -> list[str]:
         """The names of the inputs that are sets."""
         return [name for name, spec in self.inputs.items() if spec.is_set]

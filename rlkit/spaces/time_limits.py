@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlkit.spaces.clock import ClockSample
+from rlkit.spaces.clock import ClockSample, readings
 from rlkit.spaces.settings import AtTimeLimit
 
 if TYPE_CHECKING:
@@ -56,19 +56,20 @@ class TimeLimits:
             self._clock.set_state(state["clock"])
 
     def _follow(self, rollout: Rollout) -> None:
-        if "obs/vector" not in rollout.record:
+        record = {key: array[:, :_FOLLOWED_ROWS] for key, array in rollout.record.items()}
+        flat = readings(array for key, array in record.items() if key.startswith(("obs/vector", "obs/set")))
+        if not flat:
             self.terminate = False
             return
         if self._worker not in (None, rollout.worker):
             return
-        keys = ("obs/vector", "is_first", "is_last", "is_terminal", "valid")
-        vectors, is_first, is_last, is_terminal, valid = (rollout.record[key][:, :_FOLLOWED_ROWS] for key in keys)
+        is_first, is_last, is_terminal, valid = (record[key] for key in ("is_first", "is_last", "is_terminal", "valid"))
         if len(self._ages) != valid.shape[1]:
             self._worker, self._ages = rollout.worker, np.zeros(valid.shape[1], np.int64)
         ages = np.zeros(valid.shape, np.int64)
         for time, starts in enumerate(is_first):
             ages[time] = self._ages = np.where(starts, 0, self._ages + 1)
-        self._clock.add(ages[valid], vectors[valid])
+        self._clock.add(ages[valid], np.concatenate(flat, axis=2)[valid])
         self._truncations += int(np.count_nonzero(is_last & ~is_terminal))
         if self._truncations >= 2 or self._clock.is_full:  # a clock shows in what two episodes have in common
             self.terminate, self._clock = self._clock.tells_the_time(), ClockSample()

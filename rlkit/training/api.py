@@ -24,16 +24,18 @@ from rlkit.migrations import config as config_migrations
 from rlkit.system import forks, process
 from rlkit.system.files import user_path
 from rlkit.training import auto, diagnosis, final_score, saving, trust
+from rlkit.training.agent_setup import find_agent
 from rlkit.training.assembly import Training, opened
 from rlkit.training.costs import Costs, affordable_evaluations, measure_costs
-from rlkit.training.extension import as_it_began, check_extension_learns, without_new_sets
+from rlkit.training.extension import as_it_began, check_extension_learns, stored_config
 from rlkit.training.folder import RunFolder, env_entries, to_toml
 from rlkit.training.hooks import Every, check_hooks
 from rlkit.training.progress import Progress
 from rlkit.training.race import is_worth_racing, race
+from rlkit.training.resolving import candidates, resolve, resolve_stored, setting_names
 from rlkit.training.result import Run
 from rlkit.training.run_evaluator import RunEvaluator
-from rlkit.training.setup import Setup, candidates, find_agent, idle_settings, resolve, resolve_stored, setting_names
+from rlkit.training.setup import Setup, idle_settings
 
 Callback = Callable[[dict[str, float]], bool | None]
 PathLike = str | os.PathLike[str]
@@ -95,9 +97,10 @@ def train(
     setups, costs = [setup], Costs()
     if setup.run.time and setup.run.steps:
         costs = measure_costs(setup.source, setup.run, setup.picking, bool(setup.agent.init_from or setup.dataset))
-        affordable = Source.tuned("time", affordable_evaluations(setup.run, costs))
-        setups = candidates(agent, env, [affordable, *sources], objects, costs)
-        setup = setups[0]
+        affordable = affordable_evaluations(setup.run, costs)
+        if setup.choice or affordable:
+            setups = candidates(agent, env, [Source.tuned("time", affordable), *sources], objects, costs)
+            setup = setups[0]
     with opened(setup) as (runtime, progress):
         if runtime:
             runtime.connect()
@@ -181,20 +184,13 @@ def resume(
         again = ", ".join(f"{name}=..." for name in missing)
         raise SettingError(f"This run was given Python objects. Pass them again: rlkit.resume({str(path)!r}, {again}).")
     with folder.locked():
-        named: dict[str, Any] = {
-            "env": env if env_is_named else None,
-            "eval_env": eval_env,
-            "ray": ray,
-            "dataset": dataset,
-        }
-        named["against"] = against
-        trust.check_trusted(folder, [key for key, value in named.items() if value is not None])
+        named = _given(env=env if env_is_named else None, eval_env=eval_env, against=against, ray=ray, dataset=dataset)
+        trust.check_trusted(folder, list(named))
         name, cls = find_agent(agent or description["agent"])
-        before = without_new_sets(folder.config(cls.Settings), folder)
-        changes: dict[str, Any] = {"steps": steps, "offline_updates": offline_updates, "workers": workers, "ray": ray}
-        changes = {
-            key: value for key, value in (changes | {"time": time, "dataset": dataset}).items() if value is not None
-        }
+        before = stored_config(folder, cls.Settings)
+        changes = _given(
+            steps=steps, time=time, offline_updates=offline_updates, workers=workers, ray=ray, dataset=dataset
+        )
         values = _without_other_budget(before, changes) | changes
         setup = resolve_stored(name, cls, env, values, objects, description["env"].get("agents", ()))
         setup = as_it_began(setup, description)
@@ -273,9 +269,12 @@ def _objects(
         raise SettingError(f"callback must be a function of the metrics, but is {callback!r:.80}.")
     if hooks is not None:
         check_hooks(hooks)
-    objects = {"torso": torso, "losses": losses, "metrics": metrics, "optimizer": optimizer}
-    objects |= {"eval_env": eval_env, "against": against, "callback": callback, "hooks": hooks}
-    return {name: value for name, value in objects.items() if value is not None}
+    of_agent = _given(torso=torso, losses=losses, metrics=metrics, optimizer=optimizer)
+    return of_agent | _given(eval_env=eval_env, against=against, callback=callback, hooks=hooks)
+
+
+def _given(**arguments: Any) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}
 
 
 def _announce(setup: Setup, folder: RunFolder, device: str, progress: Progress) -> None:

@@ -11,7 +11,6 @@ import numpy as np
 from rlkit.config.run_settings import RunSettings
 from rlkit.envs.batch import derive_seed
 from rlkit.envs.source import EnvSource
-from rlkit.evaluation.evaluator import is_simulated
 from rlkit.evaluation.players import random_actions
 from rlkit.experience.collector import to_rewards
 from rlkit.spaces.picking import Picking
@@ -54,7 +53,7 @@ def measure_costs(source: EnvSource, run: RunSettings, picking: Picking | None, 
     assert run.time is not None
     seed, patience = derive_seed(run.seed, 0, 0, 0, 1), _MOST_SHARE_OF_AN_EPISODE * run.time.seconds
     with contextlib.closing(source.make_batch(run.num_envs if source.is_batched else 1, seed)) as envs:
-        if starts_trained and not is_simulated(envs):
+        if starts_trained and not envs.is_simulator:
             return Costs()
         choose, step, limit = random_actions(envs, seed, picking), envs.reset(), time_limit(source, envs)
         steps, seconds, episodes, terminates = 0, 0.0, 0, False

@@ -9,10 +9,9 @@ from typing import Any
 
 from rlkit.config.schedules import learning_rates, resume_schedules
 from rlkit.config.timeline import Timeline
-from rlkit.envs.team_inputs import AGENT_ID
 from rlkit.errors import FileError, SettingError
+from rlkit.migrations.config import leave_out_sequences
 from rlkit.policy.file import read_policy
-from rlkit.spaces.observations import entry_name
 from rlkit.training.final_score import LAST
 from rlkit.training.folder import RunFolder
 from rlkit.training.setup import Setup
@@ -47,12 +46,10 @@ def check_extension_learns(settings: Any, step: int) -> None:
         )
 
 
-def without_new_sets(config: dict[str, Any], folder: RunFolder) -> dict[str, Any]:
-    """Returns a run's `config`, with `obs_keys` that go on leaving out a Sequence which its release could not read."""
-    if "sets" in config or config.get("obs_keys"):
-        return config
+def stored_config(folder: RunFolder, agent_settings: type) -> dict[str, Any]:
+    """Returns the config of a run that is to go on reading what its last policy reads."""
+    config = folder.config(agent_settings)
     with contextlib.suppress(FileError):
         encoder = read_policy(folder.path / LAST).spec.encoder()
-        if "Sequence" in encoder.left_out.values():
-            return config | {"obs_keys": [entry_name(leaf.path) for leaf in encoder.leaves if leaf.path != (AGENT_ID,)]}
+        return leave_out_sequences(config, encoder.entries, encoder.left_out.values())
     return config

@@ -16,7 +16,7 @@ from rlkit.losses import distributions
 from rlkit.policy.heads import Joint
 from rlkit.spaces.actions import action_encoder_for
 from rlkit.system.backend import tf
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 QUIET = {"summaries": "none", "progress": False}
 OBSERVED = spaces.Box(-1, 1, (2,))

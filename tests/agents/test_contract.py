@@ -15,7 +15,7 @@ from rlkit.config.recipes import recipes
 from rlkit.envs.probes import Constant, Counting
 from rlkit.errors import ScopeError, SettingError
 from rlkit.parts import Dense, Loss, Objective, Plan, keras, losses, tf
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 CONSTANT = "rlkit.envs.probes:Probe/Constant-v0"
 

@@ -11,7 +11,7 @@ from rlkit.errors import SettingError
 from rlkit.learner.settings import OptimizerSettings
 from rlkit.migrations.config import migrate
 from rlkit.training.folder import to_toml
-from rlkit.training.setup import resolve, resolve_stored, setting_names
+from rlkit.training.resolving import resolve, resolve_stored, setting_names
 
 # The agent, a setting, a conflicting value of the one that it replaces, and a value of that one which agrees.
 PAIRS = [

@@ -9,7 +9,7 @@ import pytest
 
 import rlkit
 import rlkit.envs.probes
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 BRIEF = {
     "recipe": "none",

@@ -21,7 +21,7 @@ from rlkit.errors import EnvError, SettingError, SpaceError
 from rlkit.migrations.policy import migrate as migrate_policy
 from rlkit.migrations.run import migrate as migrate_run
 from rlkit.training.folder import RunFolder
-from rlkit.training.setup import resolve, resolve_stored
+from rlkit.training.resolving import resolve, resolve_stored
 
 pytest.importorskip("ale_py")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 ALONE = {"num_envs": 1, "eval_every": 0}
 

@@ -10,7 +10,7 @@ from gymnasium import spaces
 import rlkit
 from rlkit.agents import DQN
 from rlkit.errors import EnvError, SpaceError
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 
 class Errand(gym.Env):

@@ -9,7 +9,7 @@ import pytest
 import rlkit
 from rlkit.envs.probes import Counting
 from rlkit.errors import EnvError
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 
 @pytest.mark.parametrize(("name", "workers"), [("Short", 1), ("make", 2)])

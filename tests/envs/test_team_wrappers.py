@@ -10,7 +10,7 @@ from pettingzoo.utils import BaseParallelWrapper, BaseWrapper, aec_to_parallel, 
 from rlkit.envs.source import EnvSource, Wrapping
 from rlkit.envs.team_probes import Shifts
 from rlkit.errors import EnvError
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 SPREAD = "mpe2.simple_spread_v4:parallel_env"
 # SuperSuit's wrappers work on the AEC form, and convert a parallel environment there and back.

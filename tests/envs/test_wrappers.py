@@ -11,7 +11,7 @@ import rlkit
 from rlkit.envs.probes import Constant
 from rlkit.errors import EnvError
 from rlkit.experience.episodes import EpisodeCounter
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 CONSTANT = "rlkit.envs.probes:Probe/Constant-v0"
 BONUS = """

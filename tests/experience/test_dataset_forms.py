@@ -29,7 +29,7 @@ from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer
 from rlkit.spaces.observations import Encoder
 from rlkit.spaces.reward_normalizer import RewardNormalizer
 from rlkit.spaces.settings import ObservationSettings, Reading, RewardSettings
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 PENDULUM, CARTPOLE, TEAM = "Pendulum-v1", "CartPole-v1", "rlkit.envs.team_probes:Shifts"
 LIMIT = 15

@@ -28,7 +28,8 @@ from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer
 from rlkit.spaces.observations import Encoder
 from rlkit.spaces.reward_normalizer import RewardNormalizer
 from rlkit.spaces.settings import ObservationSettings, Reading, RewardSettings
-from rlkit.training.setup import idle_settings, resolve
+from rlkit.training.resolving import resolve
+from rlkit.training.setup import idle_settings
 
 COUNTING = "rlkit.envs.probes:Probe/Counting-v0"
 OBSERVED, ACTED = describe(spaces.Box(-np.inf, np.inf, (2,))), describe(spaces.Discrete(2))

@@ -20,7 +20,7 @@ from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer
 from rlkit.spaces.observations import Encoder
 from rlkit.spaces.reward_normalizer import RewardNormalizer
 from rlkit.spaces.settings import ObservationSettings, RewardSettings
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 GAMMA, CAPACITY = 0.5, 17
 SPACES = {

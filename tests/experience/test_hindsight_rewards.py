@@ -26,7 +26,7 @@ from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer
 from rlkit.spaces.observations import Encoder
 from rlkit.spaces.reward_normalizer import RewardNormalizer
 from rlkit.spaces.settings import ObservationSettings, RewardSettings
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 GOAL_KEYS = ("achieved_goal", "desired_goal")
 WALL, LIMIT = 5, 12

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 import rlkit
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 FILE = "source.safetensors"
 NORMALIZED = {"normalize_obs": True, "normalize_reward": True}

@@ -10,7 +10,7 @@ from gymnasium import spaces
 import rlkit
 from rlkit.agents import DQN
 from rlkit.errors import Error
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 EPOCH = 1_700_000_000
 SMALL = {"normalize_obs": True, "hidden": [4], "eager": True, "warmup": 100, "replay_size": 100}

@@ -20,6 +20,16 @@ def test_a_time_limit_terminates_where_the_observation_tells_the_time(setting, h
     assert learnt.record["is_terminal"].sum() == 6 * terminates
 
 
+@pytest.mark.parametrize("shrinks", [True, False])
+def test_the_count_of_a_sets_rows_can_tell_the_time(shrinks):
+    ages, rng = np.tile(np.arange(20), 6)[:, None], np.random.default_rng(0)
+    rows = rng.random((120, 1, 20, 3))
+    rows[..., -1] = np.arange(20) >= (ages if shrinks else rng.integers(20, size=ages.shape))[..., None]
+    flags = {"is_first": ages == 0, "is_last": ages == 19, "is_terminal": ages < 0, "valid": ages >= 0}
+    learnt = TimeLimits("auto").applied_to(Rollout({"obs/set": rows} | flags, {}))
+    assert learnt.record["is_terminal"].sum() == 6 * shrinks
+
+
 @pytest.mark.parametrize(("early", "low", "high"), [(1, 0.9, 1.1), (1000, 1.5, 4)])
 def test_statistics_forget_a_wild_start_and_nothing_else(early, low, high):
     rng, moments = np.random.default_rng(0), ForgettingMoments()

@@ -18,7 +18,7 @@ from rlkit.spaces.normalizer import Normalizer, ObservationNormalizer
 from rlkit.spaces.observations import Encoder
 from rlkit.spaces.reward_normalizer import RewardNormalizer
 from rlkit.spaces.settings import ObservationSettings, Reading, RewardSettings
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 
 def read(space, seen, then=None, layout="auto"):

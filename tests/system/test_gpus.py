@@ -10,7 +10,7 @@ from rlkit.agent import fitting
 from rlkit.system import backend, machine, tensorflow_import
 from rlkit.tools.jobs import local
 from rlkit.tools.jobs.job import Job, Needs
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 
 def test_float32_is_exact_and_memory_grows():

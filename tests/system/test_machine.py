@@ -11,7 +11,7 @@ import rlkit
 from rlkit.system import backend, machine, process
 from rlkit.tools import plot
 from rlkit.training import threads
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 
 @pytest.fixture(autouse=True)

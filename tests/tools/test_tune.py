@@ -16,7 +16,7 @@ from rlkit.config import registry
 from rlkit.tools import plot
 from rlkit.tools.bench import resolved
 from rlkit.tools.tune.space import Space, default_space
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 GAMMA = {"gamma": {"low": 0.1, "high": 0.9}}
 COMMON = {"steps": 100, "out": "study", "seeds": [1], "top": 1, "jobs": 1}

@@ -15,7 +15,7 @@ from rlkit.envs.probes import Constant
 from rlkit.errors import SettingError
 from rlkit.experience import ram
 from rlkit.training import auto_pipeline
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 
 def acting_in(space):

@@ -8,7 +8,7 @@ import pytest
 
 import rlkit
 from rlkit.errors import SettingError
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 SIMULATOR = '''
 import os

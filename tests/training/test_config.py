@@ -10,7 +10,7 @@ from rlkit.config.recipes import recipes
 from rlkit.config.run_settings import RunSettings
 from rlkit.errors import FileError, SettingError
 from rlkit.training.folder import to_toml
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 TEXT = '# Größe\nsteps = "1M"\nNum-Envs = 2\n\n[env_kwargs]\nMap = "é"\n'
 RECIPES = [

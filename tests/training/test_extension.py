@@ -7,7 +7,7 @@ import rlkit
 from rlkit.agents import DQN
 from rlkit.envs.probes import Constant
 from rlkit.errors import SettingError
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 SHORT = {"steps": 20, "update_every": 10, "warmup": 99, "epsilon": "linear:1,0.1,50%", "progress": False}
 

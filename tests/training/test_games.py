@@ -6,6 +6,7 @@ import importlib
 import io
 from unittest import mock
 
+import gymnasium as gym
 import numpy as np
 import pytest
 

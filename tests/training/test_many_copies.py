@@ -1,6 +1,6 @@
 import pytest
 
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 
 def chosen(agent, env="CartPole-v1", **given):

@@ -9,7 +9,8 @@ import rlkit
 from rlkit.agents import DQN
 from rlkit.errors import SettingError
 from rlkit.training.folder import to_toml
-from rlkit.training.setup import idle_settings, resolve
+from rlkit.training.resolving import resolve
+from rlkit.training.setup import idle_settings
 
 
 @pytest.mark.parametrize("goal", [(3, 3), [[1], (2,)], {1: "a"}, {"a": {2: 3}}, None, signal.SIGINT])

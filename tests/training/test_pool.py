@@ -7,7 +7,7 @@ import pytest
 import rlkit
 from rlkit.system import process
 from rlkit.training import assembly, threads
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 from rlkit.workers.runtimes.base import Runtime
 
 

@@ -17,7 +17,7 @@ from rlkit.envs.wrapping import Wrapping
 from rlkit.evaluation.protocol import Protocol, Rules
 from rlkit.tools.jobs.program import score
 from rlkit.training.folder import RunFolder
-from rlkit.training.setup import resolve, resolve_stored
+from rlkit.training.resolving import resolve, resolve_stored
 
 CONSTANT = "rlkit.envs.probes:Probe/Constant-v0"
 pytestmark = pytest.mark.filterwarnings("ignore:.*stopped at the cap")

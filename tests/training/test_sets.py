@@ -16,7 +16,7 @@ from rlkit.errors import EnvError, SettingError, SpaceError
 from rlkit.export.runtimes import open_onnx
 from rlkit.spaces.observations import Encoder
 from rlkit.spaces.sets import compiled_rows
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 ATTENTION = [
     {"name": "rows", "kind": "dense", "units": 8, "inputs": ["set", "vector"], "activation": "tanh"},
@@ -133,6 +133,12 @@ def test_replay_of_sets_that_grow_resumes_exactly(small, more):
     rlkit.train("dqn", env, out="parts", **given | {"steps": 200})
     parts = rlkit.resume("parts", env=env, steps=300)
     assert whole.agent.updates and np.array_equal(whole.policy.model.parameters, parts.policy.model.parameters)
+
+
+def test_workers_deliver_sets_of_different_sizes(small):
+    given = small | {"pick_from": "jobs", "workers": 2, "steps": 200}
+    run = rlkit.train("dqn", "Applied/SchedulingSequence-v0", **given)
+    assert run.agent.updates and run.metrics[-1]["train/worker_restarts"] == 0
 
 
 def test_sets_are_recorded_and_learnt_from(small):

@@ -19,7 +19,7 @@ from rlkit.envs.source import EnvSource
 from rlkit.errors import EnvError, SettingError, SpaceError
 from rlkit.experience import ram
 from rlkit.experience.collector import Collector
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 TINY = {"hidden": [8], "embedding_size": 4, "cnn": "tiny"}
 OFF_POLICY = {"warmup": 8, "update_every": 8, "updates": 2, "batch_size": 4, "replay_size": 64, "n_step": 1}

@@ -18,7 +18,7 @@ from rlkit.errors import EnvError, SettingError, SpaceError
 from rlkit.experience.collector import Collector
 from rlkit.experience.sampling import NStep, Windows, read_transitions
 from rlkit.system.backend import tf
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 SHIFTS, SCORE = "rlkit.envs.team_probes:Shifts", (4 + 12 + 9) / 3
 RUN = {"num_envs": 2, "eval_episodes": 3, "summaries": "none", "progress": False, "hidden": [4], "eager": True}

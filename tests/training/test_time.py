@@ -20,7 +20,7 @@ from rlkit.evaluation.results import Evaluation
 from rlkit.system import process
 from rlkit.training import race
 from rlkit.training.costs import Costs, affordable_evaluations, measure_costs
-from rlkit.training.setup import candidates, resolve
+from rlkit.training.resolving import candidates, resolve
 
 
 class Clock:

@@ -24,7 +24,7 @@ from rlkit.tools.bench.suite import Case, Suite, check_runs, make_suite, read_su
 from rlkit.tools.jobs.job import Evaluated, Job, Needs, Outcome, Pool, in_words
 from rlkit.tools.jobs.pools import drive, open_pool
 from rlkit.training.folder import to_toml
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 _SECONDS_BETWEEN_REPORTS = 120  # at least
 _TIME_FRACTION_FOR_REPORTS = 0.01  # at most, since a report takes longer the more runs it has

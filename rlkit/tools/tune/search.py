@@ -29,7 +29,8 @@ from rlkit.tools.jobs.pools import open_pool
 from rlkit.tools.tune import report
 from rlkit.tools.tune.length import Length
 from rlkit.training.folder import RunFolder, to_toml
-from rlkit.training.setup import Setup, resolve
+from rlkit.training.resolving import resolve
+from rlkit.training.setup import Setup
 from rlkit.training.trust import check_config
 
 PathLike = str | os.PathLike[str]

@@ -14,7 +14,7 @@ from rlkit.tools import figures
 from rlkit.tools.bench import report, statistics
 from rlkit.tools.bench.results import read_results
 from rlkit.tools.bench.suite import built_in, read_suite
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 ENVS = """
 import os, time, gymnasium as gym

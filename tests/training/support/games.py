@@ -38,6 +38,22 @@ class Scripted(AECEnv):
         self.agent_selection = self.turns[self.count % len(self.turns)]
 
 
+class Knockout(Scripted):
+    """The first move puts a out, unpaid like everyone so far. The second ends the game, and pays b."""
+
+    def __init__(self):
+        super().__init__("abc", ending=None)
+
+    def step(self, action):
+        if self.terminations[self.agent_selection]:
+            self._was_dead_step(action)
+            return
+        self.count += 1
+        self.rewards = {agent: int(agent == "b" and self.count == 2) for agent in self.agents}
+        self.terminations = {agent: agent == "a" or self.count == 2 for agent in self.agents}
+        self.agent_selection = "b"
+
+
 class Pennies(ParallelEnv):
     """Matching pennies: the first player wins if both choose alike."""
 
