@@ -41,7 +41,10 @@ class PPOSettings(EpochSettings, ActorCriticSettings):
     magnet: Schedule | None = setting(
         None, "The weight of a KL term towards a slowly moving copy of the policy, which steadies self-play.", low=0
     )
-    magnet_tau: float = setting(1e-3, "τ of that copy's Polyak update, after each update.", above=0, high=1)
+    magnet_tau: float = setting(7e-3, "τ of that copy's Polyak update, after each update.", above=0, high=1)
+    log_barrier: Schedule | None = setting(
+        None, "The weight of KL(uniform ‖ policy). Unlike entropy, it revives an action that has become rare.", low=0
+    )
 
 
 class PPO(Agent):
@@ -62,9 +65,10 @@ class PPO(Agent):
 
     def build(self) -> Plan:
         s, self.model = self.settings, ActorCritic(self)
+        if (s.magnet or s.log_barrier) and self.model.head.kind != "categorical":
+            name = "magnet" if s.magnet else "log_barrier"
+            raise SettingError(f"{name} needs Discrete, MultiDiscrete or MultiBinary actions. Leave it out.")
         if s.magnet:  # as in magnetic mirror descent (Sokota et al., 2023)
-            if self.model.head.kind != "categorical":
-                raise SettingError("magnet needs Discrete, MultiDiscrete or MultiBinary actions. Leave it out.")
             self.magnet = self.target("magnet", follows="policy")
         return Plan(
             acting=self.model.acting,
@@ -105,6 +109,9 @@ class PPO(Agent):
         if self.settings.magnet:
             kl = categorical_kl(out["logits"], batch.extras["magnet"], self.model.choices, batch.mask)
             terms["magnet"] = batch.scheduled["magnet"] * kl
+        if self.settings.log_barrier:  # as in Agarwal et al. (2021)
+            kl = categorical_kl(tf.zeros_like(out["logits"]), out["logits"], self.model.choices, batch.mask)
+            terms["log_barrier"] = batch.scheduled["log_barrier"] * kl
         metrics = {
             "entropy": entropy,
             "value": value,

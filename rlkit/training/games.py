@@ -16,7 +16,8 @@ from rlkit.spaces.observations import Encoder
 _MOVES = 1000
 _LARGEST_BOARD = 19  # cells on a side
 _EVALUATION_GAMES = 100
-_MAGNET = 0.15
+# Self-play circles around an equilibrium. The magnet damps that, and the barrier keeps every move within reach.
+_REGULARISED = {"magnet": 0.7, "log_barrier": "linear:0.06,0.02,100%", "entropy": 0.0, "pool_share": 0.0}
 
 
 class GameKind(NamedTuple):
@@ -74,7 +75,7 @@ def settings_for_game(kind: GameKind, encoder: Encoder, is_discrete: bool, known
         # An equilibrium mixes its moves, and a best response to past policies would lead away from it.
         settings |= {"eval_stochastic": True}
         if "magnet" in known and is_discrete:
-            settings |= {"magnet": _MAGNET, "pool_share": 0.0}
+            settings |= _REGULARISED
     return settings
 
 

@@ -19,7 +19,7 @@ from rlkit.evaluation.evaluator import Evaluator
 from rlkit.evaluation.ratings import performance_rating
 from rlkit.evaluation.results import Evaluation
 from rlkit.parts import categorical_kl, tf
-from rlkit.training.setup import resolve
+from rlkit.training.resolving import resolve
 
 NIM = "openspiel:nim(pile_sizes=2;3,is_misere=false)"
 QUICK = {"hidden": [32], "num_envs": 16, "rollout_length": 16, "epochs": 2, "summaries": ["none"], "progress": False}
@@ -51,6 +51,13 @@ def test_each_reward_reaches_the_transition_of_its_own_player(games, flag, endin
     # b moves twice in a row, and its first reward comes before its first move. c never moves.
     assert found == {(0, 0, 111, None), (0, 3, 1000, ending), (1, 1, 20, None), (1, 2, 2200, ending)}
     assert scores == {1111, 2222, 3333}
+
+
+def test_a_player_who_is_put_out_has_lost_and_the_others_play_on(games):
+    result = rlkit.evaluate("random", games.Knockout, episodes=3)
+    assert sorted(result.returns) == [0, 0, 1] and result.info == pytest.approx(
+        {"win": 1 / 3, "draw": 0, "loss": 2 / 3}
+    )
 
 
 def test_a_game_that_never_ends_is_cut(games):
@@ -156,3 +163,20 @@ def test_the_magnets_divergence_and_the_rating_by_hand():
     found = categorical_kl(logits, other, [3], tf.constant([[True, True, False]]))
     assert found.numpy() == pytest.approx([0.5 * np.log(2) + 0.5 * np.log(2 / 3)])
     assert performance_rating([100], [10 / 11], games=10**9) == pytest.approx(500, abs=0.01)
+
+
+def test_the_log_barrier_holds_a_bad_action_at_the_probability_that_theory_gives():
+    """With rewards of 0 and 1, π(bad) = p minimises p + λ · KL(uniform ‖ π) where p · (1 − p) = λ · (1/2 − p)."""
+
+    class Bandit(gym.Env):
+        observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(3)
+
+        def reset(self, *, seed=None, options=None):
+            return 0, {"action_mask": [1, 1, 0]}
+
+        def step(self, action):
+            return 0, float(action), True, False, {"action_mask": [1, 1, 0]}
+
+    raw = {"normalize_advantage": False, "normalize_reward": False, "entropy": 0, "lr": "linear:0.02,0.001,100%"}
+    run = rlkit.train("ppo", Bandit, steps=12_000, eval_every=0, log_barrier=0.3, **QUICK | raw)
+    assert run.agent.policy.outputs(0, mask=[1, 1, 0])["probs"] == pytest.approx([0.128, 0.872, 0], abs=0.02)
