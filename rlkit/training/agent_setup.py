@@ -75,9 +75,8 @@ def set_up(
     if is_new and source.refusals:
         raise EnvError(source.refusals[0])
     if is_new and source.game and not any(each.name == _GAME for each in sources):
-        encoder = Encoder(describe(spaces[0]), asked)
-        is_discrete = describe(spaces[1])["kind"] in ("discrete", "multi_discrete", "multi_binary")
-        for_game = settings_for_game(game or kind_of_game(source), encoder, is_discrete, fields.hints(cls.Settings))
+        encoder, actions = Encoder(describe(spaces[0]), asked), describe(spaces[1])
+        for_game = settings_for_game(game or kind_of_game(source), encoder, actions, fields.hints(cls.Settings))
         return set_up(name, cls, env, [Source.tuned(_GAME, for_game), *sources], objects, is_new, team)
     sources = [*sources, *_size_of_simulator(source, asked_of_run, merged.origins.get("num_envs"))]
 

@@ -46,7 +46,7 @@ def set_up_candidates(env: EnvLike, sources: list[Source], objects: dict[str, An
         ] or auto.AGENTS
         choices = [auto.Choice(fitting[0], {}, "the settings that a budget of time has come to")]
     elif game := _competitive_game(env, task.source, run):
-        choices = [auto_games.choose(game, task.encoder.image_side > 0, task.has_critic_input)]
+        choices = [auto_games.choose(game, task)]
     elif run.dataset and (choice := offline.choose(objects.get("dataset", run.dataset), task.source, run.steps)):
         choices = [choice]
     elif run.time and not run.dataset:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from rlkit.envs.game_batch import Game, GameBatch
 from rlkit.envs.opponents import RandomOpponent, Turn
 from rlkit.envs.source import EnvSource
-from rlkit.spaces.observations import Encoder
+from rlkit.spaces.observations import Encoder, Space
 
 _MOVES = 1000
 _LARGEST_BOARD = 19  # cells on a side
@@ -64,7 +64,12 @@ def is_zero_sum(source: EnvSource) -> bool:
     return is_paid
 
 
-def settings_for_game(kind: GameKind, encoder: Encoder, is_discrete: bool, known: Collection[str]) -> dict[str, Any]:
+def has_discrete_moves(actions: Space) -> bool:
+    """Says whether an action space has only discrete choices, as a magnet and a barrier need."""
+    return actions["kind"] in ("discrete", "multi_discrete", "multi_binary")
+
+
+def settings_for_game(kind: GameKind, encoder: Encoder, actions: Space, known: Collection[str]) -> dict[str, Any]:
     """Returns the defaults for a game, of a run and of an agent that has the `known` settings."""
     settings: dict[str, Any] = {"competitive": kind.is_competitive, "agent_id": True}
     if 0 < encoder.image_side <= _LARGEST_BOARD:
@@ -74,7 +79,7 @@ def settings_for_game(kind: GameKind, encoder: Encoder, is_discrete: bool, known
     if kind.is_competitive and kind.is_hidden:
         # An equilibrium mixes its moves, and a best response to past policies would lead away from it.
         settings |= {"eval_stochastic": True}
-        if "magnet" in known and is_discrete:
+        if "magnet" in known and has_discrete_moves(actions):
             settings |= _REGULARISED
     return settings
 
