@@ -94,6 +94,7 @@ def set_up(
     if is_new and (scaled := for_many_copies(settings, run.num_envs * run.workers, steps, _fixed(merged))):
         sources = [*sources, Source.tuned("number of copies", scaled)]
         settings, encoder, merged = fit_settings(cls, *spaces, sources, objects)
+        run = dataclasses.replace(run, **{key: value for key, value in scaled.items() if hasattr(run, key)})
     if run.remote and cls.learns_in_workers and settings.devices:
         raise SettingError(
             f"{name}'s workers compute the gradients, so devices has none to split. Keep one of the two."

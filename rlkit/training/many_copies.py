@@ -12,10 +12,11 @@ FEW_COPIES = 32  # up to which the defaults stand
 _USUAL_STEPS = 100_000  # of a run for which they make enough updates
 _SHORTEST_ROLLOUT = 16
 _WARMUP_OF_EACH_COPY = 16
+_GROWTH_FOR_OVERLAP = 8  # from which a rollout moves the policy so little that the next may be collected meanwhile
 
 
-def for_many_copies(settings: Any, copies: int, steps: int, fixed: Collection[str]) -> dict[str, int]:
-    """Returns the values that change.
+def for_many_copies(settings: Any, copies: int, steps: int, fixed: Collection[str]) -> dict[str, Any]:
+    """Returns the values that change, of the agent and of the run.
 
     Args:
         settings: The agent's settings.
@@ -27,17 +28,19 @@ def for_many_copies(settings: Any, copies: int, steps: int, fixed: Collection[st
         return {}
     # An update gets so many times as many new steps. The budget limits that, so that the run keeps enough updates.
     growth = _power_of_two(min(copies / FEW_COPIES, steps / _USUAL_STEPS))
-    values = {}
+    values: dict[str, Any] = {}
     if isinstance(settings, OnPolicySettings):
         shortest = min(settings.rollout_length, _SHORTEST_ROLLOUT)
         values["rollout_length"] = max(settings.rollout_length * FEW_COPIES // copies, shortest)
     if isinstance(settings, EpochSettings):
         values["batch_size"] = settings.batch_size * growth
+        if growth >= _GROWTH_FOR_OVERLAP:
+            values["overlap"] = True
     if isinstance(settings, OffPolicySettings):
         values["warmup"] = max(settings.warmup, min(_WARMUP_OF_EACH_COPY * copies, steps // 10))
         if {"update_every", "updates"}.isdisjoint(fixed):
             values |= _slower_bursts(settings, growth)
-    return {key: value for key, value in values.items() if key not in fixed and value != getattr(settings, key)}
+    return {key: value for key, value in values.items() if key not in fixed and value != getattr(settings, key, None)}
 
 
 def _slower_bursts(settings: Any, growth: int) -> dict[str, int]:

@@ -6,7 +6,7 @@ from rlkit.training.resolving import resolve
 def chosen(agent, env="CartPole-v1", **given):
     """Returns the settings that the number of copies has decided."""
     setup = resolve(agent, env, {"recipe": "none", "steps": "10M"} | given, {})
-    return {key: getattr(setup.agent, key) for key, x in setup.origins.items() if x.name == "number of copies"}
+    return {key: setup.config()[key] for key, x in setup.origins.items() if x.name == "number of copies"}
 
 
 @pytest.mark.parametrize("agent", ["dqn", "ppo", "a3c", "auto"])
@@ -15,7 +15,8 @@ def test_a_few_copies_change_nothing(agent):
 
 
 def test_ppo_gets_short_rollouts_and_large_minibatches():
-    assert chosen("ppo", num_envs=1024) == {"rollout_length": 16, "batch_size": 2048}
+    assert chosen("ppo", num_envs=1024) == {"rollout_length": 16, "batch_size": 2048, "overlap": True}
+    assert "overlap" not in chosen("ppo", num_envs=1024, overlap=False)
     assert chosen("ppo", num_envs=32, workers=2) == {"rollout_length": 64, "batch_size": 128}
 
 
