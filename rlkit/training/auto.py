@@ -67,7 +67,7 @@ def choose(task: Task, steps: int) -> Choice:
         reason = "a team with a centralised critic" if is_team else "a critic that sees more than the policy"
         return Choice("ppo", _PPO | {"shared": False}, reason)
     if task.has_bounded_box:
-        choice = _continuous(steps, BoxActions(actions).width, encoder.image_side > 0, task.limit)
+        choice = _continuous(steps, BoxActions(actions).width, encoder.image_side, task.limit)
     elif actions["kind"] == "discrete":
         if actions["sizes"][0] > _MANY_ACTIONS and not (encoder.image_side or encoder.sets or task.has_goals):
             return Choice("ppo", dict(_PPO_ON_VECTORS), "many discrete actions")
@@ -105,7 +105,7 @@ def _with_hindsight(choice: Choice, task: Task) -> Choice:
     return Choice(choice.agent, choice.settings | own, reason, if_endless)
 
 
-def _continuous(steps: int, action_width: int, images: bool, limit: int | None) -> Choice:
+def _continuous(steps: int, action_width: int, image_side: int, limit: int | None) -> Choice:
     """SAC with a small version of the normalised networks and categorical critic of SimbaV2 (Lee et al., 2025)."""
     settings: dict[str, Any] = {
         "num_envs": 8 if steps > 50_000 else 2,
@@ -133,13 +133,14 @@ def _continuous(steps: int, action_width: int, images: bool, limit: int | None) 
     }
     # A second critic guards against overestimation where a fall ends the episode. Elsewhere, its time buys updates.
     if_endless = {"num_critics": 1, "gamma": endless_discount(limit or 1000)}
-    if images:
-        settings |= {"shared_encoder": True, "random_shift": 4, "n_step": 3, "batch_size": 64}
+    if image_side:
+        shift = int(np.clip(image_side // 21, 1, 4))  # DrQ's 4 pixels are for a side of 84
+        settings |= {"shared_encoder": True, "random_shift": shift, "batch_size": 64}
         settings |= {"updates": _BURST // 8, "replay_size": 100_000, "lr": "linear:5e-4,1e-4,100%"}
     else:
         settings |= ROBUST
         if_endless |= {"n_step": 1, "updates": _BURST if steps <= 100_000 else _BURST * 3 // 4}
-    return Choice("sac", settings, "continuous actions and images" if images else "continuous actions", if_endless)
+    return Choice("sac", settings, "continuous actions" + (" and images" if image_side else ""), if_endless)
 
 
 def endless_discount(limit: int) -> float:
