@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any
 
 from rlkit.config import fields
@@ -40,11 +41,7 @@ def set_up_candidates(env: EnvLike, sources: list[Source], objects: dict[str, An
         task = Task.of(env_source(env, wrapping, run.train_wrappers), run.seed, seeing)
     game = None
     if run.timeline:
-        recorded = merged.values.keys() - fields.hints(RunSettings).keys()
-        fitting = [
-            name for name in auto.AGENTS if recorded <= fields.hints(find_agent(name)[1].Settings).keys()
-        ] or auto.AGENTS
-        choices = [auto.Choice(fitting[0], {}, "the settings that a budget of time has come to")]
+        choices = [auto.Choice(_agent_with(merged.values), {}, "the settings that a budget of time has come to")]
     elif game := _competitive_game(env, task.source, run):
         choices = [auto_games.choose(game, task)]
     elif run.dataset and (choice := offline.choose(objects.get("dataset", run.dataset), task.source, run.steps)):
@@ -70,6 +67,13 @@ def set_up_candidates(env: EnvLike, sources: list[Source], objects: dict[str, An
     if not setups:
         raise refusals[0]
     return setups
+
+
+def _agent_with(recorded: Collection[str]) -> str:
+    """Returns the first of `auto`'s agents that has all the settings which an earlier run has `recorded`."""
+    own = set(recorded) - fields.hints(RunSettings).keys()
+    fitting = (name for name in auto.AGENTS if own <= fields.hints(find_agent(name)[1].Settings).keys())
+    return next(fitting, auto.AGENTS[0])
 
 
 def _competitive_game(env: EnvLike, source: EnvSource, run: RunSettings) -> GameKind | None:

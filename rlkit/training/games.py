@@ -79,7 +79,7 @@ def settings_for_game(kind: GameKind, encoder: Encoder, actions: Space, known: C
     if kind.is_competitive and kind.is_hidden:
         # An equilibrium mixes its moves, and a best response to past policies would lead away from it.
         settings |= {"eval_stochastic": True}
-        if "magnet" in known and has_discrete_moves(actions):
+        if {"magnet", "log_barrier"}.issubset(known) and has_discrete_moves(actions):
             settings |= _REGULARISED
     return settings
 
