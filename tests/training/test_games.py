@@ -23,6 +23,7 @@ from rlkit.training.resolving import resolve
 
 NIM = "openspiel:nim(pile_sizes=2;3,is_misere=false)"
 QUICK = {"hidden": [32], "num_envs": 16, "rollout_length": 16, "epochs": 2, "summaries": ["none"], "progress": False}
+FIXED = {"log_barrier": 0.05}  # its default is a share of the budget, which an extension changes
 
 
 @pytest.fixture
@@ -138,7 +139,7 @@ def test_a_person_plays_in_the_terminal(nim, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("agent", "env", "more"),
     [
-        ("ppo", "openspiel:kuhn_poker", {"memory": "gru", "memory_size": 3, "epochs": 1, "rollout_length": 4}),
+        ("ppo", "openspiel:kuhn_poker", {"memory": "gru", "memory_size": 3, "epochs": 1, "rollout_length": 4} | FIXED),
         ("dqn", "classic/tictactoe-v3", {"warmup": 16, "updates": 1, "frame_stack": 2, "epsilon": 0.3}),
     ],
 )
