@@ -38,17 +38,20 @@ def migrate(values: dict[str, Any], agent_settings: Collection[str]) -> dict[str
     return values
 
 
+def may_predate_sets(values: dict[str, Any]) -> bool:
+    """Says whether a config is from a release that left out a Sequence, and does not say which entries are read."""
+    return "sets" not in values and not values.get("obs_keys")
+
+
 def leave_out_sequences(values: dict[str, Any], read: Sequence[str], left_out: Collection[str]) -> dict[str, Any]:
-    """Returns the config of a resumed run with `obs_keys`, if its release could not read a Sequence and left it out.
+    """Returns such a config with the `obs_keys` that go on leaving out a Sequence, if its run did leave one out.
 
     Args:
         values: The config.
         read: The entries of the observation that the run's policy reads.
         left_out: The kinds of the spaces that it does not.
     """
-    if "sets" in values or values.get("obs_keys") or "Sequence" not in left_out:
-        return values
-    return values | {"obs_keys": list(read)}
+    return values | {"obs_keys": list(read)} if "Sequence" in left_out else values
 
 
 def _without_conflicts(values: dict[str, Any]) -> dict[str, Any]:

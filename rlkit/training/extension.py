@@ -10,7 +10,7 @@ from typing import Any
 from rlkit.config.schedules import learning_rates, resume_schedules
 from rlkit.config.timeline import Timeline
 from rlkit.errors import FileError, SettingError
-from rlkit.migrations.config import leave_out_sequences
+from rlkit.migrations.config import leave_out_sequences, may_predate_sets
 from rlkit.policy.file import read_policy
 from rlkit.training.final_score import LAST
 from rlkit.training.folder import RunFolder
@@ -49,7 +49,8 @@ def check_extension_learns(settings: Any, step: int) -> None:
 def stored_config(folder: RunFolder, agent_settings: type) -> dict[str, Any]:
     """Returns the config of a run that is to go on reading what its last policy reads."""
     config = folder.config(agent_settings)
-    with contextlib.suppress(FileError):
-        encoder = read_policy(folder.path / LAST).spec.encoder()
-        return leave_out_sequences(config, encoder.entries, encoder.left_out.values())
+    if may_predate_sets(config):
+        with contextlib.suppress(FileError):
+            encoder = read_policy(folder.path / LAST).spec.encoder()
+            return leave_out_sequences(config, encoder.entries, encoder.left_out.values())
     return config
