@@ -41,6 +41,7 @@ RUNS = {
     "central-critic": ("ppo", TEAM, EPOCHS | {"global_state": True, "agent_id": True}),
     "dataset": ("td3", "Pendulum-v1", REPLAY | {"dataset": "data.npz", "offline_updates": 6}),
     "cloning": ("ppo", "Pendulum-v1", EPOCHS | {"dataset": "data.npz", "offline_updates": 4}),
+    "sequence": ("dqn", "sample_envs:Crowd-v0", REPLAY),
     "revision-1": ("dqn", SPOT, REPLAY | CONV | {"revision": 1}),
 }
 IMAGE_RUNS = {

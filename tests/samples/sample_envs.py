@@ -32,4 +32,24 @@ class Spot(gym.Env):
         return screen
 
 
+class Crowd(gym.Env):
+    """The entry `side` shows which action pays. Beside it is a Sequence, which format 2 left out."""
+
+    observation_space = spaces.Dict(side=spaces.Box(0, 1), others=spaces.Sequence(spaces.Box(0, 1)))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.show(), {}
+
+    def step(self, action):
+        reward = float(action == (self.side > 0.5))
+        return self.show(), reward, False, False, {}
+
+    def show(self):
+        self.side = self.np_random.random()
+        return {"side": np.float32([self.side]), "others": (np.float32([0.5]),)}
+
+
 gym.register("Spot-v0", Spot)
+gym.register("Crowd-v0", Crowd)
