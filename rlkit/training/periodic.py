@@ -161,7 +161,7 @@ class PeriodicTasks:
         assert self._run.time is not None
         ending = _SECONDS_TO_END + self._checkpoint_seconds
         if self._evaluator:
-            ending += self._evaluator.seconds_to_finish(self._timeline.end)
+            ending += self._evaluator.seconds_to_finish(self._timeline.end, self._run.time.seconds)
         return self._run.time.seconds - self.logger.seconds - ending
 
     def _settle_budget(self) -> None:

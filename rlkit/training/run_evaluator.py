@@ -25,6 +25,7 @@ from rlkit.training.setup import Setup
 _FREE_SECONDS = 10  # of evaluating, before its share of the run's time matters
 _TIME_SHARE, _TIMED_SHARE = 0.1, 0.05  # without and with a budget of time
 _FINAL_SETS = 3.5  # of episodes in a final score, on average
+_MOST_SHARE_ON_A_GUESS = 0.08  # of a budget of time, so that a wrong guess at the final score ends no run much early
 
 
 class RunEvaluator:
@@ -73,14 +74,23 @@ class RunEvaluator:
         """Whether evaluations have so far taken more than a small share of the run's time."""
         return self._seconds > max(self._free_seconds, self._share * (time.monotonic() - self._began))
 
-    def seconds_to_finish(self, last_step: int) -> float:
-        """Returns how long the last evaluation and the final score are expected to take, in a run of so many steps."""
+    def seconds_to_finish(self, last_step: int, budget: float) -> float:
+        """Returns the seconds to set aside for the last evaluation and the final score.
+
+        Args:
+            last_step: The step at which the run is expected to end.
+            budget: Its seconds in all.
+        """
         if self.latest is None:
             return 0.0
-        effort = Effort(self._episodes, last_step, float(np.mean(self.latest.lengths)))
+        mean_length = float(np.mean(self.latest.lengths))
+        effort = Effort(self._episodes, last_step, mean_length)
         is_like_one = self._is_batched or last_step == UNPLANNED  # a batch plays all episodes at once
         size = 1 if is_like_one else effort.episodes() / self._episodes
-        return self._latest_seconds * (1 + _FINAL_SETS * size) + self._rating_seconds
+        # An evaluation lasts as long as its longest episode. In a larger set, each copy's further episodes even out.
+        further = self._latest_seconds * _FINAL_SETS * (size - 1) * mean_length / max(self.latest.lengths)
+        least = self._latest_seconds * (1 + _FINAL_SETS) + self._rating_seconds
+        return max(least, min(least + further, _MOST_SHARE_ON_A_GUESS * budget))
 
     def evaluate(self, policy: Policy, step: int) -> dict[str, float]:
         """Returns the scores of the trainer's `policy` at the global `step`, by tag."""

@@ -83,6 +83,20 @@ def test_a_run_ends_with_its_time_and_its_schedules_and_its_config_repeats_it(ti
     assert same_weights(run, again) and again.agent.steps == run.agent.steps
 
 
+def test_a_few_long_episodes_do_not_end_a_run_early(timed, monkeypatch):
+    monkeypatch.setattr("rlkit.evaluation.final._SHARE", 0.1)  # so that a short run has a large final score
+
+    class Uneven(Slow):
+        def reset(self, *, seed=None, options=None):
+            first = super().reset(seed=seed)
+            self.length = 100 if self.np_random.random() < 0.1 else 3
+            return first
+
+    began = Clock.now
+    rlkit.train("dqn", functools.partial(Uneven, 0.002), **timed | {"update_every": 500, "updates": 1})
+    assert 54 < Clock.now - began < 66
+
+
 def test_a_resume_goes_on_with_what_is_left_and_more_time_extends_it(timed):
     began = Clock.now
     rlkit.train("dqn", Slow, out="run", callback=lambda line: line["seconds"] > 25, eval_every=0, **timed)
@@ -191,7 +205,8 @@ def test_a_rollout_of_slow_steps_is_a_small_part_of_the_time():
 
 def test_auto_stacks_and_shrinks_a_cameras_frames_for_continuous_control():
     camera = functools.partial(Slow, observed=Box(0, 255, (96, 96, 3), np.uint8))
-    assert resolve("auto", functools.partial(camera, actions=Box(-1, 1)), {}, {}).spaces[0].shape == (3, 32, 32, 3)
+    setup = resolve("auto", functools.partial(camera, actions=Box(-1, 1)), {}, {})
+    assert setup.spaces[0].shape == (3, 32, 32, 3) and setup.agent.random_shift == 1
     assert resolve("auto", camera, {}, {}).spaces[0].shape == (96, 96, 3)
     small = ShrinkFrames(Slow(observed=Box(0, 255, (3, 4), np.uint8)), 2)
     assert small.observation([[0, 2, 255, 255], [4, 6, 255, 254], [9, 9, 9, 9]]).tolist() == [[3, 255]]
