@@ -88,6 +88,23 @@ def test_the_kind_of_game_is_recognised(games):
         resolve("ppo", "openspiel:kuhn_pokr", {}, {})
 
 
+def test_a_board_with_continuous_moves_gets_no_log_barrier(games):
+    def on_a_board(moves):
+        class Board(games.Scripted):
+            def observation_space(self, agent):
+                return gym.spaces.Box(0, 1, (6, 7, 2))
+
+            def action_space(self, agent):
+                return moves
+
+            def observe(self, agent):
+                return np.full((6, 7, 2), self.count / 4, np.float32)
+
+        return resolve("auto", Board, {}, {}).agent
+
+    assert on_a_board(gym.spaces.Discrete(2)).log_barrier and on_a_board(gym.spaces.Box(-1, 1)).log_barrier is None
+
+
 def test_a_match_takes_every_seat(games):
     result = rlkit.evaluate(games.first_legal, "openspiel:tic_tac_toe", against="games:first_legal", episodes=10)
     assert result.info == {"win": 0.5, "draw": 0, "loss": 0.5}  # with these moves, the first player wins
