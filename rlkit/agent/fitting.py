@@ -18,8 +18,9 @@ from rlkit.errors import FileError, SettingError, SpaceError, suggest
 from rlkit.learner.settings import ComputeSettings
 from rlkit.policy.file import find_policy, read_policy
 from rlkit.spaces.actions import BoxActions
+from rlkit.spaces.leaves import entry_name
 from rlkit.spaces.left_out import refuse_left_out
-from rlkit.spaces.observations import CRITIC_INPUT, Encoder, Origins, Space, entry_name
+from rlkit.spaces.observations import CRITIC_INPUT, Encoder, Origins, Space
 from rlkit.spaces.picking import Picking
 from rlkit.spaces.sets import MOST_ROWS
 from rlkit.spaces.settings import Reading

@@ -18,7 +18,7 @@ from rlkit.envs import inspection
 from rlkit.envs.source import EnvSource
 from rlkit.experience.episodes import SUCCESS, Episodes
 from rlkit.spaces.actions import DiscreteActions
-from rlkit.spaces.observations import entry_name
+from rlkit.spaces.leaves import entry_name
 from rlkit.spaces.settings import Reading
 from rlkit.system.estimates import Estimate
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from rlkit.envs.masks import KEY as MASK
 from rlkit.envs.team_inputs import AGENT_ID
-from rlkit.spaces.observations import CRITIC_INPUT, Arrays, Encoder, Leaf
+from rlkit.spaces.leaves import Leaf
+from rlkit.spaces.observations import CRITIC_INPUT, Arrays, Encoder
 
 _FOLD = 64  # NumPy reduces a few long rows much faster than many short ones
 

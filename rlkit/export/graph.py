@@ -19,7 +19,7 @@ from rlkit.losses.distributions import shifted_mean
 from rlkit.networks.keras_backend import KerasNetwork, Tensors, prepare
 from rlkit.policy.policy import Policy
 from rlkit.spaces.actions import ILLEGAL, BoxActions, DiscreteActions, NestedActions, choices_of
-from rlkit.spaces.observations import Leaf
+from rlkit.spaces.leaves import Leaf
 from rlkit.spaces.picking import Picking
 from rlkit.spaces.sets import SetEncoder
 from rlkit.system.backend import Tensor, tf

@@ -11,7 +11,8 @@ from rlkit.envs.masks import KEY as MASK_KEY
 from rlkit.envs.team_inputs import AGENT_ID, own_path
 from rlkit.policy.model import ActingModel
 from rlkit.spaces.actions import ActionEncoder, DiscreteActions, NestedActions, Part
-from rlkit.spaces.observations import Encoder, Leaf
+from rlkit.spaces.leaves import Leaf
+from rlkit.spaces.observations import Encoder
 from rlkit.spaces.settings import Reading
 
 _USUAL_ROWS = 64

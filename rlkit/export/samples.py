@@ -10,7 +10,8 @@ import numpy as np
 from rlkit.envs.masks import KEY as MASK_KEY
 from rlkit.export.names import observation_leaves
 from rlkit.policy.model import ActingModel
-from rlkit.spaces.observations import Arrays, Leaf
+from rlkit.spaces.leaves import Leaf
+from rlkit.spaces.observations import Arrays
 from rlkit.spaces.sets import SetEncoder
 
 _NO_BOUND = 1e15

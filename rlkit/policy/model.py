@@ -14,7 +14,8 @@ from rlkit.networks.numpy_backend import KerasBinder, NumpyNetwork
 from rlkit.policy.spec import PolicySpec
 from rlkit.policy.team import AgentIds
 from rlkit.spaces.actions import action_encoder_for
-from rlkit.spaces.observations import Arrays, Encoder, Origins, Space, entry_values
+from rlkit.spaces.leaves import entry_values
+from rlkit.spaces.observations import Arrays, Encoder, Origins, Space
 from rlkit.spaces.picking import Picking
 
 

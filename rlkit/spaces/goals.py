@@ -11,7 +11,8 @@ import numpy as np
 from rlkit.envs.goals import KEYS
 from rlkit.envs.masks import leaves_of
 from rlkit.errors import SpaceError
-from rlkit.spaces.observations import Arrays, Encoder, Leaf, Space
+from rlkit.spaces.leaves import Leaf
+from rlkit.spaces.observations import Arrays, Encoder, Space
 
 
 class Columns(NamedTuple):

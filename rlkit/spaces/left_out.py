@@ -7,7 +7,8 @@ from typing import Any
 
 from rlkit.envs.team_inputs import AGENT_ID, GLOBAL_STATE
 from rlkit.errors import SpaceError
-from rlkit.spaces.observations import Encoder, entry_name, entry_values
+from rlkit.spaces.leaves import entry_name, entry_values
+from rlkit.spaces.observations import Encoder
 
 _TEXT_SPACES = ("Text", "MissionSpace")  # how the names of their classes end; the second is MiniGrid's
 

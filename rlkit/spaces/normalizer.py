@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rlkit.spaces.forgetting import ForgettingMoments
+from rlkit.spaces.leaves import Leaf
 from rlkit.spaces.moments import Moments
-from rlkit.spaces.observations import Arrays, Encoder, Leaf
+from rlkit.spaces.observations import Arrays, Encoder
 from rlkit.spaces.reward_normalizer import RewardNormalizer
 from rlkit.spaces.settings import ObservationSettings
 

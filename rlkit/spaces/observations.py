@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from rlkit.envs.masks import KEY as MASK
 from rlkit.envs.masks import leaves_of
 from rlkit.envs.team_inputs import AGENT_ID, GLOBAL_STATE, own_path
 from rlkit.errors import SpaceError, suggest
+from rlkit.spaces.leaves import Leaf, encode_leaf, entry_name
 from rlkit.spaces.sets import ANY_ROWS, SetEncoder
 from rlkit.spaces.settings import Reading
 
@@ -49,36 +50,6 @@ class Input(NamedTuple):
     def is_set(self) -> bool:
         """Whether it is a set, whose shape is (`ANY_ROWS`, width)."""
         return len(self.shape) == 2
-
-
-@dataclass(frozen=True)
-class Leaf:
-    """One array within an observation, and the input that it goes to."""
-
-    path: tuple[Any, ...]
-    space: Space
-    shape: tuple[int, ...]
-    input: str
-    dtype: str  # what it is cast to on receipt
-    layout: str | None = None  # of an image: "hw", "hwc" or "chw"; a leading axis counts as more channels
-    offsets: np.ndarray | None = None  # of discrete values: each one's first column, or first row of the embedding
-    frames: int = 1  # how many an image is known to stack
-    origin: np.ndarray | None = None  # what is subtracted from it in float64, before the cast to float32
-    rows: SetEncoder | None = None  # of a set, whose shape is that of its table
-
-    @property
-    def label(self) -> str:
-        """What errors call it."""
-        if self.path[:1] == (GLOBAL_STATE,):
-            name, keys = "state()", self.path[1:]
-        else:
-            name, keys = "observation", own_path(self.path)
-        return name + "".join(f"[{key!r}]" for key in keys)
-
-    @property
-    def width(self) -> int:
-        """The number of columns that it fills in a flat input."""
-        return math.prod(self.shape) if self.offsets is None else sum(self.space["sizes"])
 
 
 class Encoder:
@@ -166,10 +137,10 @@ class Encoder:
             observations: A list of N observations, or arrays [N, ...] that are nested as the space is.
         """
         if len(self.leaves) == 1:
-            return {self.leaves[0].input: _encode(self.leaves[0], observations)}
+            return {self.leaves[0].input: encode_leaf(self.leaves[0], observations)}
         parts: dict[str, list[np.ndarray]] = {name: [] for name in self.inputs}
         for leaf in self.leaves:
-            parts[leaf.input].append(_encode(leaf, observations))
+            parts[leaf.input].append(encode_leaf(leaf, observations))
         return {name: np.concatenate(arrays, axis=1) for name, arrays in parts.items()}
 
     def _add_for_critic(self, parts: list[Part]) -> None:
@@ -238,18 +209,6 @@ class Encoder:
             f"Reading {label} {shape} as a {height}x{width} image with {channels} channels "
             f"({layout}); image_layout overrides this."
         )
-
-
-def entry_name(path: tuple[Any, ...]) -> str:
-    """Returns what settings such as `obs_keys` call the entry at `path`."""
-    return "/".join(map(str, own_path(path))) or "observation"
-
-
-def entry_values(path: tuple[Any, ...], observations: Any) -> Any:
-    """Returns the entry at `path` of each of a list of observations, or of a nested batch."""
-    for key in path:
-        observations = [item[key] for item in observations] if isinstance(observations, list) else observations[key]
-    return observations
 
 
 def _with_origin(leaf: Leaf, origin: Sequence[float] | None) -> Leaf:
@@ -321,78 +280,3 @@ def _image_layout(space: Space, wanted: str) -> str | None:
     if min(middle, first if channels_last else last) < _LEAST_SIDE:
         return None
     return "hwc" if channels_last else "chw"
-
-
-def _encode(leaf: Leaf, observations: Any) -> np.ndarray:
-    """Returns one leaf of each observation in the form of its input."""
-    if leaf.rows:
-        return leaf.rows(_values(leaf, observations))
-    array = _receive(leaf, _values(leaf, observations))
-    if leaf.layout:
-        if leaf.layout == "hwc":
-            array = np.moveaxis(array, -1, -3)
-        return array.reshape(len(array), -1, *array.shape[-2:])
-    if array.ndim != 2:
-        array = array.reshape(len(array), -1)
-    if leaf.offsets is None:
-        return array
-    array -= leaf.space["starts"]
-    if ((array < 0) | (array >= leaf.space["sizes"])).any():
-        raise SpaceError(f"{leaf.label} is {array + leaf.space['starts']}, which is outside its space")
-    array += leaf.offsets
-    if leaf.input == "index":
-        return array.astype(np.int32)
-    one_hot = np.zeros((len(array), leaf.width), np.float32)
-    one_hot[np.arange(len(array))[:, None], array] = 1
-    return one_hot
-
-
-def _values(leaf: Leaf, observations: Any) -> Any:
-    try:
-        return entry_values(leaf.path, observations)
-    except (KeyError, IndexError, TypeError):
-        raise SpaceError(f"{leaf.label} is missing") from None
-
-
-def _receive(leaf: Leaf, observations: Any) -> np.ndarray:
-    """Returns a checked copy of the values of one leaf, stacked."""
-    whole = not leaf.dtype.startswith("float")
-    try:
-        array = np.array(observations, None if whole else leaf.dtype)
-    except (ValueError, TypeError, OverflowError):
-        array = np.empty(())
-    if array.ndim == 0 or array.shape[1:] != leaf.shape:
-        raise SpaceError(f"{leaf.label} must be numbers of shape {leaf.shape}, {_misfit(leaf, observations)}")
-    if whole:
-        return array if array.dtype == leaf.dtype else _cast_exactly(leaf, array)
-    if leaf.origin is not None:
-        array = (array - leaf.origin).astype(np.float32)
-    # A sum of squares is the quickest test, and only its overflow needs a second look.
-    if not math.isfinite(np.vdot(array, array)) and not np.isfinite(array).all():
-        raise SpaceError(f"{leaf.label} must be finite, but holds {array[~np.isfinite(array)][0]}")
-    return array
-
-
-def _cast_exactly(leaf: Leaf, array: np.ndarray) -> np.ndarray:
-    """Casts to the leaf's whole numbers, or raises a SpaceError if that would change a value."""
-    if np.can_cast(array.dtype, leaf.dtype):
-        return array.astype(leaf.dtype)
-    try:
-        with np.errstate(invalid="ignore"):
-            cast = array.astype(leaf.dtype)
-        changed = array[cast != array]
-    except (ValueError, TypeError, OverflowError):
-        changed = array.ravel()
-    if changed.size:
-        wanted = "whole numbers from 0 to 255" if leaf.dtype == "uint8" else "whole numbers"
-        raise SpaceError(f"{leaf.label} must be {wanted}, as its space says, but holds {changed.item(0)!r:.80}")
-    return cast
-
-
-def _misfit(leaf: Leaf, observations: Any) -> str:
-    """Returns the end of an error message, which says what was received."""
-    try:
-        shapes = [np.array(item, leaf.dtype).shape for item in observations]
-        return f"but has shape {next(shape for shape in shapes if shape != leaf.shape)}"
-    except (ValueError, TypeError, OverflowError, StopIteration):
-        return f"but received {observations!r:.80}"

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from rlkit.spaces.observations import Encoder, Leaf, entry_name, entry_values
+from rlkit.spaces.leaves import Leaf, entry_name, entry_values
+from rlkit.spaces.observations import Encoder
 
 _FAR = 2.0**12  # from here on, float32 moves in steps of 0.0005 or more
 

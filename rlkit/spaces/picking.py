@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from rlkit.errors import SpaceError
-from rlkit.spaces.observations import Arrays, Encoder, Space, entry_name, entry_values
+from rlkit.spaces.leaves import entry_name, entry_values
+from rlkit.spaces.observations import Arrays, Encoder, Space
 from rlkit.spaces.sets import rows_in_use, with_rows
 from rlkit.spaces.settings import Reading
 

@@ -30,7 +30,8 @@ from rlkit.policy.loading import load_policy
 from rlkit.policy.model import ActingModel
 from rlkit.policy.policy import Policy
 from rlkit.spaces.actions import choices_of
-from rlkit.spaces.observations import Arrays, Space, entry_values
+from rlkit.spaces.leaves import entry_values
+from rlkit.spaces.observations import Arrays, Space
 from rlkit.spaces.sets import SetEncoder
 from rlkit.system.blas import OneBlasThread
 

@@ -25,7 +25,8 @@ from rlkit.networks.layers import Activation
 from rlkit.policy import heads
 from rlkit.policy.spec import PolicySpec
 from rlkit.spaces.actions import BoxActions, NestedActions, action_encoder_for
-from rlkit.spaces.observations import Encoder, entry_name, entry_values
+from rlkit.spaces.leaves import entry_name, entry_values
+from rlkit.spaces.observations import Encoder
 from rlkit.spaces.settings import Reading
 
 pytestmark = pytest.mark.skipif(not (shutil.which("cc") and shutil.which("c++")), reason="there is no C compiler")

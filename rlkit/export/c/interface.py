@@ -13,7 +13,7 @@ from rlkit.export.names import action_parts, observation_leaves
 from rlkit.networks.c_code import identifier, quoted
 from rlkit.policy.model import ActingModel
 from rlkit.spaces.actions import NestedActions, Part, choices_of
-from rlkit.spaces.observations import Leaf
+from rlkit.spaces.leaves import Leaf
 
 _EXACT_IN_FLOAT = 2**24
 # These are the keywords of C and C++, and the lower-case names that compilers or their headers define.
