@@ -22,7 +22,10 @@ _EPISODES, _EVALUATION_SEED = 20, 10_000
 _LEAST_STEPS = 101_000  # in a shorter run `auto` makes more updates for each step, so the measured pace would not hold
 _INTERRUPTED = 128 + signal.SIGINT
 
-pace_of = functools.cache(pace.of_auto)
+
+@functools.cache
+def pace_of(root: Path, env: str) -> dict[str, float]:
+    return pace.measure([root], pace.words_of_auto(env))[0]
 
 
 def train_and_evaluate(root: Path, env: str, seed: int, seconds: float) -> dict[str, Any]:

@@ -1,8 +1,11 @@
-"""Steady steps per second of this checkout and of another, in alternating rounds."""
+"""Steady steps per second of this checkout and of another, which take turns."""
 
 import argparse
+import contextlib
 import math
+import signal
 import statistics
+import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -16,53 +19,83 @@ from benchmarks.speed.throughput import WORKLOADS
 
 AUTO = {"auto-cheetah": "HalfCheetah-v5", "auto-walker": "Walker2d-v5"}
 AUTO_STEPS = 200_000  # `auto` goes by the budget, and this is about that of five minutes
-_AUTO_SECONDS, _OTHER_SECONDS = 12, 5  # of steady work
+_TURNS = 8
 _POLL_SECONDS = 0.02
 
 
 class Mark(NamedTuple):
-    """A mark is a line of metrics, with the age and the CPU time of the process when the line appeared."""
+    """A mark is a line of metrics, with the time that the process had run and its CPU time when the line appeared."""
 
     line: dict[str, float]
     age: float
     cpu_seconds: float
 
 
-def measure(root: Path, words: list[Any], seconds: float) -> dict[str, float]:
-    """Trains for so many `seconds` from the second line of metrics after an update, by when all has been compiled."""
-    marks: list[Mark] = []
-    began = time.monotonic()
-    words = ["train", *words, "--out", "run"]
-    with tempfile.TemporaryDirectory() as folder, checkouts.started(root, words, folder) as child:
-        while len(marks) < 3 or marks[-1].line["seconds"] - marks[1].line["seconds"] < seconds:
+class Training:
+    """A training is a process of `rlkit train` that is paused between its turns."""
+
+    def __init__(self, root: Path, child: subprocess.Popen[bytes], folder: str) -> None:
+        self._root, self._child, self._folder = root, child, folder
+        self._marks: list[Mark] = []
+
+    def take_turn(self, seconds: float) -> None:
+        """Trains for so many `seconds`, and then up to the next line of metrics."""
+        began = time.monotonic()
+        self._child.send_signal(signal.SIGCONT)
+        time.sleep(seconds)
+        seen = len(self._lines())
+        while len(lines := self._lines()) == seen:
             time.sleep(_POLL_SECONDS)
-            if child.poll() is not None:
-                raise checkouts.failure(root, folder)
-            for line in [line for line in checkouts.metrics(folder) if line["updates"]][len(marks) :]:
-                marks.append(Mark(line, time.monotonic() - began, sum(psutil.Process(child.pid).cpu_times()[:2])))
-    first, last = marks[1], marks[-1]
-    steps, updates, elapsed = (last.line[key] - first.line[key] for key in ("step", "updates", "seconds"))
-    return {
-        "steps_per_second": steps / elapsed,
-        "updates_per_step": updates / steps,
-        "cpu_microseconds_per_step": 1e6 * (last.cpu_seconds - first.cpu_seconds) / steps,
-        "start_seconds": first.age - first.line["step"] * elapsed / steps,  # what the steady pace does not explain
-    }
+            if self._child.poll() is not None:
+                raise checkouts.failure(self._root, self._folder)
+        self._child.send_signal(signal.SIGSTOP)
+        age = time.monotonic() - began + (self._marks[-1].age if self._marks else 0)
+        self._marks.append(Mark(lines[-1], age, sum(psutil.Process(self._child.pid).cpu_times()[:2])))
+
+    def figures(self) -> dict[str, float]:
+        """Returns the pace from the end of the second turn, by when all has been compiled."""
+        first, last = self._marks[1], self._marks[-1]
+        steps, updates = (last.line[key] - first.line[key] for key in ("step", "updates"))
+        elapsed = last.age - first.age
+        return {
+            "steps_per_second": steps / elapsed,
+            "updates_per_step": updates / steps,
+            "cpu_microseconds_per_step": 1e6 * (last.cpu_seconds - first.cpu_seconds) / steps,
+            "start_seconds": first.age - first.line["step"] * elapsed / steps,  # what the steady pace does not explain
+        }
+
+    def _lines(self) -> list[dict[str, float]]:
+        return [line for line in checkouts.metrics(self._folder) if line["updates"]]
 
 
-def of_auto(root: Path, env: str) -> dict[str, float]:
-    return measure(root, ["auto", env, "--steps", AUTO_STEPS, "--eval-every", 0], _AUTO_SECONDS)
+def measure(roots: list[Path], words: list[Any]) -> list[dict[str, float]]:
+    """Returns the figures of each checkout. Their turns are short, so that the machine's drift slows all alike."""
+    with contextlib.ExitStack() as stack:
+        trainings = []
+        for root in roots:
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            child = stack.enter_context(checkouts.started(root, ["train", *words, "--out", "run"], folder))
+            trainings.append(Training(root, child, folder))
+            for _ in range(2):
+                trainings[-1].take_turn(0)
+        for training in trainings * _TURNS:
+            training.take_turn(0.5)
+        return [training.figures() for training in trainings]
 
 
-def of_workload(root: Path, name: str) -> dict[str, float]:
+def words_of_auto(env: str) -> list[Any]:
+    return ["auto", env, "--steps", AUTO_STEPS, "--eval-every", 0]
+
+
+def words_of(name: str) -> list[Any]:
     if name in AUTO:
-        return of_auto(root, AUTO[name])
-    words = [name.split("-")[0], WORKLOADS[name].env, "--steps", "10m", "--recipe", "none"]
-    return measure(root, [*words, "--config", Path(__file__).with_name(f"{name}.toml").absolute()], _OTHER_SECONDS)
+        return words_of_auto(AUTO[name])
+    config = Path(__file__).with_name(f"{name}.toml").absolute()
+    return [name.split("-")[0], WORKLOADS[name].env, "--steps", "10m", "--recipe", "none", "--config", config]
 
 
 def compare(name: str, other: Path, rounds: int) -> dict[str, Any]:
-    runs = [{"this": of_workload(checkouts.THIS, name), "other": of_workload(other, name)} for _ in range(rounds)]
+    runs = [dict(zip(("this", "other"), measure([checkouts.THIS, other], words_of(name)))) for _ in range(rounds)]
     medians = {
         side: {key: statistics.median(run[side][key] for run in runs) for key in runs[0][side]} for side in runs[0]
     }
