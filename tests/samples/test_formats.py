@@ -163,5 +163,5 @@ def test_a_policy_file_and_a_run_with_a_best_policy_of_format_1_open():
 
 def test_the_samples_are_small_and_name_no_folder():
     data = b"".join(path.read_bytes() for path in HERE.glob("format-*/**/*") if path.is_file())
-    assert len(RUNS) == 22 and len(data) < 700_000
+    assert len(RUNS) == 23 and len(data) < 700_000
     assert not re.search(rb"""["' ]/\w+/\w+/""", data)
