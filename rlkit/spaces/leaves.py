@@ -15,7 +15,7 @@ from rlkit.spaces.sets import SetEncoder
 
 @dataclass(frozen=True)
 class Leaf:
-    """One array within an observation, and the input that it goes to."""
+    """A leaf is one array within an observation, with the input that it goes to."""
 
     path: tuple[Any, ...]
     space: dict[str, Any]  # as `rlkit.envs.spaces.describe` gives it
