@@ -2,41 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rlkit.agent.agent import Agent
-from rlkit.agent.fitting import fit_settings
 from rlkit.config import fields, registry
 from rlkit.config.run_settings import RunSettings
-from rlkit.config.sources import Merged, Source, merge
-from rlkit.config.synonyms import refuse_unknown
+from rlkit.config.sources import Source
 from rlkit.config.timeline import Timeline
 from rlkit.envs.atari import is_atari
-from rlkit.envs.process import reporting_exits
 from rlkit.envs.source import EnvLike, EnvSource
 from rlkit.envs.spaces import describe
-from rlkit.envs.wrapping import Wrapping
 from rlkit.errors import EnvError, SettingError
 from rlkit.evaluation.api import find_opponent
 from rlkit.evaluation.players import Player
 from rlkit.evaluation.protocol import describe_evaluation
 from rlkit.experience.settings import HindsightSettings
-from rlkit.networks.description import read_layer
-from rlkit.networks.torsos import USER_KINDS
-from rlkit.spaces.observations import Encoder, Origins
-from rlkit.spaces.origins import find_origin, needs_origin
 from rlkit.spaces.picking import Picking
-from rlkit.training import auto, offline
-from rlkit.training.games import GameKind, kind_of_game, settings_for_game
+from rlkit.training import offline
+from rlkit.training.games import GameKind, kind_of_game
 from rlkit.training.goal_env import find_goal_env
-from rlkit.training.many_copies import for_many_copies
+from rlkit.training.request import Request, env_source, read_request
+from rlkit.training.run_fitting import defaults_for_game, fit_new_run, fit_run
 from rlkit.training.setup import EVALUATIONS, LITERATURE, Setup
-
-_STEPS_OF_MANY_COPIES = 20_000  # in a second, roughly
-_GAME = "kind of game"
 
 
 def set_up(
@@ -63,59 +52,34 @@ def set_up(
         team: The order of a team's agents, if it is settled.
         game: The kind of a game, if that has been found out.
     """
-    merged = merge(sources, (RunSettings, cls.Settings), objects)
-    refuse_unknown(merged.values, fields.hints(RunSettings) | fields.hints(cls.Settings), name)
-    asked = fields.build(cls.Settings, merged.of(cls.Settings), name)
-    _check_without_env(asked)
-    asked_of_run = offline.with_offline_updates(fields.build(RunSettings, merged.of(RunSettings), name), asked)
-    wrapping = asked_of_run.wrapping()
-    source = env_source(env, wrapping, asked_of_run.train_wrappers).in_order(team)
-    with contextlib.closing(source.make_batch(1, 0)) as sample:
-        spaces = (sample.observation_space, sample.action_space)
-    if is_new and source.refusals:
-        raise EnvError(source.refusals[0])
-    if is_new and source.game and not any(each.name == _GAME for each in sources):
-        encoder, actions = Encoder(describe(spaces[0]), asked), describe(spaces[1])
-        for_game = settings_for_game(game or kind_of_game(source), encoder, actions, fields.hints(cls.Settings))
-        return set_up(name, cls, env, [Source.tuned(_GAME, for_game), *sources], objects, is_new, team)
-    sources = [*sources, *_size_of_simulator(source, asked_of_run, merged.origins.get("num_envs"))]
-
-    dataset: Any = objects.get("dataset", asked_of_run.dataset)
-    if is_new and asked_of_run.offline_updates:
-        sources = [Source.tuned("dataset", offline.default_settings(dataset, asked_of_run, asked)), *sources]
-    if is_new and source.frames > 1 and asked.image_layout == "auto":
-        sources = [*sources, Source.tuned("frame stack", {"image_layout": "stacked"})]
-    settings, encoder, merged = fit_settings(cls, *spaces, sources, objects)
-    if is_new and needs_origin(settings, encoder) and (origin := _first_origin(source, encoder)):
-        sources = [*sources, Source.tuned("first observation", {"obs_origin": origin})]
-        settings, encoder, merged = fit_settings(cls, *spaces, sources, objects)
-    run = fields.build(RunSettings, merged.of(RunSettings) | {"offline_updates": asked_of_run.offline_updates}, name)
-    steps = int(run.time.seconds * _STEPS_OF_MANY_COPIES) if run.time else run.steps
-    if is_new and (scaled := for_many_copies(settings, run.num_envs * run.workers, steps, _fixed(merged))):
-        sources = [*sources, Source.tuned("number of copies", scaled)]
-        settings, encoder, merged = fit_settings(cls, *spaces, sources, objects)
-        run = dataclasses.replace(run, **{key: value for key, value in scaled.items() if hasattr(run, key)})
+    asked = read_request(name, cls, env, sources, objects, team)
+    if is_new and asked.source.refusals:
+        raise EnvError(asked.source.refusals[0])
+    if is_new and asked.source.game:  # its defaults change what the players see, so the environment is made again
+        sources = [defaults_for_game(asked, game or kind_of_game(asked.source)), *sources]
+        asked = read_request(name, cls, env, sources, objects, team)
+    sources = [*sources, *_size_of_simulator(asked.source, asked.run, asked.merged.origins.get("num_envs"))]
+    run, (settings, encoder, merged) = fit_new_run(asked, sources) if is_new else fit_run(asked, sources)
     if run.remote and cls.learns_in_workers and settings.devices:
         raise SettingError(
             f"{name}'s workers compute the gradients, so devices has none to split. Keep one of the two."
         )
 
+    source, sample = asked.source, asked.sample
     uses_hindsight = isinstance(settings, HindsightSettings) and settings.her
-    goal_env = find_goal_env(sample, encoder, wrapping) if uses_hindsight else None
-    eval_env = objects.get("eval_env", asked_of_run.eval_env)
-    elsewhere = None if eval_env is None else env_source(eval_env, wrapping).in_order(source.agents)
-    if elsewhere and elsewhere.is_callable:  # only a copy shows its wrappers, and what tells it from another
-        elsewhere.make_batch(1, 0).close()
-        if is_new and elsewhere.refusals:
-            raise EnvError(f"In eval_env, {elsewhere.refusals[0]}")
+    goal_env = find_goal_env(sample, encoder, asked.run.wrapping()) if uses_hindsight else None
+    elsewhere = _source_of_eval_env(asked, is_new)
     eval_source = elsewhere or source.for_evaluation()
     run = _fit_to_vector(run, source, eval_source)
     thins_evaluations = run.eval_every is None and run.stop_at is None
     run, timeline = _with_timeline(run)
     if run.eval_every is None and timeline is None:
         run = dataclasses.replace(run, eval_every=max(run.last_step // EVALUATIONS, 1000))
-    if run.evaluates and eval_env is None:
+    if run.evaluates and elsewhere is None:
         source, eval_source = source.beside_other_copies(), eval_source.beside_other_copies()
+    dataset = (
+        offline.read_dataset(asked.dataset, run, settings, source, sample, encoder, is_new) if run.dataset else None
+    )
     return Setup(
         agent_name=name,
         agent_class=cls,
@@ -125,15 +89,15 @@ def set_up(
         source=source,
         eval_source=eval_source if run.evaluates else None,
         evaluation=describe_evaluation(run, elsewhere),
-        spaces=spaces,
+        spaces=asked.spaces,
         images=encoder.image_side > 0,
         objects=objects,
         goal_env=goal_env,
         thins_evaluations=thins_evaluations,
         timeline=timeline,
         opponent=_opponent(objects.get("against", run.against), source),
-        picking=Picking.of(encoder, describe(spaces[1]), settings),
-        dataset=offline.read_dataset(dataset, run, settings, source, sample, encoder, is_new) if run.dataset else None,
+        picking=Picking.of(encoder, describe(sample.action_space), settings),
+        dataset=dataset,
     )
 
 
@@ -157,10 +121,16 @@ def preset(env: EnvLike, values: Mapping[str, Any]) -> list[Source]:
     return []
 
 
-def env_source(env: EnvLike, wrapping: Wrapping, train_wrappers: tuple[str, ...] | None = None) -> EnvSource:
-    """Returns the source of an environment's copies. This may import the user's code."""
-    with reporting_exits(env if isinstance(env, str) else "A wrapper", "importing it"):
-        return EnvSource(env, wrapping, train_wrappers)
+def _source_of_eval_env(asked: Request, is_new: bool) -> EnvSource | None:
+    eval_env = asked.objects.get("eval_env", asked.run.eval_env)
+    if eval_env is None:
+        return None
+    source = env_source(eval_env, asked.run.wrapping()).in_order(asked.source.agents)
+    if source.is_callable:  # only a copy shows its wrappers, and what tells it from another
+        source.make_batch(1, 0).close()
+        if is_new and source.refusals:
+            raise EnvError(f"In eval_env, {source.refusals[0]}")
+    return source
 
 
 def _opponent(against: Any, source: EnvSource) -> Player | None:
@@ -176,27 +146,6 @@ def _with_timeline(run: RunSettings) -> tuple[RunSettings, Timeline | None]:
     if run.timeline and not run.time and run.timeline.end == run.last_step:
         return run, run.timeline
     return dataclasses.replace(run, timeline=None), Timeline() if run.time else None
-
-
-def _fixed(merged: Merged) -> set[str]:
-    """Returns the names of the settings that the user or a recipe has given, or `auto` for the copies that it runs."""
-    fixed = {key for key, source in merged.origins.items() if source.by_user or source.name.startswith("recipe ")}
-    if "rollout_length" in merged.origins and merged.origins["rollout_length"].name == auto.NAME:
-        return fixed | {"rollout_length", "batch_size"}
-    return fixed
-
-
-def _first_origin(source: EnvSource, encoder: Encoder) -> Origins:
-    """Resets a copy for it, since workers and datasets need one origin before the run's first step."""
-    with contextlib.closing(source.make_batch(1, 0)) as sample:
-        return find_origin(encoder, sample.reset().observations)
-
-
-def _check_without_env(settings: Any) -> None:
-    for table in (*settings.layers, *getattr(settings, "critic_layers", ())):
-        read_layer(table, USER_KINDS)
-    if settings.fine_tune and not settings.init_from:
-        raise SettingError("fine_tune needs a run or a policy to start from. Give init_from too.")
 
 
 def _size_of_simulator(source: EnvSource, run: RunSettings, origin: Source | None) -> list[Source]:

@@ -15,10 +15,11 @@ from rlkit.errors import SettingError
 from rlkit.spaces.settings import ObservationSettings
 from rlkit.system.machine import cores
 from rlkit.training import auto, auto_games, auto_timed, offline
-from rlkit.training.agent_setup import env_source, find_agent, preset, set_up
+from rlkit.training.agent_setup import find_agent, preset, set_up
 from rlkit.training.auto_pipeline import with_pipeline
 from rlkit.training.costs import Costs
 from rlkit.training.games import GameKind, is_zero_sum, kind_of_game
+from rlkit.training.request import env_source
 from rlkit.training.setup import Setup
 from rlkit.training.task import Task
 
