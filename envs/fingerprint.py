@@ -6,6 +6,7 @@ import inspect
 import zlib
 from typing import Any
 
+import numpy as np
 from gymnasium.vector import SyncVectorEnv
 
 from rlkit.envs import inspection
@@ -14,6 +15,7 @@ from rlkit.system.secrets import without_secrets
 # These wrappers check, record or draw, and these arguments vary between the copies or the runs of one task.
 _INCIDENTAL_MODULES = ("gymnasium.wrappers.common", "gymnasium.wrappers.rendering")
 _INCIDENTAL_ARGUMENTS = {"seed", "render_mode", "num_envs", "vectorization_mode"}
+_DEEPEST = 4  # lists and dicts within each other
 
 
 def fingerprint(env: Any) -> str:
@@ -26,17 +28,28 @@ def fingerprint(env: Any) -> str:
 
 
 def _arguments(layer: Any) -> list[tuple[str, Any]]:
-    """Returns the plain arguments that `gymnasium.make` noted, or that the constructor kept under their own names."""
+    """Returns the arguments that `gymnasium.make` noted, or that the constructor kept under their own names."""
     attributes = vars(layer)
     try:
         names = list(inspect.signature(type(layer).__init__).parameters)
     except ValueError:  # a native class may have no signature
         names = []
     found = dict(getattr(attributes.get("spec"), "kwargs", {})) | {x: attributes[x] for x in names if x in attributes}
-    plain = {name: x for name, x in found.items() if name not in _INCIDENTAL_ARGUMENTS and _is_plain(x)}
-    return sorted(without_secrets(plain).items())  # a new token makes no new task
+    given = {name: _as_data(x) for name, x in found.items() if name not in _INCIDENTAL_ARGUMENTS}
+    return sorted(without_secrets(given).items())  # a new token makes no new task
 
 
-def _is_plain(value: Any) -> bool:
-    """A list is not, since it may be one that the environment fills."""
-    return all(map(_is_plain, value)) if isinstance(value, tuple) else isinstance(value, int | float | str)
+def _as_data(value: Any, depth: int = 0) -> Any:
+    """Returns what an argument holds, in a form that is the same in every process. Other objects come to None."""
+    if isinstance(value, int | float | str):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        return None if value.dtype.hasobject else (value.shape, zlib.crc32(value.tobytes()))
+    if depth == _DEEPEST:
+        return None
+    if isinstance(value, list | tuple):
+        return [_as_data(item, depth + 1) for item in value]
+    if isinstance(value, dict):
+        keys = sorted((key for key in value if isinstance(key, str | int)), key=str)
+        return {key: _as_data(value[key], depth + 1) for key in keys if key not in _INCIDENTAL_ARGUMENTS}
+    return None

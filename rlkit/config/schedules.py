@@ -138,23 +138,28 @@ def fix_schedules(settings: Settings, budget: int | Timeline) -> Settings:
     return dataclasses.replace(settings, **fixed)  # type: ignore[type-var]
 
 
-def resume_schedules(settings: Settings, first_config: Mapping[str, Any], first_budget: int, budget: int) -> Settings:
+def resume_schedules(
+    settings: Settings, first_config: Mapping[str, Any], first_budget: int, budget: int | Timeline
+) -> Settings:
     """Returns a copy of a resumed run's `settings` whose schedules go on as they began.
 
     An unedited percentage keeps the length that it had at first, so that an extension equals an unbroken run. But a
-    learning rate that was to reach 0 takes the same share of the longer run, which would otherwise learn nothing.
+    learning rate that falls to 0, or over 100% of the run, takes the same share of the longer run, which would
+    otherwise learn next to nothing.
 
     Args:
         settings: The dataclass.
         first_config: The settings with which the run began, as they are stored.
         first_budget: The steps that it was to take then.
-        budget: The steps that it is to take now.
+        budget: The steps that it is to take now, or the timeline of the time that it has been given since.
     """
     resumed, rates = {}, learning_rates(settings)
+    is_extended = isinstance(budget, Timeline) or budget > first_budget
     for name, value in vars(settings).items():
         if isinstance(value, Schedule) and value.plain() == first_config.get(name):
             resumed[name] = first = value.within(first_budget)
-            if name in rates and first.kind == "linear" and first(first_budget) == 0 and budget > first_budget:
+            runs_out = first.kind == "linear" and (first.fraction == 1 or first(first_budget) == 0)
+            if is_extended and name in rates and runs_out:
                 share = first.fraction or round(first.steps[0] / first_budget, 6)
                 resumed[name] = Schedule("linear", first.values, fraction=share).within(budget)
     return dataclasses.replace(settings, **resumed)  # type: ignore[type-var]

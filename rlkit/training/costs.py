@@ -48,12 +48,14 @@ class Costs(NamedTuple):
 def measure_costs(source: EnvSource, run: RunSettings, picking: Picking | None, starts_trained: bool) -> Costs:
     """Plays random actions for a moment, and times a matrix product.
 
-    A run that `starts_trained` may be meant to spare a real device all random actions, so it gets none here either.
+    A simulator without a time limit plays on until an episode ends. A real device does not, and in a run that
+    `starts_trained`, which may be meant to spare it all random actions, it gets none here either.
     """
     assert run.time is not None
     seed, patience = derive_seed(run.seed, 0, 0, 0, 1), _MOST_SHARE_OF_AN_EPISODE * run.time.seconds
     with contextlib.closing(source.make_batch(run.num_envs if source.is_batched else 1, seed)) as envs:
-        if starts_trained and not envs.is_simulator:
+        is_simulator = envs.is_simulator
+        if starts_trained and not is_simulator:
             return Costs()
         choose, step, limit = random_actions(envs, seed, picking), envs.reset(), time_limit(source, envs)
         steps, seconds, episodes, terminates = 0, 0.0, 0, False
@@ -62,7 +64,7 @@ def measure_costs(source: EnvSource, run: RunSettings, picking: Picking | None, 
 
         def goes_on() -> bool:
             played = time.perf_counter() - start
-            awaits_an_end = not limit and not episodes and steps < _LONG_EPISODE
+            awaits_an_end = is_simulator and not limit and not episodes and steps < _LONG_EPISODE
             return steps < _LEAST_STEPS or played < _SECONDS or (awaits_an_end and played < patience)
 
         while goes_on():

@@ -32,7 +32,7 @@ def as_it_began(setup: Setup, description: Mapping[str, Any]) -> Setup:
         return setup
     counts = (first_config.get(key) for key in ("steps", "offline_updates"))
     first_budget = sum(count for count in counts if isinstance(count, int)) or setup.run.last_step
-    budget = first_budget if setup.run.time else setup.run.last_step
+    budget = setup.timeline or setup.run.last_step
     return dataclasses.replace(setup, agent=resume_schedules(setup.agent, first_config, first_budget, budget))
 
 

@@ -138,6 +138,14 @@ def test_changing_schedules_neither_retrace_nor_leak(lab, name, schedule):
     assert min(np.diff(blocks)) < 200
 
 
+@pytest.mark.parametrize("name", ["dqn", "a3c"])
+def test_your_own_loop_refuses_a_reward_that_is_not_finite(lab, name):
+    agent, obs = lab.make(name, env := Cue()), env.reset(seed=0)[0]
+    with pytest.raises(rlkit.Error, match="reward must be finite"):
+        agent.observe(obs, agent.act(obs), np.nan, obs, False, False)
+    assert agent.steps == 0
+
+
 # A runtime knows no agent. On Ray, A3C's workers send gradients here, and DQN's send rollouts in workers/test_ray.py.
 ON_RAY = [pytest.param("a3c", "ray", marks=pytest.mark.ray)]
 

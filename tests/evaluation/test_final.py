@@ -75,6 +75,20 @@ def test_a_policy_that_never_changes_has_one_score_and_the_run_reports_fresh_epi
     assert run.score == again.mean != periodic[0]
 
 
+def test_the_score_is_that_of_the_policy_handed_over_when_the_last_is_worse():
+    class Fixed(Coin):
+        def judge(self, choice):
+            return choice, True, False
+
+    def prefer_the_reward_only_in_the_middle(agent):
+        agent.variables_by_path()["q/online/head/bias"].assign([0, 9] if agent.steps < 400 else [9, 0])
+
+    hooks = [rlkit.Every(200, prefer_the_reward_only_in_the_middle)]
+    run = rlkit.train("dqn", Fixed, hooks=hooks, dueling=False, **QUICK)
+    assert run.score == rlkit.evaluate(run.policy, Fixed).mean == 1
+    assert rlkit.evaluate(rlkit.load_policy(run.path, last=True), Fixed).mean == -1
+
+
 def test_a_resume_makes_up_for_a_final_score_that_a_stop_prevented():
     run = rlkit.train("dqn", "CartPole-v1", **QUICK)
     stored = (run.path / "final.json").read_text()

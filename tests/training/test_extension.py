@@ -30,6 +30,12 @@ def test_a_rate_that_falls_to_zero_stretches_with_the_run(small, length):
         assert rlkit.resume("run", steps=steps).agent.settings.lr(20) == approx(1 - 20 / total)
 
 
+def test_an_extension_does_not_stay_at_the_end_of_the_default_rate(small):
+    first = train({key: value for key, value in small.items() if key != "lr"}).agent.settings.lr
+    assert first(20) == approx(1e-5)
+    assert rlkit.resume("run", steps=40).agent.settings.lr(20) == approx(first(10))
+
+
 def test_an_extension_that_cannot_learn_is_refused(small):
     before = (train(small, lr="piecewise:0=1,10=0").path / "config.toml").read_text()
     with pytest.raises(SettingError, match="would learn nothing"):

@@ -93,6 +93,22 @@ def test_callables_are_told_apart_by_what_they_make():
     assert short.differs_from(task(lambda: gym.wrappers.TimeLimit(Constant(length=2), 1)))
     assert short.differs_from(task(lambda: gym.wrappers.ClipReward(Constant(length=2), 0, 0.5)))
 
+    def lake(*rows):
+        return task(lambda: gym.make("FrozenLake-v1", desc=list(rows)))
+
+    assert lake("SF", "HG") == lake("SF", "HG") and lake("SF", "HG").differs_from(lake("SH", "FG"))
+
+    class Configured(Constant):
+        def __init__(self, config):
+            super().__init__()
+            self.config = config
+
+    def configured(prices, **more):
+        return task(lambda: Configured({"prices": np.array(prices), "client": object(), **more}))
+
+    assert configured([1, 2], seed=1, token="old") == configured([1, 2], token="new", seed=2)
+    assert configured([1, 2]).differs_from(configured([1, 3]))
+
     class Remote(Constant):
         def __init__(self, token, seed):
             super().__init__()

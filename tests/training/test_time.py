@@ -109,7 +109,8 @@ def test_a_resume_goes_on_with_what_is_left_and_more_time_extends_it(timed):
         rlkit.resume("run", env=Slow, time="30s")
     longer = rlkit.resume("run", env=Slow, time="90s")
     assert longer.agent.steps == pytest.approx(1.5 * steps, rel=0.1)
-    assert longer.metrics[-1]["train/lr"] == pytest.approx(0.001)
+    rates = [line["train/lr"] for line in longer.metrics if line["step"] > steps]
+    assert rates[0] > 0.005 and rates[-1] == pytest.approx(0.001) and rates == sorted(rates, reverse=True)
     assert rlkit.resume("run", env=Slow, steps=2000).agent.steps == 2000
 
 
@@ -194,6 +195,13 @@ def test_the_probe_waits_for_an_episode_to_end_and_spares_a_device_that_starts_t
     assert probe(Slow, starts_trained=True).step == pytest.approx(0.05, rel=0.01)
     began = Clock.now
     assert probe(Device, starts_trained=True) == Costs() and Clock.now - began < 0.05
+
+
+def test_a_device_makes_no_more_moves_than_it_takes_to_time_a_step():
+    setup = resolve("dqn", functools.partial(Device, length=10**6), {"time": "1h", "num_envs": 1, "eval_every": 0}, {})
+    began = Clock.now
+    assert measure_costs(setup.source, setup.run, None, False).step == pytest.approx(0.05, rel=0.01)
+    assert Clock.now - began < 0.25
 
 
 def test_a_rollout_of_slow_steps_is_a_small_part_of_the_time():

@@ -84,6 +84,24 @@ def test_a_stalled_tracker_holds_nothing_up(stalls, client, train, monkeypatch, 
         released.set()
 
 
+def test_a_stalled_tracker_does_not_hold_up_the_save_on_sigterm(client, train, monkeypatch):
+    released = threading.Event()
+    client.send.side_effect = lambda *_: released.wait(60)
+    monkeypatch.setattr(trackers, "SECONDS_TO_WAIT", 0.1)
+    try:
+        with pytest.raises(SystemExit):
+            train(histogram_every=100, hooks=[rlkit.Every(200, lambda _: signal.raise_signal(signal.SIGTERM))])
+        assert list(Path("run/checkpoints").glob("step-*")) and not client.finish.called
+    finally:
+        released.set()
+
+
+def test_a_job_names_its_trackers_run(client, train, monkeypatch):
+    monkeypatch.setenv(trackers.NAME_VARIABLE, "suite: dqn, seed 1")
+    train()
+    assert client.open.call_args.args[0] == "suite: dqn, seed 1"
+
+
 def test_a_tracker_that_answers_late_gets_every_line(client, train, monkeypatch):
     released = threading.Event()
     client.open.side_effect = lambda *_: released.wait(60) and {"id": "1"}
