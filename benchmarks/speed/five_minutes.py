@@ -1,6 +1,6 @@
 """The score that `auto` reaches in five minutes, in this checkout and in another. It skips the runs that --out holds.
 
-A short run first measures each side's pace, so that its budget of steps, which the learning rate falls over, ends when
+A run of a minute first measures each side's pace, so that its budget of steps, which the learning rate falls over, ends when
 the time does. The time includes the start of the process, and a run that has not ended by then is interrupted.
 """
 
@@ -20,12 +20,13 @@ from benchmarks.speed import checkouts, pace
 
 _EPISODES, _EVALUATION_SEED = 20, 10_000
 _LEAST_STEPS = 101_000  # in a shorter run `auto` makes more updates for each step, so the measured pace would not hold
+_TURNS = 60  # of about a second each, since a shared machine's speed over a few seconds says little
 _INTERRUPTED = 128 + signal.SIGINT
 
 
 @functools.cache
 def pace_of(root: Path, env: str) -> dict[str, float]:
-    return pace.measure([root], pace.words_of_auto(env))[0]
+    return pace.measure([root], pace.words_of_auto(env), _TURNS)[0]
 
 
 def train_and_evaluate(root: Path, env: str, seed: int, seconds: float) -> dict[str, Any]:

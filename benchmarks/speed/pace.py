@@ -68,7 +68,7 @@ class Training:
         return [line for line in checkouts.metrics(self._folder) if line["updates"]]
 
 
-def measure(roots: list[Path], words: list[Any]) -> list[dict[str, float]]:
+def measure(roots: list[Path], words: list[Any], turns: int = _TURNS) -> list[dict[str, float]]:
     """Returns the figures of each checkout. Their turns are short, so that the machine's drift slows all alike."""
     with contextlib.ExitStack() as stack:
         trainings = []
@@ -78,7 +78,7 @@ def measure(roots: list[Path], words: list[Any]) -> list[dict[str, float]]:
             trainings.append(Training(root, child, folder))
             for _ in range(2):
                 trainings[-1].take_turn(0)
-        for training in trainings * _TURNS:
+        for training in trainings * turns:
             training.take_turn(0.5)
         return [training.figures() for training in trainings]
 
