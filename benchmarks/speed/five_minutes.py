@@ -1,7 +1,7 @@
 """The score that `auto` reaches in five minutes, in this checkout and in another. It skips the runs that --out holds.
 
-A run of a minute first measures each side's pace, so that its budget of steps, which the learning rate falls over, ends when
-the time does. The time includes the start of the process, and a run that has not ended by then is interrupted.
+A run of a minute first measures each side's pace, so that its budget of steps, which the learning rate falls over,
+ends when the time does. The time includes the start of the process, and a run that is late is interrupted.
 """
 
 import argparse
