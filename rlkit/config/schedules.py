@@ -144,7 +144,7 @@ def resume_schedules(
     """Returns a copy of a resumed run's `settings` whose schedules go on as they began.
 
     An unedited percentage keeps the length that it had at first, so that an extension equals an unbroken run. But a
-    learning rate that falls to 0, or over 100% of the run, takes the same share of the longer run, which would
+    linear learning rate that reaches 0 or lasts the whole budget takes the same share of the longer run, which would
     otherwise learn next to nothing.
 
     Args:
