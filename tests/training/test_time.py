@@ -204,6 +204,21 @@ def test_a_device_makes_no_more_moves_than_it_takes_to_time_a_step():
     assert Clock.now - began < 0.25
 
 
+def test_a_simulators_slow_start_does_not_set_the_cost_of_a_long_run():
+    class Cold(Slow):
+        def step(self, action):
+            self.cost = 0.02 if self.steps < 10 else 0.005
+            return super().step(action)
+
+    def cold():
+        return gym.wrappers.TimeLimit(Cold(length=10**6), 1000)
+
+    setup = resolve("dqn", cold, {"time": "30m", "num_envs": 1, "eval_every": 0}, {})
+    began = Clock.now
+    assert measure_costs(setup.source, setup.run, None, False).step == pytest.approx(0.005, rel=0.1)
+    assert Clock.now - began < 4
+
+
 def test_a_rollout_of_slow_steps_is_a_small_part_of_the_time():
     (setup, _) = candidates(
         "auto", functools.partial(Slow, actions=MultiDiscrete([2, 2])), {"time": "1m"}, {}, Costs(0.5)
