@@ -1,4 +1,4 @@
-"""What each earlier release stored opens whole: a policy acts as it did, and a run resumes with optimizer and replay.
+"""What each release stored opens whole: a policy acts as it did, and a run resumes with optimizer and replay.
 
 Beside each sample run is a file with what the rlkit that wrote it knew about it.
 """
@@ -72,12 +72,16 @@ def assert_has_its_optimizers(agent, name):
             np.testing.assert_array_equal(moments[f"{kind}/{path}"], expected)
 
 
+def transitions(buffer):
+    """All transitions in a replay buffer, with their raw rewards."""
+    windows, first = Windows(buffer, np.array(buffer.live), 0, 0), np.zeros((len(buffer), 1), int)
+    rows, _ = read_transitions(windows, buffer.keys, first, NStep(1, 1.0, lambda rewards: rewards))
+    return {key.replace("obs/", ""): x for key, x in rows.items() if key != "state"}
+
+
 def assert_has_its_replay(buffer, name):
     if expected := known(name, "replay/"):
-        windows, first = Windows(buffer, np.array(buffer.live), 0, 0), np.zeros((len(buffer), 1), int)
-        rows, _ = read_transitions(windows, buffer.keys, first, NStep(1, 1.0, lambda rewards: rewards))
-        rows.pop("state", None)
-        np.testing.assert_equal({key.replace("obs/", ""): x for key, x in rows.items()}, expected)
+        np.testing.assert_equal(transitions(buffer), expected)
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -163,5 +167,5 @@ def test_a_policy_file_and_a_run_with_a_best_policy_of_format_1_open():
 
 def test_the_samples_are_small_and_name_no_folder():
     data = b"".join(path.read_bytes() for path in HERE.glob("format-*/**/*") if path.is_file())
-    assert len(RUNS) == 23 and len(data) < 700_000
+    assert len(RUNS) == 31 and len(data) < 900_000
     assert not re.search(rb"""["' ]/\w+/\w+/""", data)
