@@ -24,5 +24,6 @@ lines = [{"step": step + late, "mean": score - 10 * (step == every)} for step in
 (path / "evaluations.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
 outcome = {"seed": seed, "last": score, "best": score + 1, "steps": steps, "seconds": 1.0, "protocol": {}}
 outcome |= {"machine": {"cpu": "none", "cores": 1, "device": "gpu:0"}, "versions": {"rlkit": "0.1.0"}}
+outcome["agent"] = ("ppo", "sac")[seed % 2] if case["agent"] == "auto" else case["agent"]  # as a race may end
 outcome["curve"] = {"steps": [], "seconds": [], "values": []}
 (path / "score.json").write_text(json.dumps(outcome))

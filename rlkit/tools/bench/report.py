@@ -178,7 +178,7 @@ def _protocol_section(entries: Sequence[Entry]) -> list[str]:
     protocols, machines = [], []
     for entry in entries:
         for run in scored_runs(entry):
-            protocols.append((entry["name"], _agent(entry), pairs(entry["settings"]), pairs(run["protocol"])))
+            protocols.append((entry["name"], _agent(entry, run), pairs(entry["settings"]), pairs(run["protocol"])))
             machines.append((run["machine"]["cpu"], pairs(run["versions"])))
     return [
         "## Protocol",
@@ -187,9 +187,12 @@ def _protocol_section(entries: Sequence[Entry]) -> list[str]:
     ]
 
 
-def _agent(entry: Entry) -> str:
-    """Returns a case's agent, followed by the one that it resolved to if that is another, as in `auto (sac)`."""
-    agent, resolved = entry["agent"], entry["resolved"]
-    if isinstance(resolved, dict) and resolved["agent"] != agent:
-        return f"{agent} ({resolved['agent']})"
-    return agent
+def _agent(entry: Entry, run: dict[str, Any]) -> str:
+    """Returns a case's agent, followed by the one that the run trained if that is another, as in `auto (sac)`.
+
+    Under a budget of time the case's resolved settings cannot tell, since each run may hold a race of its own.
+    """
+    asked, resolved = entry["agent"], entry["resolved"]
+    is_settled = isinstance(resolved, dict) and resolved.get("time", "none") == "none"
+    trained = resolved["agent"] if is_settled else run.get("agent", asked)
+    return asked if trained == asked else f"{asked} ({trained})"

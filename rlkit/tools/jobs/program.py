@@ -70,6 +70,7 @@ def score(case: dict[str, Any], seed: int, path: Path) -> Outcome:
     (last_metrics,) = collections.deque(read_lines(path / "metrics.jsonl"), maxlen=1)
     return {
         **scores,
+        "agent": description["agent"],
         "steps": last_metrics.get("env_steps", last_metrics["step"]),
         "seconds": round(last_metrics["seconds"], 1),
         "protocol": {"episodes": case["episodes"], **how, **description["env"].get("atari", {})},

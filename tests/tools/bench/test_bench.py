@@ -66,7 +66,7 @@ def test_a_failure_stops_nothing_else_and_the_same_command_does_what_is_left(cli
     (failed,), (done,) = (case["runs"] for case in results()["cases"])
     assert failed == {"seed": 1, "error": "RuntimeError: the <gearbox> | jammed"}
     assert (done["best"], done["last"], done["steps"], done["protocol"]["episodes"]) == (6, 6, 640, 2)
-    assert set(done["curve"]["values"]) == {6} and "tensorflow" in done["versions"]
+    assert set(done["curve"]["values"]) == {6} and "tensorflow" in done["versions"] and done["agent"] == "dqn"
     text = Path("runs/mine/report.md").read_text()
     assert r"the \<gearbox\> \| jammed" in text and r"a_b \*c\*" in text and "| cpu:0 |" in text and "0 of 1" in text
     assert Path("runs/mine/curves.png").read_bytes().startswith(b"\x89PNG")

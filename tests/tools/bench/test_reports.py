@@ -92,6 +92,12 @@ def test_auto_is_labelled_and_its_choice_recorded():
     assert run["label"] == "auto" != chosen and f"auto ({chosen})" in Path("runs/suite/report.md").read_text()
 
 
+def test_under_a_budget_of_time_the_report_names_the_agent_that_each_run_trained():
+    rlkit.bench({"seeds": [1, 2], "rows": {"a": {"agent": "auto", "env": "Pendulum-v1", "settings": {"time": "2m"}}}})
+    text = Path("runs/suite/report.md").read_text()
+    assert "| auto (sac) |" in text and "| auto (ppo) |" in text
+
+
 def test_scores_without_their_settings_are_kept_and_stay_marked(capsys):
     shutil.copytree(SAMPLES / "format-1-suite", "old")
     runs = stored("old")["cases"][0]["runs"]
