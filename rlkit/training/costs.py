@@ -18,7 +18,7 @@ from rlkit.system.blas import OneBlasThread
 from rlkit.training.task import time_limit
 
 _SECONDS = 0.15  # of random play
-_SHARE_OF_A_SIMULATORS_PLAY = 0.002  # of the budget, if that is longer: the first steps may be far slower than the rest
+_SHARE_OF_RANDOM_PLAY = 0.002  # of the budget, in a simulator, whose first steps may be far slower than the rest
 _LEAST_STEPS = 3
 _LONG_EPISODE = 1000  # steps, which an episode is taken to have if none was seen to end
 _ACTING_SECONDS = 5e-6  # that rlkit adds to each step of an evaluation
@@ -58,7 +58,7 @@ def measure_costs(source: EnvSource, run: RunSettings, picking: Picking | None, 
         is_simulator = envs.is_simulator
         if starts_trained and not is_simulator:
             return Costs()
-        least = max(_SECONDS, _SHARE_OF_A_SIMULATORS_PLAY * run.time.seconds) if is_simulator else _SECONDS
+        least = max(_SECONDS, _SHARE_OF_RANDOM_PLAY * run.time.seconds) if is_simulator else _SECONDS
         choose, step, limit = random_actions(envs, seed, picking), envs.reset(), time_limit(source, envs)
         steps, seconds, episodes, terminates = 0, 0.0, 0, False
         rewards: set[float] = set()

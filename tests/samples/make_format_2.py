@@ -73,11 +73,17 @@ def without_folders(run):
         file.write_text(file.read_text().replace(f"{Path.cwd()}/", ""))
 
 
-def write(name, agent, env, settings):
+def gathered(buffer):
+    """All transitions in a replay buffer of commit e27711b."""
+    return buffer.gather(np.array(buffer.live), 1, 1.0)
+
+
+def write(name, agent, env, settings, read_replay):
+    """Trains a sample run. `read_replay` returns the transitions in a buffer of the rlkit that is installed."""
     run = rlkit.train(agent, env, out=name, **COMMON | settings)
     known = {f"outputs/{key}": np.asarray(x) for key, x in outputs(run.agent.policy).items()}
     if (buffer := getattr(run.agent, "replay", None)) is not None:
-        known |= {f"replay/{k}": x for k, x in buffer.gather(np.array(buffer.live), 1, 1.0).items()}
+        known |= {f"replay/{k}": x for k, x in read_replay(buffer).items()}
     with tempfile.TemporaryDirectory() as scratch:
         later = rlkit.resume(shutil.copytree(run.path, Path(scratch, "run")), steps=160).agent
     known |= {f"resumed/{path}": variable.numpy() for path, variable in later.variables.items()}
@@ -95,7 +101,7 @@ if __name__ == "__main__":
     for name, run in (IMAGE_RUNS if only_images else RUNS).items():
         if name == "dataset":
             rlkit.record("ddpg", "data.npz", episodes=3, noise=0.3)
-        write(name, *run)
+        write(name, *run, gathered)
     if not only_images:
         Path("small.toml").write_text(SUITE)
         rlkit.bench("small.toml", out="suite")

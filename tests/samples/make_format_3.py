@@ -3,35 +3,15 @@
 The samples in format-3/ must stay as they are.
 """
 
-import json
 import os
 import shutil
 import sys
-import tempfile
 from pathlib import Path
 
-import numpy as np
-import safetensors.numpy
-from make_format_2 import COMMON, RUNS, outputs, without_folders
+from make_format_2 import RUNS, write
 from test_formats import transitions
 
-import rlkit
-
 NAMES = ("dqn", "sac", "a3c", "ppo", "images", "memory", "team", "dataset")
-
-
-def write(name, agent, env, settings):
-    run = rlkit.train(agent, env, out=name, **COMMON | settings)
-    known = {f"outputs/{key}": x for key, x in outputs(run.agent.policy).items()}
-    if run.agent.replay is not None:
-        known |= {f"replay/{key}": x for key, x in transitions(run.agent.replay).items()}
-    with tempfile.TemporaryDirectory() as scratch:
-        later = rlkit.resume(shutil.copytree(run.path, Path(scratch, "run")), steps=160).agent
-    known |= {f"resumed/{path}": variable.numpy() for path, variable in later.variables.items()}
-    counts = {"counts": json.dumps({"steps": later.steps, "updates": later.updates})}
-    known = {key: np.asarray(x, order="C") for key, x in known.items()}
-    safetensors.numpy.save_file(known, f"{name}.safetensors", counts)
-    without_folders(run.path)
 
 
 if __name__ == "__main__":
@@ -41,5 +21,5 @@ if __name__ == "__main__":
     os.chdir(home)
     dataset = Path(shutil.copy(Path(__file__).with_name("format-2") / "data.npz", "."))
     for name in NAMES:
-        write(name, *RUNS[name])
+        write(name, *RUNS[name], transitions)
     dataset.unlink()
